@@ -17,9 +17,27 @@ const char *const relations_behind_sql =
 	"    UNION ALL SELECT objid FROM pg_depend, pg_sequence WHERE refclassid = 'pg_class'::regclass"
 	"      AND refobjid = relid AND classid = 'pg_class'::regclass AND seqrelid = objid) AS step(next))";
 
-/* A row for the table, then one for each column and each index. The rows of a parent are not unique by its
- * indexes. */
+/*
+ * Returns a row for the table, then one for each column and one for each index.
+ *
+ * NOT NULL counts only if it is enforced for every row that a scan returns. A child may lack it, a foreign
+ * table never checks it, and since PostgreSQL 18 it may be NOT VALID.
+ *
+ * The rows of an inheritance parent are not unique by its indexes. An index column with a collation or an
+ * operator class other than the column's own has another idea of equality, so it is listed without a name,
+ * like an expression. A default operator class can be such a one too: that of text on citext, or of bpchar on
+ * text.
+ */
 static const char *const describe_sql =
+	"WITH RECURSIVE tree(relid) AS (SELECT $1::regclass::oid"
+	"    UNION SELECT inhrelid FROM tree, pg_inherits WHERE inhparent = relid),"
+	"  nullable(name) AS (SELECT attname FROM tree JOIN pg_class c ON c.oid = relid"
+	"    JOIN pg_attribute ON attrelid = relid AND attnum > 0"
+	"    WHERE NOT attnotnull OR relkind = 'f' OR EXISTS (SELECT FROM pg_constraint"
+	"      WHERE conrelid = relid AND contype = 'n' AND NOT convalidated AND conkey[1] = attnum)),"
+	"  types(number, base, kind, next) AS (SELECT attnum, t.oid, typtype, typbasetype"
+	"      FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = $1::regclass AND attnum > 0"
+	"    UNION ALL SELECT number, t.oid, typtype, typbasetype FROM types JOIN pg_type t ON t.oid = next)"
 	"SELECT 0, 0, ARRAY[(SELECT concat_ws(':', system_identifier, d.oid, c.oid) FROM pg_control_system(), pg_database d"
 	"                    WHERE datname = current_database()),"
 	"    ((relkind IN ('r', 'p') OR (relkind = 'v' AND current_setting('server_version_num')::int >= 110000))"
@@ -28,12 +46,14 @@ static const char *const describe_sql =
 	"    EXISTS (SELECT FROM pg_extension WHERE extname = 'delta_load' AND has_schema_privilege(extnamespace, 'USAGE')"
 	"            AND NOT pg_is_in_recovery())::text]"
 	"  FROM pg_class c WHERE oid = $1::regclass "
-	"UNION ALL SELECT 1, attnum, ARRAY[attname::text, coalesce(nullif(typbasetype, 0), atttypid)::text,"
-	"    format_type(atttypid, atttypmod), (typtype = 'e')::text, attnotnull::text,"
+	"UNION ALL SELECT 1, attnum, ARRAY[attname::text, base::text,"
+	"    format_type(atttypid, atttypmod), (typtype = 'e')::text, (attname NOT IN (TABLE nullable))::text,"
 	"    has_column_privilege(attrelid, attnum, 'SELECT')::text,"
 	"    (pg_get_expr(adbin, adrelid) ~* 'now\\(|_timestamp|localtimestamp|current_date|uuidv7')::text,"
-	"    seqrelid::regclass::text, has_table_privilege(seqrelid, 'SELECT')::text, (seqcache > 1)::text]"
-	"  FROM pg_attribute JOIN pg_type t ON t.oid = atttypid"
+	"    seqrelid::regclass::text, has_table_privilege(seqrelid, 'SELECT')::text, (seqcache > 1)::text,"
+	"    (SELECT format('%s.%I', collnamespace::regnamespace, collname) FROM pg_collation l"
+	"      WHERE l.oid = attcollation AND (collnamespace, collname) <> ('pg_catalog'::regnamespace, 'default'))]"
+	"  FROM pg_attribute JOIN pg_type t ON t.oid = atttypid JOIN types ON number = attnum AND next = 0"
 	"  LEFT JOIN pg_attrdef d ON (adrelid, adnum) = (attrelid, attnum)"
 	"  LEFT JOIN LATERAL (SELECT seqrelid, seqcache FROM pg_sequence WHERE seqrelid IN ("
 	"      SELECT refobjid FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid"
@@ -45,7 +65,11 @@ static const char *const describe_sql =
 	"    (indisunique AND indimmediate AND NOT EXISTS (SELECT FROM pg_inherits, pg_class p"
 	"       WHERE inhparent = indrelid AND p.oid = indrelid AND p.relkind = 'r'))::text]"
 	"    || ARRAY(SELECT attname::text FROM generate_series(0, cardinality(indclass::oid[]) - 1) n"
-	"             LEFT JOIN pg_attribute ON (attrelid, attnum) = (indrelid, indkey[n]) ORDER BY n)"
+	"      JOIN pg_opclass o ON o.oid = indclass[n] LEFT JOIN types ON number = indkey[n] AND next = 0"
+	"      LEFT JOIN pg_attribute ON (attrelid, attnum) = (indrelid, number) AND attcollation = indcollation[n]"
+	"        AND opcdefault AND (opcintype = base OR (opcintype <> 'bpchar'::regtype AND NOT EXISTS ("
+	"          SELECT FROM pg_opclass own WHERE own.opcmethod = a.oid AND own.opcdefault AND own.opcintype = base)))"
+	"      ORDER BY n)"
 	"  FROM pg_index JOIN pg_class i ON i.oid = indexrelid JOIN pg_am a ON a.oid = i.relam"
 	"  WHERE indrelid = $1::regclass AND indisvalid AND indpred IS NULL AND amname = 'btree' "
 	"ORDER BY 1, 2";
@@ -73,6 +97,7 @@ add_column(Source *source, char *name, const List *items, char *number)
 	facts->sequence = list_nth(items, 7);
 	facts->sequence_readable = says(items, 8);
 	facts->sequence_cached = says(items, 9);
+	facts->collation = list_nth(items, 10);
 	source->facts = lappend(source->facts, facts);
 }
 

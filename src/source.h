@@ -14,8 +14,9 @@ typedef struct ColumnFacts
 	char *number;
 	Oid base_type; /* an OID of that server */
 	char *type_name;
+	char *collation; /* qualified and quoted; NULL if it has none, or the database's default */
 	bool is_enum;
-	bool not_null;
+	bool not_null; /* no row that a scan returns can have NULL here */
 	bool readable;
 	bool clock_default;
 	char *sequence; /* qualified name */

@@ -1,5 +1,5 @@
 EXTENSION = delta_load
-EXTVERSION = 0.1.0
+EXTVERSION = 0.2.0
 
 MODULE_big = delta_load
 OBJS = $(patsubst %.c,%.o,$(wildcard src/*.c src/*/*.c))

@@ -51,13 +51,31 @@ static const Field definition_fields[] = {
 };
 
 static const Field state_fields[] = {
-	FIELD(State, INT4, load_id),      FIELD(State, BOOL, started),        FIELD(State, TEXT, unfinished),
-	FIELD(State, BOOL, need_reload),  FIELD(State, TEXT, reload_reason),  FIELD(State, BOOL, position_lost),
-	FIELD(State, TEXT, mark),         FIELD(State, TEXT, held_by),        FIELD(State, TIME, last_stamp),
-	FIELD(State, TIME, last_run),     FIELD(State, TIME, last_full_load), FIELD(State, INT8, failures),
-	FIELD(State, TIME, last_failure), FIELD(State, TEXT, last_error),     FIELD(State, TEXT, shape_origin),
-	FIELD(State, LIST, shape_names),  FIELD(State, LIST, shape_types),    FIELD(State, LIST, shape_numbers),
-	FIELD(State, LIST, shape_loaded), FIELD(State, LIST, shape_remote),   {NULL, 0, 0},
+	FIELD(State, INT4, load_id),
+	FIELD(State, BOOL, started),
+	FIELD(State, TEXT, unfinished),
+	FIELD(State, BOOL, need_reload),
+	FIELD(State, TEXT, reload_reason),
+	FIELD(State, BOOL, position_lost),
+	FIELD(State, TEXT, mark),
+	FIELD(State, TEXT, held_by),
+	FIELD(State, TIME, last_stamp),
+	FIELD(State, TIME, last_run),
+	FIELD(State, TIME, last_full_load),
+	FIELD(State, INT8, failures),
+	FIELD(State, TIME, last_failure),
+	FIELD(State, TEXT, last_error),
+	FIELD(State, TEXT, shape_origin),
+	FIELD(State, LIST, shape_names),
+	FIELD(State, LIST, shape_types),
+	FIELD(State, LIST, shape_numbers),
+	FIELD(State, LIST, shape_loaded),
+	FIELD(State, LIST, shape_remote),
+	FIELD(State, LIST, shape_key),
+	FIELD(State, LIST, shape_premises),
+	FIELD(State, LIST, source_names),
+	FIELD(State, LIST, target_names),
+	{NULL, 0, 0},
 };
 
 static const Field position_fields[] = {
@@ -214,6 +232,37 @@ List *
 all_definitions(void)
 {
 	return record_find(&definition_type, NULL, 0);
+}
+
+/* Returns the loads that have the relation as their source, target, history table or tracking table. */
+List *
+definitions_using(Oid relid)
+{
+	static const char *const indexes[] = {"definition_source", "definition_target",
+										  "definition_history_table", "definition_tracking_table"};
+	List *candidates = NIL;
+	List *found = NIL;
+	List *found_ids = NIL;
+
+	if (catalog_is_updated())
+	{
+		for (size_t i = 0; i < lengthof(indexes); i++)
+			candidates =
+				list_concat(candidates, record_find(&definition_type, indexes[i], ObjectIdGetDatum(relid)));
+	}
+	else
+		candidates = all_definitions();
+	each (Definition, def, candidates)
+	{
+		bool uses = def->source == relid || def->target == relid || def->history_table == relid ||
+					def->tracking_table == relid;
+
+		if (!uses || list_member_int(found_ids, def->load_id))
+			continue;
+		found = lappend(found, def);
+		found_ids = lappend_int(found_ids, def->load_id);
+	}
+	return found;
 }
 
 Definition *

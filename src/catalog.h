@@ -78,6 +78,12 @@ typedef struct State
 	List *shape_numbers;
 	List *shape_loaded;
 	List *shape_remote;
+	List *shape_key;      /* the key, if the source has kept it unique */
+	List *shape_premises; /* see premises.c */
+
+	/* The qualified names that the tables have had, which reveal a swap by renaming. */
+	List *source_names;
+	List *target_names;
 } State;
 
 /* How far one shard has been read. Values are lists of text, one item for each part of the delta value. */
@@ -157,6 +163,7 @@ extern Definition *definition_by_name(const char *name);
 extern Definition *definition_by_id(int32 load_id);
 extern Definition *definition_locked(const Definition *definition, bool wait);
 extern List *all_definitions(void);
+extern List *definitions_using(Oid relid);
 extern State *state_of(const Definition *definition);
 extern List *positions_of(int32 load_id);
 extern void forget_positions(int32 load_id, bool rewind);

@@ -124,6 +124,11 @@ static ParamListInfo
 bind_params(const Params *params)
 {
 	int count = params ? list_length(params->texts) : 0;
+
+	/* The server passes NULL for no parameters, and extensions such as Citus rely on that. */
+	if (count == 0)
+		return NULL;
+
 	ParamListInfo bound = makeParamList(count);
 
 	for (int i = 0; i < count; i++)
@@ -205,10 +210,11 @@ receiver_end(DestReceiver *self)
 static int
 execute_holding_triggers(SPIPlanPtr plan, ParamListInfo bound)
 {
-	Datum *values = palloc(bound->numParams * sizeof(Datum));
-	char *nulls = palloc(bound->numParams);
+	int count = bound ? bound->numParams : 0;
+	Datum *values = palloc(count * sizeof(Datum));
+	char *nulls = palloc(count);
 
-	for (int i = 0; i < bound->numParams; i++)
+	for (int i = 0; i < count; i++)
 	{
 		values[i] = bound->params[i].value;
 		nulls[i] = bound->params[i].isnull ? 'n' : ' ';

@@ -28,6 +28,13 @@ catalog_exists(void)
 	return OidIsValid(lookup("definition")) && OidIsValid(lookup("shadow"));
 }
 
+/* Returns false while this library runs with the tables of 0.1.0, before ALTER EXTENSION ... UPDATE. */
+bool
+catalog_is_updated(void)
+{
+	return OidIsValid(lookup("definition_source"));
+}
+
 Oid
 catalog_relid(const char *name)
 {
@@ -192,6 +199,20 @@ field_to_datum(const Field *field, const void *record, Oid type, Row row, int in
 	}
 }
 
+/* A value for which the installed table has no column would be lost without a word. */
+static void
+require_columns(const RecordType *type, const void *record, Relation table)
+{
+	const void *blank = palloc0(type->size);
+
+	for (const Field *field = type->fields; field->name; field++)
+		if (!record_same_field(field, record, blank) &&
+			get_attnum(RelationGetRelid(table), field->name) == InvalidAttrNumber)
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("the installed version of delta_load cannot store %s", field->name),
+					errhint("Run ALTER EXTENSION delta_load UPDATE."));
+}
+
 /* Inserts or updates. */
 void
 record_save(const RecordType *type, void *record)
@@ -201,6 +222,7 @@ record_save(const RecordType *type, void *record)
 	Stored *stored = record;
 	Row row = make_row(desc->natts);
 
+	require_columns(type, record, table);
 	for (int i = 0; i < desc->natts; i++)
 	{
 		Form_pg_attribute attribute = TupleDescAttr(desc, i);

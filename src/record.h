@@ -43,6 +43,7 @@ typedef struct RecordType
 
 extern Oid catalog_relid(const char *name);
 extern bool catalog_exists(void);
+extern bool catalog_is_updated(void);
 extern Relation catalog_open(const char *table, LOCKMODE lock);
 
 extern void *record_from_row(const RecordType *type, TupleDesc desc, Row row);

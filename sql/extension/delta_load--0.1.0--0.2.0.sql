@@ -1,0 +1,176 @@
+\echo Use "ALTER EXTENSION delta_load UPDATE" to load this file. \quit
+
+-- Users may have views on the public objects, and grants of their own. So those objects are replaced and never
+-- dropped, and nothing is granted or revoked on them: that would make users' grants part of the extension, and so
+-- leave them out of dumps. A new column of a dumped table needs a default or NULL, since older dumps lack it.
+
+-- References to users' tables. With regclass, one table that a dump leaves out fails the restore of all loads.
+
+CREATE TYPE delta_load.relation;
+CREATE FUNCTION delta_load.relation_in(cstring) RETURNS delta_load.relation
+LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'delta_load_relation_in';
+CREATE FUNCTION delta_load.relation_out(delta_load.relation) RETURNS cstring
+LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'delta_load_relation_out';
+CREATE FUNCTION delta_load.relation_recv(internal) RETURNS delta_load.relation
+LANGUAGE internal IMMUTABLE STRICT AS 'oidrecv';
+CREATE FUNCTION delta_load.relation_send(delta_load.relation) RETURNS bytea
+LANGUAGE internal IMMUTABLE STRICT AS 'oidsend';
+CREATE TYPE delta_load.relation (
+    INPUT = delta_load.relation_in, OUTPUT = delta_load.relation_out,
+    RECEIVE = delta_load.relation_recv, SEND = delta_load.relation_send, LIKE = oid, CATEGORY = 'N');
+CREATE CAST (delta_load.relation AS oid) WITHOUT FUNCTION AS IMPLICIT;
+CREATE CAST (delta_load.relation AS regclass) WITHOUT FUNCTION AS IMPLICIT;
+CREATE CAST (oid AS delta_load.relation) WITHOUT FUNCTION AS ASSIGNMENT;
+CREATE CAST (regclass AS delta_load.relation) WITHOUT FUNCTION AS ASSIGNMENT;
+
+-- A column cannot change its type while a view reads it, so two views are empty until they are defined again below.
+DO $$
+DECLARE
+    statement text;
+BEGIN
+    FOR statement IN
+        SELECT format('CREATE OR REPLACE VIEW %s AS SELECT %s', attrelid::regclass,
+                      string_agg(format('NULL::%s AS %I', atttypid::regtype, attname), ', ' ORDER BY attnum))
+        FROM pg_catalog.pg_attribute
+        WHERE attrelid IN ('delta_load.loads'::regclass, 'delta_load.batches'::regclass) GROUP BY attrelid
+    LOOP
+        EXECUTE statement;
+    END LOOP;
+END $$;
+
+ALTER TABLE delta_load.definition
+    ALTER source TYPE delta_load.relation,
+    ALTER target TYPE delta_load.relation,
+    ALTER history_table TYPE delta_load.relation,
+    ALTER tracking_table TYPE delta_load.relation;
+ALTER TABLE delta_load.shard_position ALTER shard TYPE delta_load.relation;
+ALTER TABLE delta_load.ledger ALTER shard TYPE delta_load.relation;
+ALTER TABLE delta_load.known_value ALTER shard TYPE delta_load.relation;
+ALTER TABLE delta_load.announcement ALTER source TYPE delta_load.relation;
+ALTER TABLE delta_load.capture ALTER source TYPE delta_load.relation, ALTER shadow TYPE delta_load.relation;
+
+-- Private tables.
+
+-- Every DROP TABLE in the database looks for the loads that use the table.
+CREATE INDEX definition_source ON delta_load.definition (source);
+CREATE INDEX definition_target ON delta_load.definition (target);
+CREATE INDEX definition_history_table ON delta_load.definition (history_table);
+CREATE INDEX definition_tracking_table ON delta_load.definition (tracking_table);
+
+ALTER TABLE delta_load.state
+    ADD source_names text[],
+    ADD target_names text[],
+    ADD shape_key text[],
+    ADD shape_premises text[];
+
+UPDATE delta_load.state
+SET source_names = ARRAY[source::regclass::text], target_names = nullif(ARRAY[target::regclass::text], '{NULL}')
+FROM delta_load.definition WHERE definition.load_id = state.load_id;
+
+-- Functions that the views need.
+
+CREATE FUNCTION delta_load.scheduler_problem(owner oid)
+RETURNS text LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'delta_load_scheduler_problem';
+
+CREATE FUNCTION delta_load.name_taken_from(relation oid, names text[])
+RETURNS text LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'delta_load_name_taken_from';
+
+-- Views.
+
+CREATE OR REPLACE VIEW delta_load.loads AS
+SELECT name, source::regclass, target::regclass::text, delta_type, write_mode, key_columns, delta_column, aux_column,
+       alternate_column, delta_expression, max_expression, lookback, history_table::regclass, period_columns,
+       queued_only, skip_initial_load, filter, subset, target_filter, columns, ignore_changes, order_by, deletes,
+       max_delete_fraction, run_id_column, tracking_table::regclass::text, command, batch_size, workers,
+       partition_column, partition_bounds, on_schema_change,
+       need_reload OR unfinished IS NOT DISTINCT FROM 'reload' AS need_reload, enable_reload, schedule, active,
+       owner, search_path, time_zone, date_order
+FROM delta_load.own_definitions() JOIN delta_load.own_states() USING (load_id);
+
+CREATE OR REPLACE VIEW delta_load.status WITH (security_barrier) AS
+SELECT name,
+       CASE WHEN load_id IN (SELECT load_id FROM delta_load.running_loads()) AND failures = 0 THEN 'running'
+            WHEN NOT active THEN 'paused'
+            WHEN ownerless OR missing IS NOT NULL OR (failures > 0 AND NOT position_lost) THEN 'failing'
+            WHEN need_reload OR unfinished = 'reload' THEN 'needs reload'
+            WHEN NOT started THEN 'new'
+            ELSE 'ok' END AS state,
+       nullif(concat_ws('; ',
+           CASE WHEN NOT active THEN 'active is false' END,
+           CASE WHEN ownerless THEN 'its owner was dropped' END,
+           missing,
+           CASE WHEN failures > 0 AND NOT position_lost THEN
+               CASE failures WHEN 1 THEN 'the last run failed' ELSE 'the last ' || failures || ' runs failed' END
+               || CASE WHEN mine
+                  THEN ': ' || regexp_replace(split_part(last_error, E'\n', 1), '^(?=.{201})(.{1,200}) .*', '\1 ...')
+                  ELSE '' END END,
+           CASE WHEN need_reload THEN reload_reason END,
+           'its source was renamed, and another table has the name '
+               || delta_load.name_taken_from(source, source_names) || ' now',
+           'its target was renamed, and another table has the name '
+               || delta_load.name_taken_from(target, target_names) || ' now',
+           CASE WHEN unfinished IS NOT NULL THEN 'more batches of the ' || unfinished || ' run are due' END,
+           CASE WHEN active AND schedule IS NOT NULL THEN delta_load.scheduler_problem(owner) END), '') AS reason,
+       CASE WHEN mine THEN mark END AS mark,
+       held_by,
+       last_run::timestamptz(0),
+       last_full_load::timestamptz(0),
+       CASE WHEN active THEN delta_load.next_run(schedule, last_run, failures, last_failure)::timestamptz(0) END
+           AS next_run,
+       CASE WHEN mine THEN last_error END AS last_error
+FROM delta_load.definition JOIN delta_load.state USING (load_id),
+     LATERAL (SELECT pg_has_role(owner, 'USAGE') AS mine,
+                     NOT EXISTS (SELECT FROM pg_roles WHERE oid = owner) AS ownerless) AS rights,
+     LATERAL (SELECT string_agg('its ' || option || ' does not exist', '; ') AS missing
+              FROM (VALUES ('source', source), ('target', target), ('history_table', history_table),
+                           ('tracking_table', tracking_table)) AS used (option, relid)
+              WHERE relid IS NOT NULL AND (SELECT oid FROM pg_class WHERE oid = relid) IS NULL) AS tables
+WHERE mine OR pg_has_role('pg_monitor', 'USAGE');
+
+CREATE OR REPLACE VIEW delta_load.batches WITH (security_barrier) AS
+SELECT name, shard::regclass AS source, value, CASE state WHEN 'loaded' THEN 'loaded' ELSE 'waiting' END AS state, run_id
+FROM delta_load.known_value JOIN delta_load.definition USING (load_id)
+WHERE pg_has_role(owner, 'USAGE');
+
+-- Rights on the objects that this script creates. What default privileges have granted is taken back first.
+
+DO $$
+DECLARE
+    new_routines regprocedure[] := ARRAY[
+        'delta_load.relation_in(cstring)', 'delta_load.relation_out(delta_load.relation)',
+        'delta_load.relation_recv(internal)', 'delta_load.relation_send(delta_load.relation)',
+        'delta_load.scheduler_problem(oid)', 'delta_load.name_taken_from(oid, text[])'];
+    new_tables regclass[] := '{}';
+    statement text;
+BEGIN
+    FOR statement IN
+        SELECT format('REVOKE ALL ON %s %s FROM %s', kind, name, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
+        FROM (SELECT 'TABLE', oid::regclass::text, relacl, relowner FROM pg_catalog.pg_class WHERE oid = ANY (new_tables)
+              UNION ALL SELECT 'ROUTINE', oid::regprocedure::text, proacl, proowner FROM pg_catalog.pg_proc
+              WHERE oid = ANY (new_routines)) AS member (kind, name, acl, owner),
+             pg_catalog.aclexplode(acl)
+        WHERE grantee <> owner
+        UNION SELECT format('CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s '
+                            'EXECUTE FUNCTION delta_load.guard_private_table()', oid::regclass)
+        FROM pg_catalog.pg_class WHERE oid = ANY (new_tables) AND relkind = 'r'
+    LOOP
+        EXECUTE statement;
+    END LOOP;
+    EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', array_to_string(new_routines, ', '));
+END $$;
+
+-- Comments.
+
+COMMENT ON TYPE delta_load.relation IS 'Internal: like regclass, but a restore accepts a table that is missing.';
+COMMENT ON FUNCTION delta_load.relation_in IS 'Internal: reads a delta_load.relation.';
+COMMENT ON FUNCTION delta_load.relation_out IS 'Internal: prints a delta_load.relation.';
+COMMENT ON FUNCTION delta_load.relation_recv IS 'Internal: reads a delta_load.relation in binary form.';
+COMMENT ON FUNCTION delta_load.relation_send IS 'Internal: sends a delta_load.relation in binary form.';
+COMMENT ON FUNCTION delta_load.scheduler_problem(oid) IS 'Internal: why the schedules of one owner are not being kept.';
+COMMENT ON FUNCTION delta_load.name_taken_from IS 'Internal: a former name of a table that another table has now.';
+
+COMMENT ON COLUMN delta_load.state.source_names IS 'The qualified names that the source has had.';
+COMMENT ON COLUMN delta_load.state.target_names IS 'The qualified names that the target has had.';
+COMMENT ON COLUMN delta_load.state.shape_key IS 'The key, if the source has kept it unique.';
+COMMENT ON COLUMN delta_load.state.shape_premises IS
+    'The view definitions, enum labels and the like under which the rows were read.';

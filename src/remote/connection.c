@@ -14,21 +14,9 @@
 
 static dlist_head open_remotes = DLIST_STATIC_INIT(open_remotes);
 
-/* Runs during aborts, so it raises nothing. Hanging up rolls back the remote transaction. */
-void
-remote_close(Remote *remote)
+static void
+hang_up(Remote *remote)
 {
-	if (remote->conn == NULL)
-		return;
-	if (remote->needs_cancel && PQtransactionStatus(remote->conn) == PQTRANS_ACTIVE)
-	{
-		PGcancel *cancel = PQgetCancel(remote->conn);
-		char problem[256];
-
-		if (cancel)
-			PQcancel(cancel, problem, sizeof(problem));
-		PQfreeCancel(cancel);
-	}
 	PQclear(remote->result);
 	PQfreemem(remote->copy_data);
 	PQfinish(remote->conn);
@@ -39,10 +27,35 @@ remote_close(Remote *remote)
 	ReleaseExternalFD();
 }
 
+/*
+ * Runs during aborts, so it raises nothing. Hanging up would end the remote transaction too, but the server
+ * would log a complaint, and a pooler would have to throw its session away.
+ */
+static void
+close_with(Remote *remote, const char *command)
+{
+	if (remote->conn == NULL)
+		return;
+
+	PGTransactionStatusType status = PQtransactionStatus(remote->conn);
+
+	if (status == PQTRANS_INTRANS || status == PQTRANS_INERROR)
+		end_transaction_quietly(remote->conn, command);
+	else if (status == PQTRANS_ACTIVE && remote->needs_cancel)
+		cancel_quietly(remote->conn);
+	hang_up(remote);
+}
+
+void
+remote_close(Remote *remote)
+{
+	close_with(remote, "COMMIT");
+}
+
 static void
 close_with_memory(void *remote)
 {
-	remote_close(remote);
+	close_with(remote, "ROLLBACK");
 }
 
 /* Subtransaction ids only rise, so this takes in those that have committed into `first`. */
@@ -56,7 +69,7 @@ close_since(SubTransactionId first)
 		Remote *remote = dlist_container(Remote, link, iter.cur);
 
 		if (remote->opened_in >= first)
-			remote_close(remote);
+			close_with(remote, "ROLLBACK");
 	}
 }
 
@@ -75,7 +88,7 @@ subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId p
 		close_since(id);
 }
 
-/* The only place that sleeps. Returns whether the socket is ready; a negative timeout is none. */
+/* Waits, and obeys cancel. Returns whether the socket is ready; a negative timeout is none. */
 bool
 remote_wait(Remote *remote, int socket_events, long timeout_ms)
 {
@@ -96,10 +109,20 @@ cannot_connect(const Remote *remote, const char *reason)
 			errdetail_internal("%s", pchomp(reason)));
 }
 
+/* The server's last words come as a notice or as an error, depending on when we read them. */
+void
+remote_note_idle_timeout(Remote *remote, const PGresult *message)
+{
+	if (same_text(PQresultErrorField(message, PG_DIAG_SQLSTATE),
+				  unpack_sql_state(ERRCODE_IDLE_SESSION_TIMEOUT)))
+		remote->idled_out = true;
+}
+
 /* libpq's own receiver would write past the logging settings, to stderr. */
 static void
 log_notice(void *remote, const PGresult *notice)
 {
+	remote_note_idle_timeout(remote, notice);
 	ereport(LOG, errmsg("message from server \"%s\": %s", ((Remote *) remote)->server_name,
 						pchomp(PQresultErrorMessage(notice))));
 }
@@ -111,6 +134,7 @@ start_connecting(Remote *remote, const List *options)
 	const char **keywords = palloc0((list_length(options) + 1) * sizeof(char *));
 	const char **values = palloc0((list_length(options) + 1) * sizeof(char *));
 
+	Assert(remote->conn == NULL);
 	each (DefElem, option, options)
 	{
 		keywords[index_of(option)] = option->defname;
@@ -132,49 +156,86 @@ start_connecting(Remote *remote, const List *options)
 		ReleaseExternalFD();
 		cannot_connect(remote, "Out of memory.");
 	}
-	remote->opened_in = GetCurrentSubTransactionId();
 	dlist_push_tail(&open_remotes, &remote->link);
-	remote->on_free = (MemoryContextCallback){.func = close_with_memory, .arg = remote};
-	MemoryContextRegisterResetCallback(GetMemoryChunkContext(remote), &remote->on_free);
 	PQsetNoticeReceiver(remote->conn, log_notice, remote);
 }
 
-/* It may come from a service file or the environment, so libpq is asked. 0 is no limit. */
+/* In seconds; 0 is no limit. */
 static int
 connect_timeout_of(PGconn *conn)
 {
-	PQconninfoOption *options = PQconninfo(conn);
-	long seconds = 0;
+	long seconds = strtol(connection_option(conn, "connect_timeout"), NULL, 10);
 
-	for (PQconninfoOption *option = options; option && option->keyword; option++)
-		if (same_text(option->keyword, "connect_timeout") && option->val)
-			seconds = strtol(option->val, NULL, 10);
-	PQconninfoFree(options);
 	return (int) Max(Min(seconds, INT_MAX / 1000), 0);
 }
 
-/* libpq leaves connect_timeout to those who poll, and gives them no way to skip to the next host. */
-static void
+static char *
+current_address(PGconn *conn)
+{
+	return psprintf("%s %s %s", PQhost(conn), PQhostaddr(conn), PQport(conn));
+}
+
+/* Returns false if an address has used up connect_timeout, which libpq leaves to those who poll. */
+static bool
 finish_connecting(Remote *remote)
 {
 	int seconds = connect_timeout_of(remote->conn);
-	TimestampTz deadline = GetCurrentTimestamp() + seconds * USECS_PER_SEC;
+	char *address = NULL;
+	TimestampTz deadline = 0;
 	PostgresPollingStatusType status =
 		PQstatus(remote->conn) == CONNECTION_BAD ? PGRES_POLLING_FAILED : PGRES_POLLING_WRITING;
 
 	while (status != PGRES_POLLING_OK && status != PGRES_POLLING_FAILED)
 	{
+		/* libpq moves on by itself from an address that refuses. The next one gets the full time. */
+		if (!same_text(address, current_address(remote->conn)))
+		{
+			address = current_address(remote->conn);
+			deadline = GetCurrentTimestamp() + seconds * USECS_PER_SEC;
+		}
+
 		long left = seconds > 0 ? TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline) : -1;
 
 		if (left == 0)
-			cannot_connect(remote,
-						   psprintf("It did not answer within its connect_timeout of %d s.", seconds));
+			return false;
 		if (remote_wait(remote, status == PGRES_POLLING_READING ? WL_SOCKET_READABLE : WL_SOCKET_WRITEABLE,
 						left))
 			status = PQconnectPoll(remote->conn);
 	}
 	if (status == PGRES_POLLING_FAILED || PQsetnonblocking(remote->conn, true) != 0)
 		cannot_connect(remote, PQerrorMessage(remote->conn));
+	return true;
+}
+
+/* libpq cannot be told to skip an address that is silent, so it is started again without that one. */
+static void
+log_in(Remote *remote)
+{
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(remote));
+	List *options = remote->options;
+
+	start_connecting(remote, options);
+	while (!finish_connecting(remote))
+	{
+		options = options_without_current_host(options, remote->conn);
+		if (options == NIL)
+			cannot_connect(remote, psprintf("It did not answer within its connect_timeout of %d s.",
+											connect_timeout_of(remote->conn)));
+		hang_up(remote);
+		start_connecting(remote, options);
+	}
+	credentials_check_used(remote->conn, options, remote->mapping);
+	remote->options = options_for_current_host(options, remote->conn);
+	MemoryContextSwitchTo(caller);
+}
+
+/* Goes back to the same host, because what a run has learned of one server says nothing about another. */
+void
+remote_reconnect(Remote *remote)
+{
+	hang_up(remote);
+	remote->idled_out = false;
+	log_in(remote);
 }
 
 /* Logs in with the current role's user mapping, or else the public one. */
@@ -185,17 +246,18 @@ remote_connect(Oid relid, List **remotes)
 	UserMapping *mapping = GetUserMapping(GetUserId(), server->serverid);
 
 	each (Remote, shared, *remotes)
-		if (shared->mapping == mapping->umid && shared->conn)
+		if (shared->mapping->umid == mapping->umid && shared->conn)
 			return shared;
 
-	List *options = credentials_offer(libpq_options(server, mapping), server, mapping);
 	Remote *remote = palloc0(sizeof(Remote));
 
 	remote->server_name = server->servername;
-	remote->mapping = mapping->umid;
-	start_connecting(remote, options);
-	finish_connecting(remote);
-	credentials_check_used(remote->conn, options, mapping);
+	remote->mapping = mapping;
+	remote->options = credentials_offer(libpq_options(server, mapping), server, mapping);
+	remote->opened_in = GetCurrentSubTransactionId();
+	remote->on_free = (MemoryContextCallback){.func = close_with_memory, .arg = remote};
+	MemoryContextRegisterResetCallback(CurrentMemoryContext, &remote->on_free);
+	log_in(remote);
 	remote_configure(remote);
 	*remotes = lappend(*remotes, remote);
 	return remote;

@@ -1,24 +1,48 @@
-/* Talking over an open connection. Each function here is at most one round trip, and libpq never blocks in
- * it. */
+/*
+ * Talking over an open connection. Each function here is at most one round trip, and libpq never blocks in
+ * it.
+ *
+ * The session keeps nothing between transactions, because a pooler may lend it to someone else and give us
+ * another. So each transaction begins with its settings, in the same message as its first statement. The one
+ * exception is client_encoding, which poolers know from the login and restore for each client.
+ */
 #include "delta_load.h"
 
+#include "access/parallel.h"
 #include "mb/pg_wchar.h"
 #include "storage/latch.h"
 
 #include "remote/connection.h"
 
 #define OLDEST_SERVER 100000
+#define WORKER_PATIENCE_MS 2000
+
+/*
+ * The source's limits are meant for statements that fetch a few rows each, as postgres_fdw's do, and not for
+ * one that streams a whole table at the pace of the target. Like pg_dump we lift them; the local limits bound
+ * the run. This one comes first, since it also applies to the other SET commands.
+ */
+#define NO_STATEMENT_TIMEOUT "SET LOCAL statement_timeout = 0"
 
 /*
  * Values print as they do for the load's owner here, but in GMT, the one zone that needs no zone files. A
  * policy that would hide rows is an error.
  */
 static const char *const settings_sql =
-	"SET search_path = pg_catalog, pg_temp; SET TimeZone = 'GMT'; SET DateStyle = ISO; "
-	"SET IntervalStyle = postgres; SET extra_float_digits = 3; SET bytea_output = hex; "
-	"SET standard_conforming_strings = on; SET array_nulls = on; SET transform_null_equals = off; "
-	"SET quote_all_identifiers = off; SET row_security = off; "
-	"SET default_transaction_isolation = 'read committed'";
+	"SET LOCAL lock_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0; "
+	"SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL TimeZone = 'GMT'; SET LOCAL DateStyle = ISO; "
+	"SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; "
+	"SET LOCAL standard_conforming_strings = on; SET LOCAL array_nulls = on; "
+	"SET LOCAL transform_null_equals = off; SET LOCAL quote_all_identifiers = off; SET LOCAL row_security = off";
+
+/* The version is asked for, because the one that libpq was told at the login may be a pooler's. */
+static const char *const facts_sql = NO_STATEMENT_TIMEOUT
+	"; SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = pg_catalog, pg_temp; "
+	"SELECT current_setting('server_version_num'), pg_is_in_recovery()";
+
+/* One more column for facts_sql: NULL if the server lacks the setting, and an error if its platform does. */
+static const char *const polling_sql = "CASE WHEN current_setting('server_version_num')::int >= 140000 "
+									   "THEN set_config('client_connection_check_interval', '500', true) END";
 
 /* Raises the server's error as our own. Without a SQLSTATE, it is libpq that has failed. */
 static void
@@ -40,37 +64,53 @@ report_failure(const Remote *remote)
 			errcontext("statement on server \"%s\"", remote->server_name));
 }
 
-/* Without parameters, `sql` may be several statements. */
-static void
-send_query(Remote *remote, const char *sql, int count, const char **texts)
+/* Returns false if the connection has failed. */
+static bool
+send_message(Remote *remote, const char *sql)
 {
-	PGconn *conn = remote->conn;
 	int unsent;
 
-	if (conn == NULL)
-		elog(ERROR, "connection to server \"%s\" is closed", remote->server_name);
 	PQclear(remote->result);
 	remote->result = NULL;
-	if (!(count > 0 ? PQsendQueryParams(conn, sql, count, NULL, texts, NULL, NULL, 0)
-					: PQsendQuery(conn, sql)))
-		report_failure(remote);
-	while ((unsent = PQflush(conn)) != 0)
-	{
-		if (unsent < 0)
-			report_failure(remote);
-		if (remote_wait(remote, WL_SOCKET_READABLE | WL_SOCKET_WRITEABLE, -1) && !PQconsumeInput(conn))
-			report_failure(remote);
-	}
+	if (!PQsendQuery(remote->conn, sql))
+		return false;
+	while ((unsent = PQflush(remote->conn)) > 0)
+		if (remote_wait(remote, WL_SOCKET_READABLE | WL_SOCKET_WRITEABLE, -1) &&
+			!PQconsumeInput(remote->conn))
+			return false;
+	return unsent == 0;
+}
+
+/*
+ * A pooler lets a client log in and then keeps it waiting for a free session. The leader of a parallel read
+ * holds one until its workers are done, so if that is the pool's only one they would wait for ever. A worker
+ * therefore gives up on its first answer, with the error code that makes the leader read alone.
+ */
+static long
+time_left_for_answer(const Remote *remote, TimestampTz asked_at)
+{
+	if (!IsParallelWorker() || remote->settings != NULL)
+		return -1;
+
+	long left = WORKER_PATIENCE_MS - TimestampDifferenceMilliseconds(asked_at, GetCurrentTimestamp());
+
+	if (left <= 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_TRANSACTION_STATE),
+				errmsg("server \"%s\" has no session free for a worker", remote->server_name));
+	return left;
 }
 
 /* Keeps the last result, or the first error: a server that shuts down says why before libpq finds it gone. */
 static ExecStatusType
 await_outcome(Remote *remote)
 {
+	TimestampTz asked_at = GetCurrentTimestamp();
+
 	for (;;)
 	{
 		while (PQisBusy(remote->conn))
-			if (remote_wait(remote, WL_SOCKET_READABLE, -1) && !PQconsumeInput(remote->conn))
+			if (remote_wait(remote, WL_SOCKET_READABLE, time_left_for_answer(remote, asked_at)) &&
+				!PQconsumeInput(remote->conn))
 				return PGRES_FATAL_ERROR;
 
 		PGresult *next = PQgetResult(remote->conn);
@@ -94,18 +134,73 @@ await_outcome(Remote *remote)
 	}
 }
 
+static bool
+is_between_transactions(const Remote *remote)
+{
+	return PQtransactionStatus(remote->conn) == PQTRANS_IDLE;
+}
+
+/*
+ * Sends one message and waits for its outcome. idle_session_timeout strikes between transactions, where SET
+ * LOCAL cannot reach. The server has then run nothing of the message, so it is safe to send it again.
+ */
+static ExecStatusType
+exchange(Remote *remote, const char *sql)
+{
+	ExecStatusType status = PGRES_FATAL_ERROR;
+
+	if (remote->conn == NULL)
+		elog(ERROR, "connection to server \"%s\" is closed", remote->server_name);
+
+	bool may_repeat = is_between_transactions(remote);
+
+	/* This passes what the server has said meanwhile to the notice receiver. */
+	if (may_repeat && PQconsumeInput(remote->conn))
+		(void) PQisBusy(remote->conn);
+	if (!remote->idled_out && send_message(remote, sql))
+	{
+		status = await_outcome(remote);
+		remote_note_idle_timeout(remote, remote->result);
+	}
+	if (!may_repeat || !remote->idled_out)
+		return status;
+	remote_reconnect(remote);
+	return send_message(remote, sql) ? await_outcome(remote) : PGRES_FATAL_ERROR;
+}
+
+/*
+ * Makes `sql` fit to be sent. The statements of one message are one transaction, which the server ends by
+ * itself, also after an error. It is READ WRITE whatever the role's default, because a trigger load has to
+ * tell the source its position.
+ */
+static const char *
+message_for(const Remote *remote, const char *sql, int count, const char **texts)
+{
+	sql = with_literals(sql, count, texts);
+	if (!is_between_transactions(remote))
+		return sql;
+	return psprintf(NO_STATEMENT_TIMEOUT "; SET TRANSACTION ISOLATION LEVEL READ COMMITTED%s; %s; %s",
+					remote->is_standby ? "" : ", READ WRITE", remote->settings, sql);
+}
+
+static void
+execute(Remote *remote, const char *message)
+{
+	ExecStatusType status = exchange(remote, message);
+
+	if (status != PGRES_COMMAND_OK && status != PGRES_TUPLES_OK)
+		report_failure(remote);
+}
+
 List *
 remote_query(Remote *remote, const char *sql, int count, const char **texts)
 {
 	List *rows = NIL;
 
-	send_query(remote, sql, count, texts);
+	execute(remote, message_for(remote, sql, count, texts));
 
-	ExecStatusType status = await_outcome(remote);
 	PGresult *result = remote->result;
 
-	if (status != PGRES_COMMAND_OK && status != PGRES_TUPLES_OK)
-		report_failure(remote);
 	for (int number = 0; number < PQntuples(result); number++)
 	{
 		char **row = palloc0(PQnfields(result) * sizeof(char *));
@@ -123,32 +218,45 @@ remote_query(Remote *remote, const char *sql, int count, const char **texts)
 }
 
 /*
+ * Finds out which settings the server's transactions need.
+ *
  * A statement that waits for a lock outlives its client, unless the server polls the socket. That takes
- * version 14 and is refused on some platforms; those servers cost a second try, and are sent a cancel request
- * when we hang up.
+ * version 14 and is refused on some platforms, which cost a second try. A server that does not poll is sent a
+ * cancel request when we hang up.
  */
 void
 remote_configure(Remote *remote)
 {
-	int version = PQserverVersion(remote->conn);
+	bool accepted = exchange(remote, psprintf("%s, %s", facts_sql, polling_sql)) == PGRES_TUPLES_OK;
+
+	if (!accepted && PQstatus(remote->conn) == CONNECTION_BAD)
+		report_failure(remote);
+	if (!accepted)
+		execute(remote, facts_sql);
+	if (PQntuples(remote->result) != 1 || PQnfields(remote->result) < 2)
+		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
+				errmsg("server \"%s\" did not tell its version", remote->server_name));
+
+	int version = pg_strtoint32(PQgetvalue(remote->result, 0, 0));
+	StringInfoData settings;
 
 	if (version < OLDEST_SERVER)
 		ereport(
 			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 			errmsg("server \"%s\" is older than PostgreSQL %d", remote->server_name, OLDEST_SERVER / 10000),
 			errhint("Load from a local view on the foreign table."));
-	if (version >= 140000)
-	{
-		send_query(remote,
-				   psprintf("%s; SET jit = off; SET client_connection_check_interval = 500", settings_sql), 0,
-				   NULL);
-		if (await_outcome(remote) == PGRES_COMMAND_OK)
-			return;
-		if (PQstatus(remote->conn) == CONNECTION_BAD)
-			report_failure(remote);
-	}
-	remote_query(remote, settings_sql, 0, NULL);
-	remote->needs_cancel = true;
+	remote->is_standby = is_true(PQgetvalue(remote->result, 0, 1));
+	remote->needs_cancel = !accepted || PQgetisnull(remote->result, 0, 2);
+
+	initStringInfo(&settings);
+	if (version >= 170000)
+		appendStringInfoString(&settings, "SET LOCAL transaction_timeout = 0; ");
+	if (version >= 110000)
+		appendStringInfoString(&settings, "SET LOCAL jit = off; ");
+	if (!remote->needs_cancel)
+		appendStringInfoString(&settings, "SET LOCAL client_connection_check_interval = 500; ");
+	appendStringInfoString(&settings, settings_sql);
+	remote->settings = settings.data;
 }
 
 static bool
@@ -173,24 +281,22 @@ remote_begin(Remote *remote, const List *tables, const char *snapshot_id)
 	char *snapshot =
 		snapshot_id ? psprintf("SET TRANSACTION SNAPSHOT %s", quote_literal_cstr(snapshot_id)) : "SELECT";
 
-	remote_query(remote,
-				 psprintf("START TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; %s%s",
-						  tables ? lock : "", snapshot),
-				 0, NULL);
+	execute(remote, psprintf(NO_STATEMENT_TIMEOUT
+							 "; START TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; %s; %s%s",
+							 remote->settings, tables ? lock : "", snapshot));
 }
 
 void
 remote_end(Remote *remote)
 {
 	if (in_transaction(remote))
-		remote_query(remote, "COMMIT", 0, NULL);
+		execute(remote, "COMMIT");
 }
 
 void
 remote_start_copy(Remote *remote, const char *sql)
 {
-	send_query(remote, sql, 0, NULL);
-	if (await_outcome(remote) != PGRES_COPY_OUT)
+	if (exchange(remote, message_for(remote, sql, 0, NULL)) != PGRES_COPY_OUT)
 		report_failure(remote);
 }
 

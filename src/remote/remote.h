@@ -20,8 +20,9 @@ extern Remote *remote_connect(Oid relid, List **remotes);
 extern void remote_close(Remote *remote);
 
 /*
- * query.c. A list of char *[], so only for few rows. Outside remote_begin() it commits at once. Without
- * parameters, `sql` may be several statements: one round trip, one transaction, and the rows of the last.
+ * query.c. A list of char *[], so only for few rows. `sql` may be several statements: one round trip, and the
+ * rows of the last. Outside remote_begin() they are one transaction, which may write and commits at once.
+ * Nothing may be left in the session, since a pooler can give the next transaction another one.
  */
 extern List *remote_query(Remote *remote, const char *sql, int count, const char **texts);
 /* Unless one is open, starts a read-only transaction: locks `tables`, then takes or imports a snapshot. */

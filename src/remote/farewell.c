@@ -1,0 +1,81 @@
+/*
+ * What is sent before hanging up. This runs during aborts too, where no error may be raised and cancel is not
+ * obeyed. So it gives the server little time and ignores failures: the server cleans up in the end anyway.
+ */
+#include "delta_load.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "remote/connection.h"
+
+#define PATIENCE_SECONDS 1
+
+/* `command` is COMMIT or ROLLBACK. A pooler keeps its session only if we stay for the answer. */
+void
+end_transaction_quietly(PGconn *conn, const char *command)
+{
+	TimestampTz deadline = GetCurrentTimestamp() + PATIENCE_SECONDS * USECS_PER_SEC;
+
+	if (!PQsendQuery(conn, command) || PQflush(conn) != 0)
+		return;
+	for (;;)
+	{
+		struct pollfd input = {.fd = PQsocket(conn), .events = POLLIN};
+		long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
+
+		if (left == 0)
+			return;
+		if (PQisBusy(conn))
+		{
+			if (poll(&input, 1, (int) left) > 0 && !PQconsumeInput(conn))
+				return;
+			continue;
+		}
+
+		PGresult *result = PQgetResult(conn);
+
+		if (result == NULL)
+			return;
+		PQclear(result);
+	}
+}
+
+/*
+ * PQcancel() waits for the server without a limit and resumes after signals, and before version 17 libpq has
+ * no other way to cancel. It is safe to call after fork(), so a child process calls it, and an alarm ends
+ * that process if the server is silent. The child must run none of the backend's signal handlers or exit
+ * callbacks.
+ */
+void
+cancel_quietly(PGconn *conn)
+{
+	PGcancel *request = PQgetCancel(conn);
+	sigset_t blocked;
+	sigset_t before;
+
+	if (request == NULL)
+		return;
+	sigfillset(&blocked);
+	sigprocmask(SIG_SETMASK, &blocked, &before);
+
+	pid_t child = fork();
+
+	if (child == 0)
+	{
+		char problem[256];
+
+		(void) signal(SIGALRM, SIG_DFL);
+		sigdelset(&blocked, SIGALRM);
+		sigprocmask(SIG_SETMASK, &blocked, NULL);
+		alarm(PATIENCE_SECONDS);
+		(void) PQcancel(request, problem, sizeof(problem));
+		_exit(0);
+	}
+	if (child > 0)
+		(void) waitpid(child, NULL, 0);
+	sigprocmask(SIG_SETMASK, &before, NULL);
+	PQfreeCancel(request);
+}

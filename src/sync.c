@@ -107,6 +107,18 @@ record_batch_failure(Batch *batch)
 	record_failure(batch->load_id, batch->started_at, batch->failure);
 }
 
+/*
+ * A run takes its own snapshot, so a stricter level would add nothing but serialization failures, even
+ * between unrelated loads, which share the private tables. The transaction has only just begun.
+ */
+static void
+use_read_committed(void)
+{
+	if (IsolationUsesXactSnapshot())
+		set_config_option("transaction_isolation", "read committed", PGC_USERSET, PGC_S_SESSION,
+						  GUC_ACTION_LOCAL, true, 0, false);
+}
+
 /* Runs `action` in a transaction and commits. Returns the error, if any, and then a new transaction has
  * begun. */
 static ErrorData *
@@ -117,6 +129,7 @@ attempt(void (*action)(Batch *), Batch *batch)
 	ResourceOwner owner = CurrentResourceOwner;
 	ErrorData *volatile error = NULL;
 
+	use_read_committed();
 	BeginInternalSubTransaction(NULL);
 	PG_TRY();
 	{
@@ -297,7 +310,7 @@ delta_load_sync(PG_FUNCTION_ARGS)
 				errmsg("loads cannot be synced while the database is being restored"),
 				errhint("If the restore is complete, end the session that made it."));
 
-	/* Under REPEATABLE READ, each batch starts with a snapshot of its own. */
+	/* The isolation level can be chosen only in a transaction that has taken no snapshot yet. */
 	SPI_commit();
 	take_steps(steps);
 	SPI_finish();

@@ -4,13 +4,10 @@
 
 #include <signal.h>
 
-#include "access/genam.h"
 #include "access/xlog.h"
 #include "catalog/pg_database.h"
-#include "catalog/pg_db_role_setting.h"
 #include "commands/trigger.h"
 #include "pgstat.h"
-#include "utils/fmgroids.h"
 #include "utils/syscache.h"
 
 #include "worker/scheduler.h"
@@ -75,12 +72,21 @@ wait_a_moment(void)
 	CHECK_FOR_INTERRUPTS();
 }
 
+static Board *
+lock_for_switching(void)
+{
+	if (shared_is_missing())
+		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("no shared memory is left for the scheduler"),
+				errhint("Restart the server."));
+	return board_lock(LW_EXCLUSIVE);
+}
+
 /* Neither this nor stop_worker() is undone by a rollback. Both last until the server is restarted. */
 Datum
 delta_load_start_worker(PG_FUNCTION_ARGS)
 {
 	BackgroundWorker process = describe_scheduler();
-	Board *board = board_lock(LW_EXCLUSIVE);
+	Board *board = lock_for_switching();
 	bool changed = !board_serves(board, MyDatabaseId);
 
 	/* With another database switched on, the postmaster has a scheduler already, or is about to restart it.
@@ -105,7 +111,7 @@ delta_load_start_worker(PG_FUNCTION_ARGS)
 Datum
 delta_load_stop_worker(PG_FUNCTION_ARGS)
 {
-	Board *board = board_lock(LW_EXCLUSIVE);
+	Board *board = lock_for_switching();
 	bool changed = board_serves(board, MyDatabaseId);
 
 	if (changed)
@@ -174,37 +180,9 @@ worker_cancel(int32 load_id)
 	board_unlock();
 }
 
-/* The session's own value will not do: it is the one from when it connected, or whatever it has set since. */
-static bool
-database_is_paused(void)
-{
-	static const char prefix[] = EXTENSION_NAME ".paused=";
-	Relation table = table_open(DbRoleSettingRelationId, AccessShareLock);
-	ScanKeyData keys[2];
-	bool paused = false;
-	bool null = true;
-
-	ScanKeyInit(&keys[0], Anum_pg_db_role_setting_setdatabase, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(MyDatabaseId));
-	ScanKeyInit(&keys[1], Anum_pg_db_role_setting_setrole, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(InvalidOid));
-
-	SysScanDesc scan =
-		systable_beginscan(table, DbRoleSettingDatidRolidIndexId, true, NULL, lengthof(keys), keys);
-	HeapTuple tuple = systable_getnext(scan);
-	Datum settings =
-		tuple ? heap_getattr(tuple, Anum_pg_db_role_setting_setconfig, RelationGetDescr(table), &null) : 0;
-
-	each (char, setting, null ? NIL : array_to_texts(settings))
-		if (pg_strncasecmp(setting, prefix, strlen(prefix)) == 0)
-			(void) parse_bool(setting + strlen(prefix), &paused);
-	systable_endscan(scan);
-	table_close(table, AccessShareLock);
-	return paused;
-}
-
+/* With an invalid owner, only what holds for the whole database. */
 static const char *
-scheduler_problem(void)
+scheduler_problem(Oid owner)
 {
 	HeapTuple tuple = SearchSysCacheCopy1(DATABASEOID, ObjectIdGetDatum(MyDatabaseId));
 	Board *board = board_lock(LW_SHARED);
@@ -220,11 +198,13 @@ scheduler_problem(void)
 		return "no scheduler runs in a template database";
 	if (!((Form_pg_database) GETSTRUCT(tuple))->datallowconn)
 		return "no scheduler runs in a database that allows no connections";
+	if (shared_is_missing())
+		return "no shared memory is left for the scheduler: restart the server";
 	if (!served)
 		return "no scheduler is running: call delta_load.start_worker()";
 	if (!running)
 		return "the scheduler is not running yet";
-	if (paused || database_is_paused())
+	if (paused || settings_say_paused(owner))
 		return "delta_load.paused is on";
 	if (restore_is_under_way())
 		return "the session that restored the loads has not ended";
@@ -235,10 +215,12 @@ scheduler_problem(void)
 	return NULL;
 }
 
+/* The catalog of 0.1.0 calls this without the owner. */
 Datum
 delta_load_scheduler_problem(PG_FUNCTION_ARGS)
 {
-	const char *problem = scheduler_problem();
+	const char *problem =
+		scheduler_problem(PG_NARGS() > 0 && !PG_ARGISNULL(0) ? PG_GETARG_OID(0) : InvalidOid);
 
 	if (problem == NULL)
 		PG_RETURN_NULL();

@@ -26,6 +26,7 @@ process_describe(const char *role, const char *function, Datum argument)
 	snprintf(process.bgw_type, BGW_MAXLEN, EXTENSION_NAME " %s", role);
 	strlcpy(process.bgw_name, process.bgw_type, BGW_MAXLEN);
 	strlcpy(process.bgw_function_name, function, BGW_MAXLEN);
+	strlcpy(process.bgw_extra, shared_layout(), BGW_EXTRALEN);
 	return process;
 }
 

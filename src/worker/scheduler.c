@@ -9,6 +9,8 @@
 #define REFRESH_INTERVAL SECONDS(1)
 /* Well below deadlock_timeout, and the 5 s that DROP DATABASE waits for connections to end. */
 #define WATCH_INTERVAL MILLISECONDS(100)
+/* Sessions that still have another release's library cannot wake us, so their loads are looked for. */
+#define INHERITED_SURVEY_INTERVAL SECONDS(10)
 
 PGDLLEXPORT void delta_load_scheduler_main(Datum argument);
 
@@ -71,6 +73,16 @@ has_news(void)
 	return news;
 }
 
+static void
+survey_all_if_inherited(void)
+{
+	Board *board = board_lock(LW_EXCLUSIVE);
+
+	if (board->inherited)
+		board->changes = MAX_CHANGED_DATABASES + 1;
+	board_unlock();
+}
+
 /* Returns when there will be more to start. */
 static Instant
 start_what_is_due(void)
@@ -105,9 +117,10 @@ delta_load_scheduler_main(Datum argument)
 		AllocSetContextCreate(TopMemoryContext, "delta_load scheduler", ALLOCSET_DEFAULT_SIZES);
 	Instant refresh_at = 0;
 	Instant watch_at = 0;
+	Instant survey_all_at = 0;
 
 	process_connect(InvalidOid, InvalidOid);
-	if (!take_office())
+	if (shared_is_missing() || !take_office())
 		proc_exit(0);
 	MemoryContextSwitchTo(round);
 	databases_refresh();
@@ -120,6 +133,11 @@ delta_load_scheduler_main(Datum argument)
 
 		pool_collect();
 		survey_collect();
+		if (now >= survey_all_at)
+		{
+			survey_all_if_inherited();
+			survey_all_at = now + INHERITED_SURVEY_INTERVAL;
+		}
 		if (now >= refresh_at || has_news())
 		{
 			databases_refresh();

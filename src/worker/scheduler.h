@@ -16,6 +16,12 @@
 
 #include "worker/worker.h"
 
+/*
+ * Processes of different releases meet when the library is replaced without a restart; see handover.c. Raise
+ * this number in each release, and whenever a struct that processes share changes.
+ */
+#define LAYOUT_NAME EXTENSION_NAME " layout 2"
+
 #define MAX_SWITCHED_DATABASES 256
 #define MAX_CHANGED_DATABASES 32
 #define MAX_LAST_WORDS 128
@@ -64,7 +70,7 @@ typedef enum Shortage
 } Shortage;
 
 /* The databases that start_worker() has switched on or, if the library is preloaded, stop_worker() has
- * switched off. */
+ * switched off. This is also the format of a file that other releases read, so it must not change. */
 typedef struct Switched
 {
 	TimestampTz server_start;
@@ -77,6 +83,7 @@ typedef struct Board
 	LWLock lock; /* guards all of it */
 	Switched switched;
 	Latch *scheduler; /* NULL if none is running */
+	bool inherited;   /* from the scheduler of another release, whose sessions cannot reach this board */
 	bool paused;
 	bool crowded;      /* a load is waiting for a worker */
 	Shortage shortage; /* ...and has been for a while */
@@ -167,11 +174,24 @@ typedef enum Placement
 /* shared.c */
 extern bool preloaded;
 extern void shared_reserve(void);
+extern const char *shared_layout(void);
+extern bool shared_is_missing(void);
 extern Board *board_lock(LWLockMode mode);
 extern void board_unlock(void);
 extern bool board_serves(const Board *board, Oid database);
 extern void board_switch(Board *board, Oid database);
 extern void board_note_change(Board *board, Oid database);
+
+/* handover.c */
+extern bool handover_dismiss_schedulers(void);
+extern void handover_check_parent(void);
+
+/* settings.c */
+extern List *settings_of_server(void);
+extern void settings_forget_role(const List *server_settings);
+extern void settings_apply_role(Oid role);
+extern uint64 settings_fingerprint(Oid role);
+extern bool settings_say_paused(Oid role);
 
 /* crash.c */
 extern void crash_save_switched(const Switched *switched);

@@ -2,6 +2,7 @@
  */
 #include "delta_load.h"
 
+#include "common/hashfn.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 
@@ -16,6 +17,7 @@ typedef struct Segment
 bool preloaded;
 
 static Segment *segment;
+static bool segment_is_private;
 static shmem_request_hook_type next_request_hook;
 
 static void
@@ -33,25 +35,84 @@ shared_reserve(void)
 	shmem_request_hook = request_space;
 }
 
+/* Names the segment. The sizes are part of it, so that most changes count even if LAYOUT_NAME is forgotten.
+ */
+const char *
+shared_layout(void)
+{
+	static const uint32 sizes[] = {sizeof(Segment), sizeof(RunningLoad), sizeof(Board), sizeof(Seat),
+								   sizeof(LostRun), sizeof(Finding),     sizeof(Report)};
+	static char name[SHMEM_INDEX_KEYSIZE];
+
+	if (name[0] == '\0')
+		snprintf(name, sizeof(name), "%s %08x", LAYOUT_NAME,
+				 hash_bytes((const unsigned char *) sizes, sizeof(sizes)));
+	return name;
+}
+
+/*
+ * Returns NULL if the slack is used up, as it may be by the segments of earlier releases. ShmemInitStruct()
+ * has released its lock and removed its entry when it raises that error, so no abort is needed.
+ */
+static Segment *
+find_or_allocate(bool *found)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	uint32 holdoffs = InterruptHoldoffCount;
+	Segment *volatile result = NULL;
+
+	PG_TRY();
+	{
+		result = ShmemInitStruct(shared_layout(), sizeof(Segment), found);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(caller);
+		if (geterrcode() != ERRCODE_OUT_OF_MEMORY)
+			PG_RE_THROW();
+		FlushErrorState();
+		/* Raising an error resets the count, but the caller still holds its lock. */
+		InterruptHoldoffCount = holdoffs;
+	}
+	PG_END_TRY();
+	return result;
+}
+
+/* Without room in shared memory the process gets a segment of its own, which is all that a run needs. */
 static Segment *
 attach(void)
 {
-	bool found;
+	bool found = false;
 
 	if (segment)
 		return segment;
 	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
-	segment = ShmemInitStruct(EXTENSION_NAME, sizeof(Segment), &found);
-	if (!found)
+	segment = find_or_allocate(&found);
+	segment_is_private = segment == NULL;
+	if (segment_is_private)
+		segment = MemoryContextAlloc(TopMemoryContext, sizeof(Segment));
+	if (segment_is_private || !found)
 	{
 		memset(segment, 0, sizeof(Segment));
 		SpinLockInit(&segment->shared.lock);
-		LWLockInitialize(&segment->board.lock, LWLockNewTrancheId());
+		LWLockInitialize(&segment->board.lock,
+						 segment_is_private ? LWTRANCHE_FIRST_USER_DEFINED : LWLockNewTrancheId());
 		crash_restore_switched(&segment->board.switched);
+		if (!segment_is_private)
+			segment->board.inherited = handover_dismiss_schedulers();
 	}
 	LWLockRelease(AddinShmemInitLock);
-	LWLockRegisterTranche(segment->board.lock.tranche, EXTENSION_NAME);
+	if (!segment_is_private)
+		LWLockRegisterTranche(segment->board.lock.tranche, EXTENSION_NAME);
 	return segment;
+}
+
+/* If so, no other process sees this one's board, and nothing can be scheduled until a restart. */
+bool
+shared_is_missing(void)
+{
+	attach();
+	return segment_is_private;
 }
 
 Shared *

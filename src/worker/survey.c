@@ -132,6 +132,8 @@ read_loads(const Errand *errand)
 void
 delta_load_survey_main(Datum argument)
 {
+	handover_check_parent();
+
 	dsm_segment *segment = dsm_attach(DatumGetUInt32(argument));
 
 	if (segment == NULL)

@@ -1,16 +1,12 @@
 /* A worker: runs the loads of one owner in one database, as the scheduler hands them over. */
 #include "delta_load.h"
 
-#include "access/genam.h"
-#include "catalog/pg_db_role_setting.h"
-#include "common/hashfn.h"
 #include "executor/spi.h"
 #include "mb/pg_wchar.h"
 #include "pgstat.h"
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
 #include "tcop/tcopprot.h"
-#include "utils/fmgroids.h"
 #include "utils/guc.h"
 #include "utils/timeout.h"
 
@@ -93,50 +89,27 @@ take_seat(void)
 	return seat != NULL;
 }
 
-/* Changes whenever ALTER DATABASE or ALTER ROLE changes what a new connection of ours would get. */
-static uint64
-fingerprint_of_settings(void)
-{
-	Relation table = table_open(DbRoleSettingRelationId, AccessShareLock);
-	Oid databases[] = {InvalidOid, MyDatabaseId};
-	uint64 fingerprint = 0;
-	ScanKeyData key;
-	HeapTuple tuple;
-
-	for (size_t i = 0; i < lengthof(databases); i++)
-	{
-		ScanKeyInit(&key, Anum_pg_db_role_setting_setdatabase, BTEqualStrategyNumber, F_OIDEQ,
-					ObjectIdGetDatum(databases[i]));
-
-		SysScanDesc scan = systable_beginscan(table, DbRoleSettingDatidRolidIndexId, true, NULL, 1, &key);
-
-		while ((tuple = systable_getnext(scan)) != NULL)
-		{
-			Oid role = ((Form_pg_db_role_setting) GETSTRUCT(tuple))->setrole;
-
-			if (!OidIsValid(role) || role == GetAuthenticatedUserId())
-				fingerprint = hash_combine64(fingerprint, HeapTupleHeaderGetRawXmin(tuple->t_data));
-		}
-		systable_endscan(scan);
-	}
-	table_close(table, AccessShareLock);
-	return fingerprint;
-}
-
 /*
  * For an owner who may not log in, the process connects as the bootstrap superuser and makes the owner its
  * session user, so that RESET ROLE and RESET SESSION AUTHORIZATION lead there. SET SESSION AUTHORIZATION
- * could still lead back, were it not for confine().
+ * could still lead back, were it not for confine(). It also trades the superuser's settings for the owner's.
  */
 static void
 connect_as_owner(void)
 {
+	List *server_settings = OidIsValid(mine.login) ? NIL : settings_of_server();
+
 	process_connect(mine.database, mine.login);
 	StartTransactionCommand();
-	connection_settings = fingerprint_of_settings();
+	connection_settings = settings_fingerprint(mine.owner);
 	if (GetSessionUserId() != mine.owner)
+	{
+		Assert(!OidIsValid(mine.login));
+		settings_forget_role(server_settings);
 		SetConfigOption("session_authorization", GetUserNameFromId(mine.owner, false), PGC_SUSET,
 						PGC_S_OVERRIDE);
+		settings_apply_role(mine.owner);
+	}
 	CommitTransactionCommand();
 }
 
@@ -227,7 +200,7 @@ stop_with(Phase phase, int64 wait)
 static Definition *
 lock_for_batch(bool first)
 {
-	if (fingerprint_of_settings() != connection_settings)
+	if (settings_fingerprint(mine.owner) != connection_settings)
 		return stop_with(PHASE_SETTINGS_CHANGED, 0);
 	if (setting_paused)
 		return stop_with(PHASE_PAUSED, 0);
@@ -331,6 +304,7 @@ report_back(void)
 void
 delta_load_worker_main(Datum argument)
 {
+	handover_check_parent();
 	mine.ticket = DatumGetUInt32(argument);
 	if (!take_seat())
 		proc_exit(0);

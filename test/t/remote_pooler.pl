@@ -73,7 +73,7 @@ subtest 'one session, shared with the application' => sub {
 subtest 'sessions that are reset and swapped after each transaction' => sub {
     my $pooler = through(default_pool_size => 3, server_reset_query_always => 1, server_round_robin => 1);
 
-    $origin->sql(q{UPDATE spans SET note = U&'\20AC' WHERE id > 101});
+    $origin->sql(q{INSERT INTO spans (id, note) VALUES (200, U&'\20AC')});
     unlike(all_load(), qr/without workers/, 'workers read the ranges');
     unlike($pooler->logged, qr/client disconnect while server|unclean server/, 'every transaction was ended');
 

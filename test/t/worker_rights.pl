@@ -79,7 +79,7 @@ note 'Tables that only look like those of the extension';
 $node->sql('CREATE ROLE mimic LOGIN; CREATE DATABASE lookalike OWNER mimic');
 my $tables = $node->sql(<<~'SQL');
     SELECT string_agg(format('CREATE TABLE %s (%s);', oid::regclass, columns), ' ')
-    FROM pg_class, LATERAL (SELECT string_agg(format('%I %s', attname, atttypid::regtype), ', ') AS columns
+    FROM pg_class, LATERAL (SELECT string_agg(format('%I %s', attname, replace(atttypid::regtype::text, 'delta_load.relation', 'regclass')), ', ') AS columns
                             FROM pg_attribute WHERE attrelid = oid AND attnum > 0) AS attributes
     WHERE relnamespace = 'delta_load'::regnamespace AND relkind = 'r'
     SQL

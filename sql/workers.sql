@@ -7,7 +7,8 @@ INSERT INTO s SELECT n, CASE WHEN n % 7 > 0 THEN chr(97 + n % 26) END, date '202
 FROM generate_series(1, 2000) n;
 CREATE VIEW v AS TABLE s;
 CREATE TABLE empty (LIKE s INCLUDING ALL);
-CREATE FUNCTION in_worker() RETURNS boolean RETURN (SELECT backend_type <> 'client backend' FROM pg_stat_get_activity(pg_backend_pid()));
+CREATE FUNCTION in_worker() RETURNS boolean PARALLEL SAFE
+RETURN (SELECT backend_type <> 'client backend' FROM pg_stat_get_activity(pg_backend_pid()));
 CREATE FUNCTION split(source text, options text) RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
     EXECUTE format('SELECT create_load(''l'', %L, ''t'', workers => 3%s)', source, ', ' || options);
@@ -51,6 +52,23 @@ SELECT create_load('unsafe', 's', 'unsafe', workers => 2, columns => $${"id": "i
 SELECT go('unsafe');
 SELECT go('failing');
 SELECT count(*) FROM failing;
+
+-- A function that is not marked safe stays with the caller, also behind a view.
+ALTER FUNCTION in_worker PARALLEL UNSAFE;
+CREATE VIEW asks AS SELECT id, in_worker() FROM s;
+SELECT create_load('asked', 'asks', 'asked', workers => 2, key_columns => '{id}');
+SELECT go('ordered', reload => true), go('asked');
+SELECT bool_or(by_worker), (SELECT bool_or(in_worker) FROM asked) FROM ordered;
+
+-- A partition_column needs the right to read it, since explain shows its values.
+CREATE ROLE regress_splitter;
+GRANT USAGE ON SCHEMA delta_load TO regress_splitter;
+GRANT SELECT (id) ON s TO regress_splitter;
+SET ROLE regress_splitter;
+SELECT try($$SELECT create_load('peek', 's', command => 'SELECT', columns => '{"id": "id"}', workers => 2, partition_column => 'v')$$);
+RESET ROLE;
+DROP OWNED BY regress_splitter;
+DROP ROLE regress_splitter;
 
 -- An option that does nothing says so.
 SELECT create_load('one', 's', 'one', partition_column => 'id');

@@ -1,6 +1,10 @@
 /* Splitting a whole-source scan into ranges of partition_column, for workers to read. */
 #include "delta_load.h"
 
+#include "catalog/pg_proc.h"
+#include "optimizer/clauses.h"
+#include "utils/typcache.h"
+
 #include "readers/sweep.h"
 
 /* With an index a range costs only its own rows, and more ranges than workers even out their work. */
@@ -61,6 +65,32 @@ reads_through_wrapper(const Source *source)
 	return false;
 }
 
+/*
+ * Would a worker run a function that is not marked parallel safe? Such a one may rely on the state of the
+ * caller's process, and silently give other results elsewhere. Workers also check the domains of remote
+ * columns.
+ */
+static bool
+calls_unsafe_function(const Load *load, const Source *source)
+{
+	List *expressions = NIL;
+
+	each (Column, column, list_concat(list_concat_copy(load->mapped, load->order), load->value))
+		if (column->sql)
+			expressions = lappend(expressions, column->sql);
+	if (load->filter)
+		expressions = lappend(expressions, load->filter->sql);
+	each (Column, column, load->source_columns)
+		if (source->remote && has_text(load->needed, column->name) && DomainHasConstraints(column->type))
+			return true;
+
+	List *queries =
+		sql_analyze((Statement){.sql = psprintf("SELECT %s FROM %s AS %s", join_texts(expressions, ", "),
+												sql_relation(source->relid), quote_identifier(load->alias))});
+
+	return max_parallel_hazard(linitial_node(Query, queries)) != PROPARALLEL_SAFE;
+}
+
 void
 parallel_check(const Load *load)
 {
@@ -90,6 +120,10 @@ parallel_check(const Load *load)
 			option_error(load->name, "Remove workers, or name a postgres_fdw table itself as the source.",
 						 "workers cannot share one snapshot of %s, which is read through a wrapper",
 						 source->name);
+	if (load->workers > 1 && calls_unsafe_function(load, linitial(load->shards)))
+		load_report(NOTICE, load->name, ERRCODE_SUCCESSFUL_COMPLETION,
+					"Mark the functions that it calls PARALLEL SAFE if they are, or remove workers.",
+					"one process will read the source, because an expression is not parallel safe");
 	if (load->workers > 1 && load->batch_size > 0)
 		load_report(NOTICE, load->name, ERRCODE_SUCCESSFUL_COMPLETION,
 					"Call run for a first load that workers read.",
@@ -108,6 +142,7 @@ found_bounds(const Run *run, const SourceScan *scan, int ranges)
 	List *bounds = NIL;
 	List *histogram = NIL;
 
+	Assert(facts != NULL);
 	if (same_text(column->sql, sql_column(run->load->alias, column->plain)))
 		histogram = literal_to_texts(first_value(source_rows(
 			source,
@@ -147,7 +182,8 @@ parallel_ranges(Run *run, const SourceScan *scan)
 	List *ranges = NIL;
 
 	if (load->workers == 1 || !whole || scan->from || scan->limit > 0 || scan->ordered || scan->keys_only ||
-		IsInParallelMode() || reads_through_wrapper(scan->source))
+		IsInParallelMode() || reads_through_wrapper(scan->source) ||
+		calls_unsafe_function(load, scan->source))
 		return NIL;
 
 	Column *column = split_column(load);

@@ -87,9 +87,20 @@ queue_forget(const Definition *def)
 	queue_copy(def);
 }
 
+/* Could reading a value of this base type run a domain's check, which any role may have written? */
+static bool
+may_hold_a_domain(Oid type)
+{
+	Oid element = get_element_type(type);
+	char kind = get_typtype(OidIsValid(element) ? element : type);
+
+	return type >= FirstNormalObjectId && kind != TYPTYPE_BASE && kind != TYPTYPE_ENUM;
+}
+
 /*
  * Refuses an id that the source's loads could not read, and returns the form that every session reads alike.
- * If their ids are of different types, each will pass over those that are not of its own.
+ * If their ids are of different types, each will pass over those that are not of its own. This runs as the
+ * caller, so an id that other roles' code would check is left to the loads' owners.
  */
 static char *
 checked_id(Oid source, char *id)
@@ -105,7 +116,7 @@ checked_id(Oid source, char *id)
 
 		if (column == NULL)
 			continue;
-		if (name && column->type != type)
+		if ((name && column->type != type) || may_hold_a_domain(getBaseType(column->type)))
 			return id;
 		name = may_administer(def) ? def->name : relation_label(source);
 		type = column->type;

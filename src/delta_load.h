@@ -32,6 +32,7 @@
 #define MAX_NAME_BYTES 200
 #define MAX_OPTION_BYTES 262144
 #define MAX_KEY_COLUMNS INDEX_MAX_KEYS
+#define MAX_ROW_COLUMNS 1616 /* leaves room in a tuple for what a scan adds to them */
 #define MAX_RANGE_WORKERS 32
 #define MAX_PARTITION_BOUNDS 1000
 #define MAX_LOAD_WORKERS 64

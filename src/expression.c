@@ -298,6 +298,9 @@ analyze_order(void *arg)
 
 	if (select->limitCount || select->limitOffset || select->lockingClause)
 		refuse("it must be a list of expressions only");
+	if (list_length(select->sortClause) > MAX_ROW_COLUMNS)
+		ereport(ERROR, errcode(ERRCODE_TOO_MANY_COLUMNS),
+				errmsg("it has more than %d items", MAX_ROW_COLUMNS));
 	text = psprintf("%s\n,", text);
 	each (Token, token, scan_tokens(text))
 	{

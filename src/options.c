@@ -50,10 +50,13 @@ clean_up(Definition *def)
 				option_error(def->name, "Remove the NULL.", "%s contains a NULL", field->name);
 			check_length(def, field->name, strlen(join_texts(*(List **) member, "")));
 		}
-		else if (field->kind == FIELD_TEXT && *(char **) member && member != &def->search_path)
+		else if (field->kind == FIELD_TEXT && *(char **) member)
 		{
 			check_length(def, field->name, strlen(*(char **) member));
-			*(char **) member = trimmed(*(char **) member);
+
+			/* An empty search_path is a path, and must not become the default. */
+			if (member != &def->search_path)
+				*(char **) member = trimmed(*(char **) member);
 		}
 	}
 }
@@ -86,6 +89,9 @@ options_normalize(Definition *def)
 	if (list_length(def->key_columns) > MAX_KEY_COLUMNS)
 		load_error(def->name, ERRCODE_PROGRAM_LIMIT_EXCEEDED, "Choose a shorter key.",
 				   "key_columns has more than %d columns", MAX_KEY_COLUMNS);
+	if (list_length(def->ignore_changes) > MaxHeapAttributeNumber)
+		load_error(def->name, ERRCODE_TOO_MANY_COLUMNS, "Name each column once.",
+				   "ignore_changes has more than %d columns", MaxHeapAttributeNumber);
 	if (list_length(def->partition_bounds) > MAX_PARTITION_BOUNDS)
 		load_error(def->name, ERRCODE_PROGRAM_LIMIT_EXCEEDED, "Use fewer.",
 				   "partition_bounds has more than %d values", MAX_PARTITION_BOUNDS);

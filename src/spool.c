@@ -79,6 +79,10 @@ columns_of_desc(TupleDesc desc)
 TupleDesc
 desc_of_columns(const List *columns)
 {
+	if (list_length(columns) > MaxTupleAttributeNumber)
+		ereport(ERROR, errcode(ERRCODE_TOO_MANY_COLUMNS),
+				errmsg("a row of the load would have more than %d columns", MaxTupleAttributeNumber));
+
 	TupleDesc desc = CreateTemplateTupleDesc(list_length(columns));
 
 	each (Column, column, columns)

@@ -168,37 +168,62 @@ type_is_clock(Oid type)
 	return type == DATEOID || type == TIMESTAMPOID || type == TIMESTAMPTZOID;
 }
 
-static bool
-numeric_widens(int32 from, int32 to)
+/* The scale is the low 11 bits of the type modifier, and may be negative. */
+static int
+scale_of(int32 typmod)
 {
-	int from_scale = (from - VARHDRSZ) & 0x7ff;
-	int to_scale = (to - VARHDRSZ) & 0x7ff;
+	return (((typmod - VARHDRSZ) & 0x7ff) ^ 1024) - 1024;
+}
 
-	return to_scale >= from_scale &&
-		   ((to - VARHDRSZ) >> 16) - to_scale >= ((from - VARHDRSZ) >> 16) - from_scale;
+/* For a type that stays the same. Only for the types listed here is it known what a larger modifier means. */
+static bool
+typmod_widens(Oid type, int32 from, int32 to)
+{
+	if (to < 0 || to == from)
+		return true;
+	if (from < 0)
+		return false;
+	switch (type)
+	{
+		case NUMERICOID:
+			return scale_of(to) >= scale_of(from) &&
+				   ((to - VARHDRSZ) >> 16) - scale_of(to) >= ((from - VARHDRSZ) >> 16) - scale_of(from);
+		case VARCHAROID:
+		case BPCHAROID:
+		case VARBITOID:
+		case TIMEOID:
+		case TIMETZOID:
+		case TIMESTAMPOID:
+		case TIMESTAMPTZOID:
+			return to > from;
+		default:
+			return false;
+	}
 }
 
 /* Does `to` hold every value of `from` unchanged? */
 bool
 type_widens(const Column *from, const Column *to)
 {
-	bool from_string = from->type == VARCHAROID || from->type == TEXTOID;
-	bool to_string = to->type == VARCHAROID || to->type == TEXTOID;
+	Oid from_type = from->type;
+	Oid to_type = to->type;
 
-	if (from->type == to->type || (from_string && to_string))
+	if (from_type == FLOAT4OID && to_type == FLOAT8OID)
+		return true;
+
+	/* An array has the modifier of its elements. Arrays of floats are left out, since they print differently.
+	 */
+	if (type_is_array(from_type) && type_is_array(to_type))
 	{
-		if (to->typmod < 0 || to->typmod == from->typmod)
-			return true;
-		if (from->typmod < 0)
-			return false;
-		if (from->type == NUMERICOID)
-			return numeric_widens(from->typmod, to->typmod);
-		return from->type != INTERVALOID && to->typmod > from->typmod;
+		from_type = get_element_type(from_type);
+		to_type = get_element_type(to_type);
 	}
-	if (type_is_integer(from->type))
-		return (type_is_integer(to->type) && get_typlen(to->type) > get_typlen(from->type)) ||
-			   (to->type == NUMERICOID && to->typmod < 0);
-	return from->type == FLOAT4OID && to->type == FLOAT8OID;
+	if (from_type == to_type ||
+		((from_type == VARCHAROID || from_type == TEXTOID) && (to_type == VARCHAROID || to_type == TEXTOID)))
+		return typmod_widens(to_type, from->typmod, to->typmod);
+	return type_is_integer(from_type) &&
+		   ((type_is_integer(to_type) && get_typlen(to_type) > get_typlen(from_type)) ||
+			(to_type == NUMERICOID && to->typmod < 0));
 }
 
 /* False if this server has no such type. */

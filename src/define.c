@@ -11,6 +11,7 @@
 #include "readers/readers.h"
 #include "worker/worker.h"
 #include "writers/writers.h"
+#include "capture/capture.h"
 
 PG_FUNCTION_INFO_V1(delta_load_create_load);
 PG_FUNCTION_INFO_V1(delta_load_drop_load);
@@ -273,6 +274,36 @@ with_new_names(const Load *load, const Definition *old, const State *state)
 	return renamed;
 }
 
+/* Returns an option under whose former value the load wrote other rows than it would now; NULL if none. */
+static const char *
+changed_behaviour(const Load *load, const Definition *before)
+{
+	const Definition *def = load->def;
+	bool rereads_all = load->reader == &full_reader;
+	bool compares_keys = load->compares_keys || (rereads_all && load->general);
+	bool kept_deleted_rows = same_text(before->deletes, "ignore") ||
+							 (same_text(before->deletes, "auto") && load->writer == &append_writer);
+
+	if (load->general && !same_text(before->filter, def->filter))
+		return "filter";
+	if (load->general && !same_text(before->subset, def->subset))
+		return "subset";
+
+	/* The deletes that were passed over do not come again, and marked rows would pass for live ones. */
+	if (!same_text(before->deletes, def->deletes) && !(compares_keys && load->deletes_rows) &&
+		((kept_deleted_rows && load->reader->sees_deletes && (load->deletes_rows || load->marks_deletes)) ||
+		 (same_text(before->deletes, "mark") && load->writer != &history_writer)))
+		return "deletes";
+	if (!rereads_all && !has_all_texts(def->ignore_changes, before->ignore_changes))
+		return "ignore_changes";
+
+	/* The order decides which of a key's rows wins. */
+	if (!rereads_all && !same_text(before->order_by, def->order_by) && load->key && !load->key_is_unique &&
+		load->writer->one_row_per_key != KEEP_ALL_ROWS)
+		return "order_by";
+	return NULL;
+}
+
 /* What a changed definition means for what has been loaded. */
 static void
 apply_consequences(const Load *load, const Definition *old, State *state)
@@ -282,8 +313,12 @@ apply_consequences(const Load *load, const Definition *old, State *state)
 	const char *moved = changed_option(before, def, position_options, true);
 	const char *reshaped = changed_option(before, def, content_options, true);
 
-	if (load->general && (!same_text(before->filter, def->filter) || !same_text(before->subset, def->subset)))
-		reshaped = same_text(before->filter, def->filter) ? "subset" : "filter";
+	if (reshaped == NULL)
+		reshaped = changed_behaviour(load, before);
+	if (def->source != before->source)
+		state->source_names = NIL;
+	if (def->target != before->target)
+		state->target_names = NIL;
 	if (moved || before->queued_only != def->queued_only)
 		queue_forget(def);
 	if (moved)
@@ -300,6 +335,23 @@ apply_consequences(const Load *load, const Definition *old, State *state)
 	}
 }
 
+/*
+ * Ends a trigger load's reading of its source. If a restore has left the source out, the load and the capture
+ * refer to it by different OIDs, so every capture without a table is tried.
+ */
+static void
+release_source(const Definition *def, bool source_is_gone)
+{
+	if (source_is_gone || get_rel_name(def->source))
+	{
+		trigger_release(def, source_is_gone);
+		return;
+	}
+	each (Capture, capture, record_find(&capture_type, NULL, 0))
+		if (get_rel_name(capture->source) == NULL)
+			capture_release(capture->source, def->reader_id);
+}
+
 static void
 redefine(Definition *def, const Definition *before, const Request *request, State *state)
 {
@@ -311,7 +363,7 @@ redefine(Definition *def, const Definition *before, const Request *request, Stat
 	act_end(caller);
 	if (same_text(before->delta_type, "trigger") &&
 		(def->source != before->source || !same_text(def->delta_type, "trigger")))
-		trigger_release(before, false);
+		release_source(before, false);
 }
 
 /* The run would store its position over the change. */
@@ -400,7 +452,7 @@ remove_load(Definition *def, bool source_is_gone)
 	forget_positions(load_id, false);
 	catalog_query("DELETE FROM delta_load.run_log WHERE load_id = $1::int", TEXTS(int_text(load_id)));
 	if (same_text(def->delta_type, "trigger"))
-		trigger_release(def, source_is_gone);
+		release_source(def, source_is_gone);
 	scheduler_wake(def);
 }
 

@@ -5,9 +5,14 @@
  */
 #include "delta_load.h"
 
+#include "catalog/namespace.h"
+#include "utils/ruleutils.h"
+#include "utils/varlena.h"
+
 #include "readers/readers.h"
 #include "remote/remote.h"
 #include "writers/writers.h"
+#include "premises.h"
 
 #define policy_is(load, policy) same_text((load)->def->on_schema_change, policy)
 #define ACCEPT_HINT "or accept the change by calling run with reload => true."
@@ -42,9 +47,40 @@ stored_copy_of(const Load *load, const char *name)
 	return NULL;
 }
 
+/* Does a constraint of the source keep two of its rows from having the same key? */
+static bool
+key_is_constrained(const Load *load)
+{
+	Source *source = first_shard(load);
+	List *names = columns_read_by(columns_at(load->mapped, load->key));
+
+	return source_is_unique(source, names) ||
+		   (source->primary_key && has_all_texts(names, source->primary_key));
+}
+
+/* The part of the state that the tables of 0.1.0 have no columns for. */
+static void
+accept_surroundings(const Load *load, State *state)
+{
+	const Definition *def = load->def;
+
+	/* The key is remembered while its constraint is gone, since a wider one may be about to replace that. */
+	if (key_is_constrained(load))
+		state->shape_key = def->key_columns;
+	else if (!same_texts(state->shape_key, def->key_columns))
+		state->shape_key = NIL;
+	state->shape_premises = premises_as_texts(load->premises);
+	state->source_names = add_text_once(list_copy(state->source_names), sql_relation(def->source));
+	if (OidIsValid(def->target))
+		state->target_names = add_text_once(list_copy(state->target_names), sql_relation(def->target));
+}
+
+/* Makes the state describe the source as it is now. */
 void
 drift_accept(const Load *load, State *state)
 {
+	if (catalog_is_updated())
+		accept_surroundings(load, state);
 	state->shape_origin = first_shard(load)->origin;
 	state->shape_names = column_names(load->source_columns);
 	state->shape_loaded = columns_read_by(load->mapped);
@@ -139,27 +175,99 @@ rename_in_ledgers(const Run *run, const char *old_name, char *new_name)
 	}
 }
 
-/* The column's values may all be others now. If they are `unrelated`, a position made from the old ones is
- * void. */
+/* Forgets a position whose text no longer means what it did, and asks for a reload. */
 static void
-doubt_values(Run *run, const char *name, bool unrelated, const char *reason)
+void_position(Run *run, const char *reason)
 {
 	State *state = run->state;
-	bool in_value = has_text(columns_read_by(run->load->value), name);
 
-	if (!state->started || run->load->reader == &full_reader)
-		return;
-	if (in_value || in_a_ledger(run, name))
-		run_lose_position(run, reason);
-	else
-		run_doubt(run, reason);
-	if (!in_value || !unrelated)
-		return;
+	run_lose_position(run, reason);
 	state->mark = state->held_by = NULL;
 	if (is_dry(run))
 		state->position_lost = true;
 	else
 		forget_positions(state->load_id, false);
+}
+
+/* The column's values may all be others now. If they are `unrelated`, a position made from the old ones is
+ * void. */
+static void
+doubt_values(Run *run, const char *name, bool unrelated, const char *reason)
+{
+	bool in_value = has_text(columns_read_by(run->load->value), name);
+
+	if (!run->state->started || run->load->reader == &full_reader)
+		return;
+	if (in_value && unrelated)
+		void_position(run, reason);
+	else if (in_value || in_a_ledger(run, name))
+		run_lose_position(run, reason);
+	else
+		run_doubt(run, reason);
+}
+
+/* Is the column's only use to be copied into a target column of the very same type? */
+static bool
+is_only_copied(const Load *load, const char *name)
+{
+	Column *stored = stored_copy_of(load, name);
+	List *expressions = load->filter ? list_make1(load->filter) : NIL;
+
+	each (Column, mapped, load->mapped)
+		if (mapped->plain == NULL)
+			expressions = lappend(expressions, mapped);
+	return first_shard(load)->remote == NULL && load->writer != &command_writer && stored &&
+		   stored->type == find_column(load->source_columns, name)->type &&
+		   !has_text(columns_read_by(expressions), name);
+}
+
+/* Asks for a reload if a premise has changed in a way that makes loaded rows or the position wrong. */
+static void
+follow_premises(Run *run)
+{
+	Load *load = run->load;
+
+	each (Premise, premise, premises_changed(load->premises, run->state->shape_premises))
+		each (char, name, premise->columns)
+		{
+			bool in_value = has_text(columns_read_by(load->value), name);
+			bool in_ledger = load->writer->doubles_repeats && in_a_ledger(run, name);
+
+			if (premise->effect == CHANGES_VALUES)
+				doubt_values(run, name, false, premise->change);
+			else if (in_value || in_ledger)
+				doubt_values(run, name, true, premise->change);
+			else if (premise->effect == CHANGES_TYPE && has_text(load->tracked, name) && run->state->started)
+				void_position(run, premise->change);
+			else if (premise->effect == CHANGES_TYPE && !is_only_copied(load, name))
+				doubt_values(run, name, false, premise->change);
+		}
+}
+
+/*
+ * Once the source's primary key has grown beyond the load's, several rows may share a key and overwrite each
+ * other. A reload would not mend that, so it is refused until the key is changed.
+ */
+static void
+check_key(Run *run)
+{
+	Load *load = run->load;
+	const Definition *def = load->def;
+
+	if (run->state->shape_key == NIL || !same_texts(run->state->shape_key, def->key_columns) ||
+		def->order_by || first_shard(load)->primary_key == NIL || key_is_constrained(load))
+		return;
+
+	char *problem =
+		psprintf("the source's primary key is (%s) now, which key_columns (%s) does not cover",
+				 sql_names(first_shard(load)->primary_key, NULL), sql_names(def->key_columns, NULL));
+
+	if (run->reload || def->enable_reload)
+		load_error(
+			load->name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+			"Change key_columns and the target's key to match. To keep one row of each key instead, set order_by.",
+			"%s", problem);
+	run_doubt(run, problem);
 }
 
 /* Returns whether it altered the target. */
@@ -174,6 +282,8 @@ widen(const Run *run, const Column *column, const Column *stored)
 	if (is_dry(run))
 		return false;
 	widened.name = stored->name;
+	if (OidIsValid(stored->collation) && type_is_collatable(widened.type))
+		widened.collation = stored->collation;
 	target_widen_column(run->load, &widened);
 	return true;
 }
@@ -200,7 +310,8 @@ follow_type(Run *run, const Column *column, const char *old_type)
 
 	/* The ledger knows numbers by how they print, so 1.5 and 1.50 are different rows to it. */
 	if (!known_type || !type_widens(&old, column) ||
-		(column->type == NUMERICOID && load->writer->doubles_repeats && in_a_ledger(run, column->name)))
+		((column->type == NUMERICOID || column->type == NUMERICARRAYOID) && load->writer->doubles_repeats &&
+		 in_a_ledger(run, column->name)))
 		doubt_values(run, column->name, !known_type || old.type != column->type,
 					 psprintf("source column \"%s\" %s", column->name, change));
 	return !fits && policy_is(load, "add") && widen(run, column, stored);
@@ -272,6 +383,44 @@ add_new_columns(Run *run)
 	return altered;
 }
 
+/* A renamed remote column must not pass for one that was dropped and another that is new. */
+static void
+refuse_remote_renames(const Load *load, const State *state)
+{
+	Source *source = first_shard(load);
+
+	if (source->remote == NULL || !same_text(state->shape_origin, source->origin))
+		return;
+	each (ColumnFacts, facts, source->facts)
+	{
+		int index = facts->name ? -1 : text_position_in(state->shape_numbers, facts->number);
+		char *name = index >= 0 ? list_nth(state->shape_names, index) : NULL;
+
+		if (name && has_text(state->shape_loaded, name))
+			load_error(load->name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+					   "Give the foreign table's column_name option the new name, " ACCEPT_HINT,
+					   "source column \"%s\" was renamed to \"%s\" on the other server", name,
+					   facts->real_name);
+	}
+}
+
+/* Returns the COLLATE clause of the foreign table's column for a remote one; empty for the default. */
+static char *
+remote_collate_clause(const Load *load, const ColumnFacts *facts)
+{
+	if (facts->collation == NULL)
+		return "";
+
+	Oid collation = get_collation_oid(textToQualifiedNameList(cstring_to_text(facts->collation)), true);
+
+	if (!OidIsValid(collation))
+		load_error(load->name, ERRCODE_UNDEFINED_OBJECT,
+				   "Create the collation here, or alter the foreign table yourself.",
+				   "remote column \"%s\" has collation %s, which does not exist on this server",
+				   facts->real_name, facts->collation);
+	return psprintf(" COLLATE %s", generate_collation_name(collation));
+}
+
 /* A change on the other server reaches the load through the foreign table, which under 'add' is made to
  * follow. */
 static bool
@@ -302,8 +451,13 @@ follow_remote_table(Run *run)
 								: "is new on the other server");
 		if (policy_is(load, "fail"))
 			continue;
-		if (!known_type || !owns_relation(load->def->source, GetUserId()) ||
-			(local && !type_widens(local, remote)) ||
+		if (!known_type)
+			load_error(
+				load->name, ERRCODE_UNDEFINED_OBJECT,
+				"Create the type here, alter the foreign table yourself, or set on_schema_change to 'ignore'.",
+				"remote column \"%s\" is of type %s, which does not exist on this server", facts->real_name,
+				facts->type_name);
+		if (!owns_relation(load->def->source, GetUserId()) || (local && !type_widens(local, remote)) ||
 			(!local && find_column(load->source_columns, remote->name)))
 			load_error(
 				load->name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
@@ -311,9 +465,9 @@ follow_remote_table(Run *run)
 				"column \"%s\" of remote table %s is new or changed, and the load cannot make the foreign table follow",
 				facts->real_name, source->name);
 		sql_run((Statement){
-			.sql =
-				psprintf(local ? "ALTER TABLE %s ALTER %s TYPE %s" : "ALTER TABLE %s ADD %s %s",
-						 sql_relation(load->def->source), quote_identifier(remote->name), type_of(remote))});
+			.sql = psprintf(local ? "ALTER TABLE %s ALTER %s TYPE %s%s" : "ALTER TABLE %s ADD %s %s%s",
+							sql_relation(load->def->source), quote_identifier(remote->name), type_of(remote),
+							remote_collate_clause(load, facts))});
 		altered = true;
 	}
 	return altered;
@@ -335,18 +489,47 @@ newly_loaded(const Load *load, const State *state)
 	return names;
 }
 
+/*
+ * Should the loaded rows be compared with the source again, after a column was widened? That keeps the values
+ * unless the statement had a USING clause, and the catalogs do not show whether it had. Capture does see it,
+ * and only a target with just the latest state of each key can be mended in place.
+ */
+static bool
+must_refill(const Load *load, const State *state)
+{
+	if (load->writer != &merge_writer || load->reader == &full_reader || load->tracked || state->need_reload)
+		return false;
+	each (char, name, state->shape_names)
+	{
+		Column *column = find_column(load->source_columns, name);
+
+		if (column && !same_text(type_of(column), list_nth(state->shape_types, index_of(name))))
+			return true;
+	}
+	return false;
+}
+
 /* May replace run->load. */
 void
 drift_handle(Run *run)
 {
 	State *state = run->state;
-	State now = *state;
 	bool altered = false;
+
+	check_key(run);
+
+	/* A reload that the user asks for accepts the tables under the names that they have now. */
+	if (run->reload)
+		state->source_names = state->target_names = NIL;
+
+	State now = *state;
 
 	drift_accept(run->load, &now);
 	if (record_same(&state_type, state, &now) &&
 		list_length(run->load->mapped) == list_length(run->load->wanted))
 		return;
+	if (!run->reload)
+		refuse_remote_renames(run->load, state);
 	if (follow_remote_table(run))
 		reopen(run);
 	for (int i = 0; i < list_length(state->shape_names); i++)
@@ -361,7 +544,12 @@ drift_handle(Run *run)
 	if (add_new_columns(run) || altered)
 		reopen(run);
 
-	List *unfilled = newly_loaded(run->load, state);
+	if (OidIsValid(run->load->def->tracking_table) && !is_dry(run))
+		tracking_table_widen(run->load);
+	follow_premises(run);
+
+	List *unfilled =
+		must_refill(run->load, state) ? columns_read_by(run->load->mapped) : newly_loaded(run->load, state);
 
 	if (unfilled && state->started && !run->reload && !is_dry(run))
 		fill_columns(run, unfilled);

@@ -9,6 +9,7 @@
 
 #include "readers/readers.h"
 #include "remote/remote.h"
+#include "premises.h"
 
 #define MAX_CACHED_LOADS 2048
 
@@ -47,8 +48,8 @@ static void
 create_cache(void)
 {
 	HASHCTL control = {.keysize = sizeof(int32), .entrysize = sizeof(CachedLoad)};
-	static const int catalogs[] = {PROCOID,          TYPEOID,        OPEROID, NAMESPACEOID,
-								   FOREIGNSERVEROID, USERMAPPINGOID, SEQRELID};
+	static const int catalogs[] = {PROCOID,          TYPEOID,        OPEROID,  NAMESPACEOID,
+								   FOREIGNSERVEROID, USERMAPPINGOID, SEQRELID, ENUMOID};
 
 	cache = hash_create("delta_load loads", 16, &control, HASH_ELEM | HASH_BLOBS);
 	CacheRegisterRelcacheCallback(relation_changed, 0);
@@ -132,6 +133,29 @@ shard_relids(Oid source)
 	return any_foreign ? leaves : NIL;
 }
 
+/*
+ * A column that was dropped on the other server stays in the foreign table, but counts as dropped from the
+ * source. If an option names it, it stays, so that the error can say what has happened to it.
+ */
+static void
+hide_dropped_remote_columns(Load *load)
+{
+	const Definition *def = load->def;
+	Source *source = linitial(load->shards);
+	List *named =
+		list_make4(def->delta_column, def->aux_column, def->alternate_column, def->partition_column);
+	List *present = NIL;
+
+	if (source->remote == NULL || load->sharded || def->columns)
+		return;
+	named = list_concat(list_concat(list_concat(named, def->key_columns), def->ignore_changes),
+						def->period_columns);
+	each (Column, column, load->source_columns)
+		if (source_facts(source, column->name) || has_text(named, column->name))
+			present = lappend(present, column);
+	load->source_columns = present;
+}
+
 /* The first step of resolving. The caller acts as the owner, here and below. */
 Load *
 load_open_source(Definition *def)
@@ -156,6 +180,10 @@ load_open_source(Definition *def)
 	foreach (cell, load->sharded ? relids : load->relations)
 		load->shards = lappend(
 			load->shards, source_describe(lfirst_oid(cell), def->delta_expression ? NULL : &load->remotes));
+
+	/* For a load that is not stored yet, such a column is a mistake in the foreign table. */
+	if (ItemPointerIsValid(&def->stored.tid))
+		hide_dropped_remote_columns(load);
 	return load;
 }
 
@@ -169,7 +197,10 @@ resolve(Definition *def)
 	return load;
 }
 
-/* A user's expression may draw on any table, also on one that is created later. */
+/*
+ * A user's expression may draw on any table, also on one that is created later. A composite type is a
+ * relation too, of which only the premises know.
+ */
 static List *
 relids_rested_on(const Load *load)
 {
@@ -177,6 +208,9 @@ relids_rested_on(const Load *load)
 
 	if (def->columns || def->order_by || def->delta_expression)
 		return NIL;
+	each (Premise, premise, load->premises)
+		if (premise->effect == CHANGES_TYPE)
+			return NIL;
 	return list_concat(relations_behind(load->relations, false),
 					   list_make2_oid(def->target, def->history_table));
 }
@@ -220,6 +254,8 @@ load_open(Definition *def)
 		create_cache();
 	lock_relation(def, def->source, "source");
 	lock_relation(def, def->target, "target");
+	lock_relation(def, def->history_table, "history_table");
+	lock_relation(def, def->tracking_table, "tracking_table");
 
 	CachedLoad *cached = hash_search(cache, &def->load_id, HASH_FIND, NULL);
 

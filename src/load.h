@@ -56,7 +56,8 @@ typedef struct Load
 	List *updated;  /* indexes of the columns that an update sets */
 	bool key_is_unique;
 	Column *target_filter;
-	List *needed; /* names of the source columns that a run reads */
+	List *needed;   /* names of the source columns that a run reads */
+	List *premises; /* Premise: what their values depend on */
 } Load;
 
 /* load.c */
@@ -100,6 +101,7 @@ extern void target_add_column(const Load *load, const Column *column);
 extern void target_widen_column(const Load *load, const Column *column);
 extern void target_check(Load *load);
 extern void tracking_table_create(Load *load, const char *name);
+extern void tracking_table_widen(const Load *load);
 
 /* options.c */
 extern void options_normalize(Definition *def);

@@ -8,6 +8,7 @@
 #include "readers/readers.h"
 #include "remote/remote.h"
 #include "writers/writers.h"
+#include "premises.h"
 
 List *
 columns_of_relation(Oid relid)
@@ -131,8 +132,13 @@ explicit_mapping(Load *load)
 	List *columns = NIL;
 	List *ordered = NIL;
 
-	each (char *, row,
-		  catalog_query("SELECT key, value FROM jsonb_each_text($1::jsonb)", TEXTS(load->def->columns)))
+	List *entries =
+		catalog_query("SELECT key, value FROM jsonb_each_text($1::jsonb)", TEXTS(load->def->columns));
+
+	if (list_length(entries) > MaxHeapAttributeNumber)
+		load_error(load->name, ERRCODE_TOO_MANY_COLUMNS, "Use fewer.", "columns has more than %d entries",
+				   MaxHeapAttributeNumber);
+	each (char *, row, entries)
 	{
 		char *text = row[1] ? row[1] : "NULL";
 		Column *named = row[1] ? match_column(load->source_columns, text, load->name, "columns") : NULL;
@@ -213,6 +219,9 @@ load_map(Load *load)
 	}
 	if (def->order_by)
 		load->order = list_concat(load->order, parse_order_by(load));
+	if (list_length(load->wanted) + list_length(load->order) > MAX_ROW_COLUMNS)
+		load_error(load->name, ERRCODE_TOO_MANY_COLUMNS, "Shorten order_by, or leave some out with columns.",
+				   "the loaded columns and the items of order_by are more than %d together", MAX_ROW_COLUMNS);
 }
 
 static void
@@ -299,6 +308,11 @@ resolve_key(Load *load)
 {
 	List *unchanged = NIL;
 
+	/* The default key of a source with foreign partitions can be longer than any index. */
+	if (list_length(load->def->key_columns) > MAX_KEY_COLUMNS)
+		load_error(load->name, ERRCODE_PROGRAM_LIMIT_EXCEEDED, "Choose a shorter key.",
+				   "key_columns has more than %d columns", MAX_KEY_COLUMNS);
+
 	each (char, name, load->def->key_columns)
 	{
 		Column *column =
@@ -354,6 +368,9 @@ list_needed(Load *load)
 	List *expressions = list_concat(list_concat_copy(load->mapped, load->order), load->value);
 
 	expressions = list_concat(expressions, load->period);
+	if (load->def->partition_column)
+		expressions =
+			lappend(expressions, source_column(load, load->def->partition_column, "partition_column"));
 	load->needed = columns_read_by(load->filter ? lappend(expressions, load->filter) : expressions);
 	each (Source, source, load->shards)
 		each (char, name, source->remote ? load->needed : NIL)
@@ -372,6 +389,13 @@ list_needed(Load *load)
 						   "permission denied for column \"%s\" of remote table %s", facts->real_name,
 						   source->name);
 		}
+
+	/* A full load reads every value again in each run, whatever has changed it. */
+	load->premises = NIL;
+	if (load->reader == &full_reader)
+		return;
+	each (Source, source, load->shards)
+		load->premises = list_concat(load->premises, premises_of(source, load->needed));
 }
 
 /* The last step of resolving. */

@@ -132,23 +132,62 @@ target_create(Load *load, const char *name)
 			.sql = psprintf("CREATE INDEX ON %s (%s)", table, quote_identifier(load->def->run_id_column))});
 }
 
-void
-target_add_column(const Load *load, const Column *column)
+static void
+check_null_in_domain(void *column)
 {
+	domain_check((Datum) 0, true, ((Column *) column)->type, NULL, NULL);
+}
+
+/* The rows that are there have no value yet, and some never will, so a NOT NULL domain gives way to its base.
+ */
+void
+target_add_column(const Load *load, const Column *source_column)
+{
+	Column *column = copy_column(source_column);
+	ErrorData *error = get_typtype(column->type) == TYPTYPE_DOMAIN
+						   ? try_in_subtransaction(check_null_in_domain, column)
+						   : NULL;
+
+	if (error && ERRCODE_TO_CATEGORY(error->sqlerrcode) != ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION)
+		ReThrowError(error);
+	if (error)
+		column->type = getBaseTypeAndTypmod(column->type, &column->typmod);
 	sql_run((Statement){.sql = psprintf("ALTER TABLE %s ADD %s", sql_relation(load->def->target),
 										column_definition(load, column))});
 	ereport(NOTICE, errmsg("load \"%s\": added column \"%s\" to %s", load->name, column->name,
 						   relation_label(load->def->target)));
 }
 
+static void
+widen_column(const Load *load, Oid table, const Column *column)
+{
+	sql_run((Statement){.sql = psprintf("ALTER TABLE %s ALTER %s TYPE %s", sql_relation(table),
+										quote_identifier(column->name), sql_column_type(column))});
+	ereport(NOTICE, errmsg("load \"%s\": widened column \"%s\" of %s to %s", load->name, column->name,
+						   relation_label(table), format_type_with_typemod(column->type, column->typmod)));
+}
+
 void
 target_widen_column(const Load *load, const Column *column)
 {
-	sql_run((Statement){.sql = psprintf("ALTER TABLE %s ALTER %s TYPE %s", sql_relation(load->def->target),
-										quote_identifier(column->name), sql_column_type(column))});
-	ereport(NOTICE, errmsg("load \"%s\": widened column \"%s\" of %s to %s", load->name, column->name,
-						   relation_label(load->def->target),
-						   format_type_with_typemod(column->type, column->typmod)));
+	widen_column(load, load->def->target, column);
+}
+
+/* Gives the tracking table's key the types of the target's, where those are wider and the owner may. */
+void
+tracking_table_widen(const Load *load)
+{
+	Oid table = load->def->tracking_table;
+	List *present = columns_of_relation(table);
+
+	each (Column, key, columns_at(load->stored, load->key))
+	{
+		Column *column = find_column(present, key->name);
+
+		if (column && !type_widens(key, column) && type_widens(column, key) &&
+			owns_relation(table, GetUserId()))
+			widen_column(load, table, key);
+	}
 }
 
 /* Creates the table if `name` is given, and checks it. */

@@ -39,12 +39,28 @@ $db->sql("ALTER TABLE s_add.items ALTER label OPTIONS (SET column_name 'title')"
 $db->loads_same('t_add', 's_add.items', 'which works');
 
 $origin->sql('ALTER TABLE items DROP n; INSERT INTO items VALUES (5)');
-$db->refuses(run('t_add'), qr/"n".*drop it here too/s, 'so is a dropped one');
-$db->sql('ALTER TABLE s_add.items DROP n');
-is($db->load('t_add'), 'loaded +1 ~0 -0', 'then the load goes on');
+like(($db->attempt(run('t_add')))[2], qr/WARNING: .*"n" was dropped/, 'a dropped one is a warning');
+$db->gives('SELECT max(id) FROM t_add', 5, 'and the load goes on');
+is($db->load('t_add'), 'idle +0 ~0 -0', 'also in later runs');
+$db->refuses(Remote::definition('late', 's_add.items'), qr/"n".*drop it here too/s, 'a new load refuses the foreign table');
 $db->gives('SELECT sum(n) FROM t_add', 3_000_000_007, 'and the target keeps the values');
 
 $origin->sql("CREATE TYPE mood AS ENUM ('fine'); ALTER TABLE items ADD mood mood");
-$db->refuses(run('t_add'), qr/"mood".*Alter the foreign table/s, 'a type that this server lacks');
+$db->refuses(run('t_add'), qr/"mood" is of type public.mood, which does not exist/, 'a type that this server lacks');
+
+$origin->sql('ALTER TABLE items DROP mood, ADD sorted text COLLATE "POSIX"');
+$db->load('t_add');
+$db->gives('SELECT pg_collation_for(sorted) FROM t_add LIMIT 1', '"POSIX"', 'a new column keeps its collation');
+
+$origin->sql("CREATE VIEW shown AS SELECT id, 'fine'::mood AS mood FROM items");
+$db->sql("CREATE FOREIGN TABLE shown (id int, mood text, gone int) SERVER s_add");
+$db->refuses(Remote::definition('split', 'shown', q(columns => '{"id": "id"}', workers => 2, partition_column => 'gone')),
+    qr/"gone" of shown does not exist in remote table/, 'a partition_column that the other server lacks');
+$db->define('moods', 'shown', q(delta_column => 'id', columns => '{"id": "id", "mood": "mood"}', enable_reload => true));
+$db->load('moods');
+for my $change ("ALTER TYPE mood RENAME VALUE 'fine' TO 'good'", "CREATE OR REPLACE VIEW shown AS SELECT id, NULL::mood AS mood FROM items") {
+    $origin->sql($change);
+    $db->loads_same('moods', 'SELECT id, mood FROM shown', "it reloads after $change");
+}
 
 done_testing;

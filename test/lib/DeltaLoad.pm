@@ -12,17 +12,30 @@ use experimental 'signatures';
 use parent 'PostgreSQL::Test::Cluster';
 use Carp qw(croak);
 use DeltaLoad::Session;
+use IPC::Run;
 use Test::More;
 use Time::HiRes qw(sleep time);
 
 # Seconds after which waiting counts as failure.
 sub patience () { return $ENV{PG_TEST_TIMEOUT_DEFAULT} || 60 }
 
-# Starts a node. conf: more lines for postgresql.conf. extension => 0: leave it out. Other options go to init().
+# Returns the prefix of a server that has a released version of the extension, and builds that if need be.
+sub released_server ($version) {
+    my ($prefix, $messages);
+
+    IPC::Run::run([ 'test/released-server', $version ], '>', \$prefix, '2>', \$messages)
+      or croak "cannot build $version:\n$messages";
+    chomp $prefix;
+    return $prefix;
+}
+
+# Starts a node. conf: more lines for postgresql.conf. extension => 0: leave it out. release: a version in
+# test/releases, to run in place of this tree. Other options go to init().
 sub launch ($class, $name, %options) {
     my $conf      = delete $options{conf}      // [];
     my $extension = delete $options{extension} // 1;
-    my $node      = $class->new($name);
+    my $release   = delete $options{release};
+    my $node      = $class->new($name, $release ? (install_path => released_server($release)) : ());
 
     $node->init(extra => [ '--encoding=UTF8', '--locale=C' ], %options);
     $node->append_conf('postgresql.conf', join "\n", 'shared_buffers = 32MB', 'max_connections = 30',

@@ -272,7 +272,8 @@ sub leave_work ($self, %options) {
     $self->define_loads('delta',  from => $options{from}, options => sub { 'batch_size => 1000' });
     $self->sql('CALL delta_load.sync()');
     $self->define_loads('first', from => $options{from}, options => sub { 'batch_size => 1000' });
-    $late->sql("BEGIN; INSERT INTO events (batch, amount) VALUES (nextval('batches') * -4, 1); INSERT INTO items VALUES (-1)");
+    $late->sql("BEGIN; INSERT INTO events (batch, amount) VALUES (nextval('batches') * -4, 1)");
+    $late->sql("INSERT INTO items VALUES (-currval('batches'))");
     $origin->change_sources;
     $self->sql("SELECT delta_load.run(name) FROM delta_load.loads WHERE name ~ '^steady'");
     $self->sql('UPDATE delta_load.loads SET batch_size = 7 WHERE batch_size > 0');

@@ -33,8 +33,9 @@ static const char *const describe_sql =
 	"    UNION SELECT inhrelid FROM tree, pg_inherits WHERE inhparent = relid),"
 	"  nullable(name) AS (SELECT attname FROM tree JOIN pg_class c ON c.oid = relid"
 	"    JOIN pg_attribute ON attrelid = relid AND attnum > 0"
-	"    WHERE NOT attnotnull OR relkind = 'f' OR EXISTS (SELECT FROM pg_constraint"
-	"      WHERE conrelid = relid AND contype = 'n' AND NOT convalidated AND conkey[1] = attnum)),"
+	"    WHERE (relid = $1::regclass OR relkind = 'f' OR NOT relispartition)"
+	"      AND (NOT attnotnull OR relkind = 'f' OR EXISTS (SELECT FROM pg_constraint"
+	"        WHERE conrelid = relid AND contype = 'n' AND NOT convalidated AND conkey[1] = attnum))),"
 	"  types(number, base, kind, next) AS (SELECT attnum, t.oid, typtype, typbasetype"
 	"      FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = $1::regclass AND attnum > 0"
 	"    UNION ALL SELECT number, t.oid, typtype, typbasetype FROM types JOIN pg_type t ON t.oid = next)"
@@ -44,7 +45,7 @@ static const char *const describe_sql =
 	"     AND has_table_privilege(c.oid, 'SELECT'))::text,"
 	"    EXISTS (SELECT FROM pg_extension WHERE extname = 'periods')::text,"
 	"    EXISTS (SELECT FROM pg_extension WHERE extname = 'delta_load' AND has_schema_privilege(extnamespace, 'USAGE')"
-	"            AND NOT pg_is_in_recovery())::text]"
+	"            AND NOT pg_is_in_recovery())::text, (relkind = 'v')::text]"
 	"  FROM pg_class c WHERE oid = $1::regclass "
 	"UNION ALL SELECT 1, attnum, ARRAY[attname::text, base::text,"
 	"    format_type(atttypid, atttypmod), (typtype = 'e')::text, (attname NOT IN (TABLE nullable))::text,"
@@ -52,10 +53,11 @@ static const char *const describe_sql =
 	"    (pg_get_expr(adbin, adrelid) ~* 'now\\(|_timestamp|localtimestamp|current_date|uuidv7')::text,"
 	"    seqrelid::regclass::text, has_table_privilege(seqrelid, 'SELECT')::text, (seqcache > 1)::text,"
 	"    (SELECT format('%s.%I', collnamespace::regnamespace, collname) FROM pg_collation l"
-	"      WHERE l.oid = attcollation AND (collnamespace, collname) <> ('pg_catalog'::regnamespace, 'default'))]"
+	"      WHERE l.oid = attcollation AND (collnamespace, collname) <> ('pg_catalog'::regnamespace, 'default')),"
+	"    (seqincrement < 0 OR seqcycle)::text]"
 	"  FROM pg_attribute JOIN pg_type t ON t.oid = atttypid JOIN types ON number = attnum AND next = 0"
 	"  LEFT JOIN pg_attrdef d ON (adrelid, adnum) = (attrelid, attnum)"
-	"  LEFT JOIN LATERAL (SELECT seqrelid, seqcache FROM pg_sequence WHERE seqrelid IN ("
+	"  LEFT JOIN LATERAL (SELECT * FROM pg_sequence WHERE seqrelid IN ("
 	"      SELECT refobjid FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid"
 	"        AND refclassid = 'pg_class'::regclass"
 	"      UNION ALL SELECT objid FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = attrelid"
@@ -98,6 +100,7 @@ add_column(Source *source, char *name, const List *items, char *number)
 	facts->sequence_readable = says(items, 8);
 	facts->sequence_cached = says(items, 9);
 	facts->collation = list_nth(items, 10);
+	facts->sequence_falls = says(items, 11);
 	source->facts = lappend(source->facts, facts);
 }
 
@@ -161,6 +164,7 @@ describe(Oid relid, Remote *remote, const char *name)
 			source->lockable = says(items, 1);
 			source->has_periods = says(items, 2);
 			source->has_capture = says(items, 3);
+			source->is_view = says(items, 4);
 		}
 	}
 	return source;

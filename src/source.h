@@ -22,6 +22,7 @@ typedef struct ColumnFacts
 	char *sequence; /* qualified name */
 	bool sequence_readable;
 	bool sequence_cached;
+	bool sequence_falls; /* it descends or cycles */
 } ColumnFacts;
 
 typedef struct Source
@@ -31,6 +32,7 @@ typedef struct Source
 	char *name;   /* qualified, on the server that holds the rows */
 	char *origin; /* changes when the table is restored or made anew */
 	bool lockable;
+	bool is_view;
 	bool has_periods; /* the periods extension is installed beside it */
 	bool has_capture; /* delta_load is, and the role can use it */
 	List *facts;

@@ -3,9 +3,12 @@
  * each server, and needs no privilege there. A blocker is stored as "<place> <kind> <detail>":
  *
  *     v pid vxid   a session's transaction; if it ends, it may have been prepared
- *     p xid        a prepared transaction
- *     t time       a standby sees no transaction before its first write, so it waits until then...
- *     x xid        ...and then for all below this id to end
+ *     s pid time   all that a session had begun by then. That can be several transactions: those of a
+ * procedure share statement_timestamp(), and those of one query message share now() as well h pid time   the
+ * same for a session whose start times are hidden. It is followed until it is seen outside a transaction, or
+ * until that time, and then its transaction is p xid        a prepared transaction t time       a standby
+ * sees no transaction before its first write, so it waits to replay a commit of that time... x xid ...and
+ * then for all transactions below this id to end
  */
 #include "delta_load.h"
 
@@ -15,6 +18,15 @@
 
 #define MAX_NAMED_BLOCKERS 3
 
+/* A session that is in a transaction, or between two transactions of one statement. */
+typedef struct Session
+{
+	int pid;
+	char *transaction; /* as a blocker; NULL between two */
+	bool hidden;
+	TimestampTz began; /* the start of its transaction or statement, whichever is earlier; unless hidden */
+} Session;
+
 /* A server, and the relations on it that matter. */
 typedef struct Place
 {
@@ -23,45 +35,64 @@ typedef struct Place
 	bool writers_only;
 
 	bool standby;
-	TimestampTz replayed_to;
+	TimestampTz clock;
+	TimestampTz replayed_to; /* the time of the last commit that a standby has replayed, or DT_NOBEGIN */
 	int64 xmin;
 	int64 next_xid;
-	List *open;
+	List *open;     /* all transactions, as blockers */
+	List *sessions; /* Session: those of this database that may still write */
 	List *blocking;
 } Place;
 
 enum
 {
 	AT_START,
+	AT_CLOCK,
 	AT_STANDBY,
 	AT_REPLAYED,
 	AT_XMIN,
 	AT_NEXT_XID,
 	AT_NAME,
 	AT_WRITES,
-	AT_CLIENT,
+	AT_WRITES_ANY,
+	AT_PID,
 	AT_BEGAN,
+	AT_HIDDEN,
 	AT_SELF
 };
 
-/* Sessions are read before locks: a transaction that is prepared in between then shows in one of the two. */
+/*
+ * Sessions are read before locks: a transaction that is prepared in between then shows in one of the two.
+ *
+ * A hidden session that holds no lock may be just between two transactions of one statement, so if $2 is set
+ * the locks are read again after a moment. A WAL sender's statement never ends, and writes no rows.
+ *
+ * Only a replayed commit shows how far a standby has come. That it has replayed all it received shows
+ * nothing, because the server that feeds it may be another standby that has lost the primary.
+ */
 static const char *const activity_sql =
 	", above(relid) AS (SELECT relid FROM behind UNION SELECT inhparent FROM above, pg_inherits WHERE inhrelid = relid),"
 	"  here AS (SELECT oid FROM pg_database WHERE datname = current_database()),"
-	"  sessions AS (SELECT pid, xact_start FROM pg_stat_get_activity(NULL)"
-	"    WHERE datid = (TABLE here) AND usesysid IS NOT NULL),"
+	"  sessions AS (SELECT pid, xact_start IS NULL AND coalesce(state, 'disabled') = 'disabled' AS hidden,"
+	"      least(xact_start, CASE WHEN state = 'active' AND pid NOT IN (SELECT pid FROM pg_stat_get_wal_senders())"
+	"        THEN query_start END) AS began"
+	"    FROM pg_stat_get_activity(NULL) WHERE datid = (TABLE here) AND usesysid IS NOT NULL),"
 	"  open AS (SELECT pid, coalesce('v ' || pid || ' ' || virtualtransaction, 'p ' || min(transactionid::text)) AS name,"
-	"      bool_or(database = (TABLE here) AND relation IN (TABLE above)"
-	"        AND mode IN ('RowExclusiveLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock')) AS writes"
-	"    FROM pg_locks WHERE mode <> 'SIReadLock' AND (SELECT count(*) FROM sessions) >= 0"
-	"    GROUP BY pid, virtualtransaction HAVING bool_or(locktype IN ('virtualxid', 'transactionid')))"
-	"SELECT now(), pg_is_in_recovery(),"
-	"    CASE WHEN pg_is_in_recovery() AND (pg_last_wal_receive_lsn() = pg_last_wal_replay_lsn()"
-	"        AND (pg_stat_get_wal_receiver()).pid IS NOT NULL) IS NOT TRUE"
-	"      THEN coalesce(pg_last_xact_replay_timestamp(), 'epoch') ELSE clock_timestamp() END,"
-	"    low, low + age((low % 4294967296)::text::xid),"
-	"    name, writes, sessions.pid IS NOT NULL, xact_start, pid = pg_backend_pid()"
-	"  FROM txid_snapshot_xmin(txid_current_snapshot()) AS low LEFT JOIN (open LEFT JOIN sessions USING (pid)) ON true";
+	"      bool_or(writing AND relation IN (TABLE above)) AS writes, bool_or(writing) AS writes_any"
+	"    FROM (SELECT *, database = (TABLE here)"
+	"        AND mode IN ('RowExclusiveLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock') AS writing"
+	"      FROM pg_locks) AS locks WHERE mode <> 'SIReadLock' AND (SELECT count(*) FROM sessions) >= 0"
+	"    GROUP BY pid, virtualtransaction HAVING bool_or(locktype IN ('virtualxid', 'transactionid'))),"
+	"  again AS (SELECT pid FROM pg_locks WHERE locktype = 'virtualxid' AND (SELECT pg_sleep(0.001)) IS NOT NULL),"
+	"  busy AS (SELECT name, writes, writes_any, sessions.pid, began, hidden, sessions.pid = pg_backend_pid() AS self"
+	"    FROM open FULL JOIN sessions ON open.pid = sessions.pid"
+	"    WHERE CASE WHEN name IS NOT NULL OR began IS NOT NULL THEN true"
+	"      WHEN hidden AND $2::bool THEN sessions.pid IN (TABLE again) END)"
+	"SELECT now(), clock_timestamp(), pg_is_in_recovery(),"
+	"    CASE WHEN pg_is_in_recovery() THEN coalesce(pg_last_xact_replay_timestamp(), '-infinity')"
+	"      ELSE clock_timestamp() END,"
+	"    low, low + age((low % 4294967296)::text::xid), busy.*"
+	"  FROM txid_snapshot_xmin(txid_current_snapshot()) AS low LEFT JOIN busy ON true";
 
 /* `relations` are names or OIDs on the server of `source`; NULL stands for this server. */
 void
@@ -86,13 +117,19 @@ is_remote(const Place *place)
 	return place->source && place->source->remote;
 }
 
+static bool
+names_session(const char *blocker)
+{
+	return blocker[0] == 'v' || blocker[0] == 's' || blocker[0] == 'h';
+}
+
 static char *
 describe_one(const Place *place, const char *blocker)
 {
 	const char *where =
 		is_remote(place) ? psprintf(" on the server of %s", relation_label(place->source->relid)) : "";
 
-	if (blocker[0] == 'v')
+	if (names_session(blocker))
 		return psprintf("open transaction of pid %ld%s", strtol(blocker + 2, NULL, 10), where);
 	if (blocker[0] == 'p')
 		return psprintf("prepared transaction %s%s", blocker + 2, where);
@@ -109,50 +146,116 @@ note_start(Activity *activity, const Place *place, TimestampTz start, const char
 	activity->oldest = blocker ? describe_one(place, blocker) : NULL;
 }
 
+/* The time to allow for what a server does not show. */
+static int64
+unseen_margin(void)
+{
+	return setting_standby_margin * USECS_PER_SEC;
+}
+
+/* Returns the blocker that stands for the session, or NULL if it is in the way only when it writes to the
+ * source. */
+static char *
+note_session(Activity *activity, Place *place, char **row)
+{
+	Session *session = palloc0(sizeof(Session));
+	bool self = is_true(row[AT_SELF]);
+
+	session->pid = pg_strtoint32(row[AT_PID]);
+	session->transaction = row[AT_NAME];
+	if (self)
+		session->began = activity->own_start;
+	else if (row[AT_BEGAN])
+		session->began = to_time(row[AT_BEGAN]);
+	else if (is_true(row[AT_HIDDEN]))
+		session->hidden = true;
+	else
+		return NULL; /* It was idle a moment ago, after the highest value was read. */
+
+	char *blocker = psprintf("%c %d %s", session->hidden ? 'h' : 's', session->pid,
+							 int_text(place->clock + (session->hidden ? unseen_margin() : 0)));
+
+	if (!session->hidden)
+		note_start(activity, place, session->began, self ? NULL : blocker);
+	if (self && !activity->self_blocks)
+		return NULL;
+	place->sessions = lappend(place->sessions, session);
+	if (session->hidden && activity->uses_clock)
+	{
+		activity->horizon_suffices = false;
+		return blocker;
+	}
+	return activity->all_block ? blocker : NULL;
+}
+
 static void
 note_transaction(Activity *activity, Place *place, char **row)
 {
-	bool client = is_true(row[AT_CLIENT]) && !place->writers_only;
-	bool self = is_true(row[AT_SELF]);
+	char *name = row[AT_NAME];
+	char *blocker = NULL;
 
-	if (row[AT_NAME] == NULL || (self && is_remote(place)))
+	if (is_true(row[AT_SELF]) && is_remote(place))
 		return;
-	place->open = lappend(place->open, row[AT_NAME]);
-	if (row[AT_BEGAN] && !self)
-		note_start(activity, place, to_time(row[AT_BEGAN]), row[AT_NAME]);
-	if (is_true(row[AT_WRITES]) ||
-		(client && (activity->all_block || (activity->uses_clock && !self && row[AT_BEGAN] == NULL))))
-		place->blocking = lappend(place->blocking, row[AT_NAME]);
+	if (name)
+		place->open = lappend(place->open, name);
+	if (row[AT_PID] && !place->writers_only)
+		blocker = note_session(activity, place, row);
+
+	/* A prepared transaction can write no more, but it may have written to a table that a function reads. */
+	if (is_true(row[AT_WRITES]) || (activity->indirect && is_true(row[AT_WRITES_ANY]) && name[0] == 'p'))
+	{
+		activity->horizon_suffices = false;
+		if (blocker == NULL)
+			blocker = name;
+	}
+	if (blocker)
+		place->blocking = lappend(place->blocking, blocker);
+}
+
+/* All that is visible on a standby was committed by the time of the last commit that it has replayed. */
+static void
+note_standby(Activity *activity, Place *place)
+{
+	TimestampTz visible_to = TIMESTAMP_NOT_FINITE(place->replayed_to) ? place->clock : place->replayed_to;
+
+	place->blocking = list_make1(psprintf("t %s", int_text(visible_to + unseen_margin())));
+	note_start(activity, place, visible_to + CLOCK_MARGIN, linitial(place->blocking));
+	activity->horizon_suffices = false;
 }
 
 void
 activity_look(Activity *activity)
 {
 	char *sql = psprintf("WITH %s%s", relations_behind_sql, activity_sql);
+	const char *follows_sessions = activity->all_block || activity->uses_clock ? "t" : "f";
 
 	activity->horizon = DT_NOEND;
+	activity->horizon_suffices = activity->uses_clock;
 	each (Place, place, activity->places)
 	{
 		/* The list of sessions would otherwise stay as this transaction first saw it. */
 		if (!is_remote(place))
 			pgstat_clear_backend_activity_snapshot();
 
-		List *rows = is_remote(place) ? source_catalog_query(place->source, sql, TEXTS(place->relations))
-									  : catalog_query(sql, TEXTS(place->relations));
+		List *rows = is_remote(place)
+						 ? source_catalog_query(place->source, sql, TEXTS(place->relations, follows_sessions))
+						 : catalog_query(sql, TEXTS(place->relations, follows_sessions));
 		char **first = linitial(rows);
 
 		place->standby = is_true(first[AT_STANDBY]);
+		place->clock = to_time(first[AT_CLOCK]);
 		place->replayed_to = to_time(first[AT_REPLAYED]);
 		place->xmin = strtoi64(first[AT_XMIN], NULL, 10);
 		place->next_xid = strtoi64(first[AT_NEXT_XID], NULL, 10);
-		place->open = place->blocking = NIL;
+		place->open = place->sessions = place->blocking = NIL;
 		note_start(activity, place, to_time(first[AT_START]), NULL);
-		each (char *, row, place->standby ? NIL : rows)
-			note_transaction(activity, place, row);
 		if (place->standby)
-			place->blocking =
-				list_make1(psprintf("t %s", int_text(Max(to_time(first[AT_START]), place->replayed_to) +
-													 setting_standby_margin * USECS_PER_SEC)));
+		{
+			note_standby(activity, place);
+			continue;
+		}
+		each (char *, row, rows)
+			note_transaction(activity, place, row);
 	}
 }
 
@@ -167,12 +270,30 @@ activity_blockers(const Activity *activity)
 	return blockers;
 }
 
+/* What a blocker of kind "s" or "h" has become; NULL if its session has moved on. */
+static char *
+follow_session(const Place *place, char *blocker)
+{
+	char *rest;
+	long pid = strtol(blocker + 2, &rest, 10);
+	TimestampTz time = strtoi64(rest, NULL, 10);
+
+	each (Session, session, place->sessions)
+	{
+		if (session->pid != pid)
+			continue;
+		if (!session->hidden)
+			return session->began <= time ? blocker : NULL;
+		return place->clock < time || session->transaction == NULL ? blocker : session->transaction;
+	}
+	return NULL;
+}
+
 /* What has to end now for the blocker to have ended. */
 static List *
 successors(const Place *place, char *blocker)
 {
 	int64 number = strtoi64(blocker + 2, NULL, 10);
-	List *prepared = NIL;
 
 	if (blocker[0] == 't')
 		return place->replayed_to < number ? list_make1(blocker)
@@ -184,7 +305,18 @@ successors(const Place *place, char *blocker)
 		return place->blocking;
 	if (has_text(place->open, blocker))
 		return list_make1(blocker);
-	each (char, other, blocker[0] == 'v' ? place->blocking : NIL)
+	if (!names_session(blocker))
+		return NIL;
+
+	char *successor = blocker[0] == 'v' ? NULL : follow_session(place, blocker);
+
+	if (same_text(successor, blocker))
+		return list_make1(blocker);
+
+	/* A transaction that has left its session may have been prepared. */
+	List *prepared = successor ? list_make1(successor) : NIL;
+
+	each (char, other, place->blocking)
 		if (other[0] == 'p')
 			prepared = lappend(prepared, other);
 	return prepared;
@@ -216,18 +348,28 @@ activity_remaining(const Activity *activity, const List *blockers)
 	return remaining;
 }
 
+static bool
+is_own(const Activity *activity, const char *blocker)
+{
+	int number;
+	char *rest;
+	Place *place = place_of(activity, blocker, &number, &rest);
+
+	return !is_remote(place) && names_session(rest) && strtol(rest + 2, NULL, 10) == MyProcPid;
+}
+
 /* Could they all end within milliseconds? */
 bool
-activity_worth_polling(const List *blockers)
+activity_worth_polling(const Activity *activity, const List *blockers)
 {
-	char *self = psprintf("0 v %d ", MyProcPid);
-
 	each (char, blocker, blockers)
-		if (strstr(blocker, " v ") == NULL || strncmp(blocker, self, strlen(self)) == 0)
+		if (!names_session(strchr(blocker, ' ') + 1) || is_own(activity, blocker))
 			return false;
 	return blockers != NIL;
 }
 
+/* Names the blockers for status.held_by. The run's own transaction is named only if no other is in the way.
+ */
 char *
 activity_describe(const Activity *activity, const List *blockers)
 {
@@ -239,10 +381,15 @@ activity_describe(const Activity *activity, const List *blockers)
 		char *rest;
 		Place *place = place_of(activity, blocker, &number, &rest);
 
-		if (index_of(blocker) < MAX_NAMED_BLOCKERS)
+		if (!is_own(activity, blocker))
 			words = add_text_once(words, describe_one(place, rest));
 	}
-	if (list_length(blockers) > MAX_NAMED_BLOCKERS)
-		words = lappend(words, psprintf("%d more", list_length(blockers) - MAX_NAMED_BLOCKERS));
+	if (words == NIL)
+		return "the transaction that called the run";
+
+	int unnamed = list_length(words) - MAX_NAMED_BLOCKERS;
+
+	if (unnamed > 0)
+		words = lappend(list_truncate(words, MAX_NAMED_BLOCKERS), psprintf("%d more", unnamed));
 	return join_texts(words, ", ");
 }

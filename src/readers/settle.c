@@ -2,8 +2,10 @@
  * How far a watermark may move. A value is settled when no row can appear below it any more:
  *
  * 1. Read the highest value.
- * 2. List the open transactions that write to the source. For times, also go no further than the start of the
- * oldest open transaction, since now() is fixed before a transaction takes its first lock.
+ * 2. List the open transactions of the database, since any of them may have taken a lower value that it has
+ * yet to write. Fewer will do where provenance.c can prove where the value comes from: those that use its
+ * sequence, or for an instant those that write to the source. A time also goes no further than the start of
+ * the oldest one.
  * 3. If none is in the way, the value is settled for a snapshot taken from here on. Otherwise it is kept as a
  * candidate, for the first run that finds those transactions gone.
  *
@@ -13,14 +15,17 @@
 
 #include "pgstat.h"
 #include "storage/latch.h"
+#include "tcop/pquery.h"
 #include "utils/date.h"
 #include "utils/datetime.h"
+#include "utils/guc.h"
 
 #include "readers/sweep.h"
 #include "remote/remote.h"
 #include "writers/writers.h"
 
-#define CLOCK_MARGIN (2 * USECS_PER_SEC)
+/* The clocks of two time zones differ by no more than this. */
+#define ZONE_SPREAD (26 * USECS_PER_HOUR)
 #define CLOCK_HOLDS "the clock (rows in the future or under 2 s old)"
 #define POLLS 2
 #define FIRST_POLL_MS 2
@@ -60,13 +65,11 @@ check_lookback(const Load *load)
 }
 
 /* Finds the foreign tables that are read through their wrappers. */
-void
-settle_resolve(Load *load)
+static void
+find_wrapped_tables(Load *load)
 {
 	ListCell *cell;
 
-	if (load->def->lookback)
-		check_lookback(load);
 	if (!load->sharded && ((Source *) linitial(load->shards))->remote)
 		return;
 	foreach (cell, relations_behind(load->relations, false))
@@ -85,44 +88,19 @@ settle_resolve(Load *load)
 	}
 }
 
-static void
-warn_of_disorder(const Load *load, int level, const char *problem)
+void
+settle_resolve(Load *load)
 {
-	load_report(level, load->name, level == WARNING ? ERRCODE_WARNING : ERRCODE_SUCCESSFUL_COMPLETION,
-				"Rows that arrive below the mark are missed. Set lookback, or choose another delta_type.",
-				"%s", problem);
+	if (load->def->lookback)
+		check_lookback(load);
+	find_wrapped_tables(load);
+	provenance_check_zones(load);
 }
 
 void
 settle_define(Load *load)
 {
-	if (load->def->lookback)
-		return;
-	if (load->blind)
-		warn_of_disorder(
-			load, WARNING,
-			"the source's wrapper cannot show open transactions, so only lookback protects against late commits");
-	each (Source, source, load->shards)
-		each (char, name, columns_read_by(load->value))
-		{
-			ColumnFacts *facts = source_facts(source, name);
-
-			if (facts && facts->sequence_cached)
-				warn_of_disorder(
-					load, WARNING,
-					psprintf("sequence %s has CACHE above 1, so its values are not used in order",
-							 facts->sequence));
-		}
-	each (Definition, upstream, upstream_of(load->def, all_definitions()))
-		if (may_administer(upstream) && !upstream->command &&
-			!same_text(upstream->run_id_column, load->def->delta_column))
-		{
-			warn_of_disorder(
-				load, NOTICE,
-				psprintf("the source is filled by load \"%s\", which delivers late commits out of order",
-						 upstream->name));
-			break;
-		}
+	provenance_warn(load);
 }
 
 /*
@@ -158,7 +136,7 @@ settle_probe(Run *run, Settling *settling, const char *symbol, const List *limit
 		condition = sql_and(condition, sql_compare(&scan, symbol, limit));
 
 	char *sql = psprintf(
-		"SELECT %s, top.* FROM (SELECT) AS one LEFT JOIN (SELECT %s FROM %s%s ORDER BY %s LIMIT 1) AS top ON true",
+		"SELECT %s, top.* FROM (SELECT) AS one LEFT JOIN (SELECT %s, true FROM %s%s ORDER BY %s LIMIT 1) AS top ON true",
 		nullable ? psprintf("EXISTS (SELECT FROM %s WHERE %s)", from, sql_any_null(scan.values)) : "false",
 		join_texts(outputs, ", "), from, sql_where(condition), join_texts(falling, ", "));
 	char **row = linitial(
@@ -166,9 +144,17 @@ settle_probe(Run *run, Settling *settling, const char *symbol, const List *limit
 					(Statement){.sql = sql, .params = scan.params, .snapshot = snapshot, .keep_plan = true}));
 
 	settling->has_nulls = is_true(row[0]);
-	each (Column, value, row[1] ? scan.values : NIL)
+	if (row[list_length(scan.values) + 1] == NULL)
+		return NIL;
+	each (Column, value, scan.values)
 	{
 		char *text = row[index_of(value) + 1];
+
+		/* Since PostgreSQL 17 the planner drops a test for NULL if the column is declared NOT NULL. */
+		if (text == NULL)
+			load_error(run->load->name, ERRCODE_NOT_NULL_VIOLATION,
+					   "Drop NOT NULL from the column of the foreign table.",
+					   "the delta value is NULL in a column that is declared NOT NULL");
 
 		/* Another server prints times in UTC. */
 		top = lappend(top, scan.source->remote && value->type == TIMESTAMPTZOID
@@ -253,29 +239,47 @@ as_delta_value(const Load *load, TimestampTz time)
 	return values;
 }
 
-/* Such as seconds since 1970: the value is fixed before the first lock, but cannot be compared with a start
- * time. */
+/*
+ * Was the run called by a function, a procedure or DO? Every language reports its calls in the error context,
+ * where the run's own entry comes first. The extended query protocol adds one for a statement's parameters.
+ */
 static bool
-made_from_the_clock(const Load *load, const Source *source)
+called_by_routine(void)
 {
-	each (char, name, ((Column *) linitial(load->value))->reads)
-	{
-		ColumnFacts *facts = source_facts(source, name);
-
-		if (facts && (facts->clock_default || type_is_clock(facts->base_type)))
+	Assert(error_context_stack != NULL);
+	for (ErrorContextCallback *context = error_context_stack->previous; context; context = context->previous)
+		if (context->callback != ParamsErrorCallback)
 			return true;
-	}
 	return false;
 }
 
-static Activity
-watch_writers(const Load *load, const Source *source)
+/* Can the run's transaction go on to write to the source? Not in sync, in a worker, or in a SELECT on its
+ * own. */
+static bool
+may_write_later(const Run *run)
 {
-	Activity activity = {.uses_clock = type_is_clock(leading_type(load))};
+	if (run->batched)
+		return false;
+	return !run->commits_soon || called_by_routine() || ActivePortal == NULL ||
+		   ActivePortal->strategy != PORTAL_ONE_SELECT;
+}
+
+static Activity
+watch_writers(const Run *run, const Source *source)
+{
+	const Load *load = run->load;
+	Activity activity = {.uses_clock = type_is_clock(leading_type(load)),
+						 .all_block =
+							 !value_is_an_instant(load, source) && !value_is_from_sequence(load, source),
+						 .indirect = load->def->delta_expression || source->is_view,
+						 .self_blocks = may_write_later(run),
+						 .own_start = GetCurrentTransactionStartTimestamp()};
 	List *local = NIL;
 	ListCell *cell;
 
-	activity.all_block = !activity.uses_clock && made_from_the_clock(load, source);
+	/* A procedure that commits keeps its statement_timestamp(). */
+	if (ActivePortal && called_by_routine())
+		activity.own_start = Min(activity.own_start, GetCurrentStatementStartTimestamp());
 	foreach (cell, load->relations)
 		local = lappend(local, int_text(load->sharded && !source->remote && foreach_current_index(cell) == 0
 											? source->relid
@@ -295,7 +299,7 @@ watch_writers(const Load *load, const Source *source)
 static List *
 poll_blockers(Activity *activity, List *blockers)
 {
-	for (int poll = 0; poll < POLLS && activity_worth_polling(blockers); poll++)
+	for (int poll = 0; poll < POLLS && activity_worth_polling(activity, blockers); poll++)
 	{
 		(void) WaitLatch(MyLatch, WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, FIRST_POLL_MS << (2 * poll),
 						 PG_WAIT_EXTENSION);
@@ -347,6 +351,33 @@ finite_top(Run *run, Settling *settling)
 	return top;
 }
 
+/*
+ * Times that lie before every open transaction in any time zone need not wait for those transactions. That
+ * keeps the bulk of a first load out of the open tail.
+ */
+static void
+settle_distant_past(Run *run, Shard *shard, Settling *settling, const Activity *activity)
+{
+	Load *load = run->load;
+	Position *position = shard->position;
+	List *limit = list_truncate(as_delta_value(load, activity->horizon - ZONE_SPREAD), 1);
+
+	if (!mark_is_higher(load, &settling->scan, (Mark){limit, true}, settling->settled))
+		return;
+
+	/* A new probe must not find a value above the one whose blockers were listed. */
+	List *past = compare_bounds(load, &settling->scan, settling->top, limit) < 0
+					 ? settling->top
+					 : settle_probe(run, settling, "<", limit, NULL);
+	Mark mark = mark_for(load, shard->source, past);
+
+	if (!mark_is_higher(load, &settling->scan, mark, settling->settled))
+		return;
+	settling->settled = mark;
+	if (!mark_is_higher(load, &settling->scan, (Mark){position->candidate, position->candidate_open}, mark))
+		set_candidate(position, (Mark){0}, NIL);
+}
+
 /* Sets settling->top and settling->settled, and the position's candidate. Comes before the run's snapshot. */
 void
 settle(Run *run, Shard *shard, Settling *settling)
@@ -356,6 +387,11 @@ settle(Run *run, Shard *shard, Settling *settling)
 	const SourceScan *scan = &settling->scan;
 	char *holder = NULL;
 
+	/* The planner would skip a foreign child table on the word of its NOT NULL. This lasts until the run
+	 * ends. */
+	if (load->blind || load->watched)
+		set_config_option("constraint_exclusion", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
+						  false);
 	settling->settled = mark_of(position);
 	settling->top = settle_probe(run, settling, "<=", settling->ceiling, NULL);
 	if (is_dry(run))
@@ -366,7 +402,7 @@ settle(Run *run, Shard *shard, Settling *settling)
 	if (position->candidate == NIL && !mark_is_higher(load, scan, wanted, settling->settled))
 		return;
 
-	Activity activity = watch_writers(load, shard->source);
+	Activity activity = watch_writers(run, shard->source);
 	bool old_snapshot = load->watched || (shard->source->remote == NULL && IsolationUsesXactSnapshot());
 
 	activity_look(&activity);
@@ -387,6 +423,8 @@ settle(Run *run, Shard *shard, Settling *settling)
 		blockers = poll_blockers(&activity, blockers);
 	if (position->candidate)
 		advance_candidate(position, &activity, old_snapshot, &settling->settled);
+	if (blockers && activity.horizon_suffices && !old_snapshot)
+		settle_distant_past(run, shard, settling, &activity);
 	if (rises && mark_is_higher(load, scan, wanted, settling->settled))
 	{
 		if (blockers == NIL && !old_snapshot)

@@ -63,21 +63,38 @@ extern List *settle_probe(Run *run, Settling *settling, const char *symbol, cons
 extern void settle(Run *run, Shard *shard, Settling *settling);
 extern void settle_read(Run *run, Shard *shard, const Settling *settling, SourceScan scan);
 
-/* activity.c */
+/* provenance.c */
+extern void provenance_check_zones(const Load *load);
+extern void provenance_warn(const Load *load);
+extern char *sequence_disorder(const Load *load, const Source *source);
+extern bool value_is_from_sequence(const Load *load, const Source *source);
+extern bool value_is_an_instant(const Load *load, const Source *source);
+
+/* activity.c. A time is settled only once it is this old, which allows for rounding and for small steps of
+ * the clock. */
+#define CLOCK_MARGIN (2 * USECS_PER_SEC)
+
 typedef struct Activity
 {
+	/* Set by the caller. Transactions that write to the source always block. */
 	List *places;
-	bool all_block;      /* every open transaction does, not only those that write to the source */
-	bool uses_clock;     /* ...or those whose start is hidden */
-	TimestampTz horizon; /* no open transaction with a known start began before this */
-	char *oldest;        /* in words; NULL if it is our own */
+	bool all_block;        /* so does every open transaction of the database */
+	bool uses_clock;       /* so do those whose start is hidden */
+	bool indirect;         /* so does every prepared one, since a function may read any table */
+	bool self_blocks;      /* the run's own transaction may write to the source after the run */
+	TimestampTz own_start; /* the earliest time that the run's own session may still write */
+
+	/* Set by activity_look(). */
+	TimestampTz horizon;   /* no open transaction or statement with a known start began before this */
+	char *oldest;          /* in words; NULL if it is our own */
+	bool horizon_suffices; /* every blocker has a known start, and has not written to the source yet */
 } Activity;
 
 extern void activity_watch(Activity *activity, const Source *source, List *relations, bool writers_only);
 extern void activity_look(Activity *activity);
 extern List *activity_blockers(const Activity *activity);
 extern List *activity_remaining(const Activity *activity, const List *blockers);
-extern bool activity_worth_polling(const List *blockers);
+extern bool activity_worth_polling(const Activity *activity, const List *blockers);
 extern char *activity_describe(const Activity *activity, const List *blockers);
 
 #endif

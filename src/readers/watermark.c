@@ -17,6 +17,7 @@ enum
 	STAMP_SEQUENCE_FILE,
 	STAMP_SEQUENCE_OPTIONS,
 	STAMP_LAST_VALUE,
+	STAMP_NEXT_XID, /* of a remote primary; positions stored by 0.1.0 lack it */
 	STAMP_PARTS
 };
 
@@ -112,7 +113,8 @@ read_stamp(const Load *load, const Source *source)
 
 	/* Looking a name up takes a right on its schema, which the role of a user mapping may lack. */
 	char *sql =
-		psprintf("SELECT pg_relation_filenode($1::regclass), pg_relation_filenode(seqrelid), s::text, %s "
+		psprintf("SELECT pg_relation_filenode($1::regclass), pg_relation_filenode(seqrelid), s::text, %s, "
+				 "CASE WHEN NOT pg_is_in_recovery() THEN txid_snapshot_xmax(txid_current_snapshot()) END "
 				 "FROM (SELECT) AS one LEFT JOIN pg_sequence s ON seqincrement > 0 AND %s",
 				 source->remote ? "CASE WHEN has_sequence_privilege(seqrelid, 'SELECT, USAGE')"
 								  " THEN coalesce(pg_sequence_last_value(seqrelid), seqmin) END"
@@ -120,8 +122,16 @@ read_stamp(const Load *load, const Source *source)
 				 source->remote ? "seqrelid::regclass::text = $2" : "seqrelid = to_regclass($2)");
 	char **row = linitial(source_catalog_query(source, sql, TEXTS(source->name, facts->sequence)));
 
-	return list_make5(source->origin, row[0], row[1], row[2],
-					  row[3] && !source->remote ? last_value_of(atooid(row[3])) : row[3]);
+	List *stamp = list_make5(source->origin, row[0], row[1], row[2],
+							 row[3] && !source->remote ? last_value_of(atooid(row[3])) : row[3]);
+
+	return lappend(stamp, source->remote ? row[4] : NULL);
+}
+
+static char *
+stamp_part(const List *stamp, int part)
+{
+	return part < list_length(stamp) ? list_nth(stamp, part) : NULL;
 }
 
 static bool
@@ -139,7 +149,7 @@ numbering_restarted(const Position *position, const List *now, const List *top)
 	bool same[STAMP_PARTS];
 
 	for (int i = 0; i < STAMP_PARTS; i++)
-		same[i] = same_text(list_nth(then, i), list_nth(now, i));
+		same[i] = same_text(stamp_part(then, i), stamp_part(now, i));
 	if (is_lower(last_value, list_nth(then, STAMP_LAST_VALUE)) &&
 		is_lower(last_value, linitial(position->highest)))
 		return true;
@@ -149,21 +159,67 @@ numbering_restarted(const Position *position, const List *now, const List *top)
 		   is_lower(linitial(top), linitial(position->highest));
 }
 
+/*
+ * Has another server lost rows that were loaded, so that it may use their values again? Transaction ids never
+ * fall while the origin stays the same, and a restored table should still reach the highest value.
+ */
+static bool
+went_back(const Position *position, const List *now, const List *top)
+{
+	if (same_text(stamp_part(now, STAMP_ORIGIN), stamp_part(position->stamp, STAMP_ORIGIN)))
+		return is_lower(stamp_part(now, STAMP_NEXT_XID), stamp_part(position->stamp, STAMP_NEXT_XID));
+	return stamp_part(now, STAMP_NEXT_XID) && stamp_part(now, STAMP_LAST_VALUE) == NULL && top &&
+		   is_lower(linitial(top), linitial(position->highest));
+}
+
+/* Is the sequence in use below the mark? That happens after a row was given a value far above it. */
+static bool
+sequence_trails_mark(const Position *position, const List *now)
+{
+	char *last_value = stamp_part(now, STAMP_LAST_VALUE);
+
+	return position->mark && is_lower(stamp_part(position->stamp, STAMP_LAST_VALUE), last_value) &&
+		   is_lower(last_value, linitial(position->mark)) &&
+		   is_lower(last_value, linitial(position->highest));
+}
+
+/* Says why rows may have appeared below the mark since the position's stamp was taken, or returns NULL. */
+static char *
+reason_for_doubt(const Load *load, const Shard *shard, const List *now, const List *top)
+{
+	const Position *position = shard->position;
+	char *column = ((Column *) linitial(load->value))->plain;
+
+	if (now == NIL || position->stamp == NIL || position->highest == NIL)
+		return NULL;
+	if (went_back(position, now, top))
+		return "the source has gone back to an earlier state";
+	if (numbering_restarted(position, now, top))
+		return psprintf(
+			"the sequence of column \"%s\" was restarted, or the source was refilled with lower values",
+			column);
+	if (sequence_trails_mark(position, now))
+		return psprintf("the sequence of column \"%s\" gives out values below the mark", column);
+
+	/* A sequence that was out of order from the start was reported when the load was defined. */
+	if (same_text(stamp_part(now, STAMP_ORIGIN), stamp_part(position->stamp, STAMP_ORIGIN)) &&
+		!same_text(stamp_part(now, STAMP_SEQUENCE_OPTIONS),
+				   stamp_part(position->stamp, STAMP_SEQUENCE_OPTIONS)))
+		return sequence_disorder(load, shard->source);
+	return NULL;
+}
+
 /* The stamp is renewed only when the position changes anyway. */
 static void
 notice_restart(Run *run, Shard *shard, const Settling *settling)
 {
 	Position *position = shard->position;
 	List *stamp = read_stamp(run->load, shard->source);
+	char *reason = reason_for_doubt(run->load, shard, stamp, settling->ceiling ? NIL : settling->top);
 
-	if (stamp && position->stamp && position->highest &&
-		numbering_restarted(position, stamp, settling->ceiling ? NIL : settling->top))
+	if (reason)
 	{
-		run_doubt(
-			run,
-			psprintf(
-				"the sequence of column \"%s\" was restarted, or the source was refilled with lower values",
-				((Column *) linitial(run->load->value))->plain));
+		run_doubt(run, reason);
 		position->stamp = stamp;
 	}
 	if (position->stamp == NIL || mark_is_higher(run->load, &settling->scan, (Mark){settling->top, false},

@@ -1,0 +1,206 @@
+/*
+ * Where a watermark's values come from. What can be proven here lets settle.c wait for fewer transactions.
+ * What is known to deliver values out of order is reported.
+ */
+#include "delta_load.h"
+
+#include "readers/sweep.h"
+
+/* Returns the facts of the source column that is the whole delta value, or NULL if there is no such column.
+ */
+static ColumnFacts *
+sole_column(const Load *load, const Source *source)
+{
+	Column *value = linitial(load->value);
+
+	return list_length(load->value) == 1 && value->plain ? source_facts(source, value->plain) : NULL;
+}
+
+/*
+ * Is the value drawn from the column's own sequence, and stored as drawn? Then whoever holds an unwritten
+ * value also holds a lock on that sequence. The default has to be a bare nextval() or an identity, and the
+ * same in all children, with no BEFORE row trigger and no rule that could put something else in its place.
+ */
+bool
+value_is_from_sequence(const Load *load, const Source *source)
+{
+	static const char *const sql =
+		"WITH RECURSIVE tree(relid) AS (SELECT $1::regclass::oid"
+		"    UNION SELECT inhrelid FROM tree, pg_inherits WHERE inhparent = relid)"
+		"SELECT count(DISTINCT coalesce(pg_get_expr(adbin, adrelid), '')) = 1 AND bool_and(relkind IN ('r', 'p')"
+		"    AND CASE WHEN relid = $1::regclass"
+		"      THEN attidentity <> '' OR pg_get_expr(adbin, adrelid) ~ '^nextval[(][^()]*::regclass[)]$'"
+		"      ELSE attidentity = '' OR relispartition END"
+		"    AND NOT EXISTS (SELECT FROM pg_rewrite WHERE ev_class = relid)"
+		"    AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = relid AND tgtype & 3 = 3))"
+		"  FROM tree JOIN pg_class c ON c.oid = relid JOIN pg_attribute ON attrelid = relid AND attname = $2"
+		"  LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)";
+	ColumnFacts *facts = sole_column(load, source);
+
+	return facts && facts->sequence &&
+		   is_true(first_value(source_catalog_query(source, sql, TEXTS(source->name, facts->real_name))));
+}
+
+/* Can the value be compared with the start of a transaction, whatever time zone that transaction is in? */
+bool
+value_is_an_instant(const Load *load, const Source *source)
+{
+	Column *value = linitial(load->value);
+	ColumnFacts *facts = load->history ? source_facts(source, value->name) : sole_column(load, source);
+
+	return value->type == TIMESTAMPTZOID && facts &&
+		   (facts->base_type == TIMESTAMPTZOID || facts->base_type == TSTZRANGEOID);
+}
+
+/* Says why the sequence behind the delta value gives out values below earlier ones. Returns NULL if it does
+ * not. */
+char *
+sequence_disorder(const Load *load, const Source *source)
+{
+	each (char, name, columns_read_by(load->value))
+	{
+		ColumnFacts *facts = source_facts(source, name);
+
+		if (facts == NULL)
+			continue;
+		if (facts->sequence_falls && same_text(name, ((Column *) linitial(load->value))->plain))
+			return psprintf("sequence %s descends or cycles, so its values do not keep rising",
+							facts->sequence);
+		if (facts->sequence_cached && load->def->lookback == NULL)
+			return psprintf("sequence %s has CACHE above 1, so its values are not used in order",
+							facts->sequence);
+	}
+	return NULL;
+}
+
+static void
+report_disorder(const Load *load, int level, const char *problem)
+{
+	load_report(level, load->name, level == WARNING ? ERRCODE_WARNING : ERRCODE_SUCCESSFUL_COMPLETION,
+				"Rows that arrive below the mark are missed. Set lookback, or choose another delta_type.",
+				"%s", problem);
+}
+
+/* Most uuids and texts have no relation to the order of writing, unless their default says otherwise. */
+static void
+warn_of_unordered_type(const Load *load)
+{
+	Column *value = linitial(load->value);
+	ColumnFacts *facts = value->plain ? source_facts(linitial(load->shards), value->plain) : NULL;
+	char category;
+	bool preferred;
+
+	get_type_category_preferred(value->type, &category, &preferred);
+	if ((category == TYPCATEGORY_STRING || value->type == UUIDOID) && !(facts && facts->clock_default))
+		load_report(
+			WARNING, load->name, ERRCODE_WARNING,
+			"Rows that arrive below the mark are missed. Unless each new value sorts after all earlier ones, "
+			"choose another delta_type.",
+			"values of type %s may not grow with time", format_type_be(value->type));
+}
+
+static bool
+is_materialized(const Load *load)
+{
+	ListCell *cell;
+
+	foreach (cell, relations_behind(load->relations, false))
+		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_MATVIEW)
+			return true;
+	return false;
+}
+
+/* Tells whoever defines the load what may put rows below its mark. */
+void
+provenance_warn(const Load *load)
+{
+	warn_of_unordered_type(load);
+	each (Source, source, load->shards)
+	{
+		char *disorder = sequence_disorder(load, source);
+
+		if (disorder)
+			report_disorder(load, WARNING, disorder);
+	}
+	if (load->def->lookback)
+		return;
+	if (load->blind)
+		report_disorder(
+			load, WARNING,
+			"the source's wrapper cannot show open transactions, so only lookback protects against late commits");
+	if (is_materialized(load))
+		report_disorder(load, NOTICE,
+						"the source is a materialized view, which gets late commits out of order");
+	each (Source, source, load->shards)
+		if (is_true(first_value(source_catalog_query(
+				source,
+				psprintf(
+					"WITH %s SELECT EXISTS (SELECT FROM behind JOIN pg_subscription_rel ON srrelid = relid)",
+					relations_behind_sql),
+				TEXTS(texts_to_literal(list_make1(source->name)))))))
+			report_disorder(
+				load, NOTICE,
+				"the source is filled by a subscription, which delivers late commits out of order");
+	each (Definition, upstream, upstream_of(load->def, all_definitions()))
+		if (may_administer(upstream) && !upstream->command &&
+			!same_text(upstream->run_id_column, load->def->delta_column))
+		{
+			report_disorder(
+				load, NOTICE,
+				psprintf("the source is filled by load \"%s\", which delivers late commits out of order",
+						 upstream->name));
+			break;
+		}
+}
+
+static void
+check_zone_of(const Load *load, const Source *source, const ColumnFacts *facts)
+{
+	if (source->remote == NULL || facts == NULL || facts->name == NULL)
+		return;
+
+	Oid declared = get_atttype(source->relid, get_attnum(source->relid, facts->name));
+	Oid type = OidIsValid(declared) ? getBaseType(declared) : InvalidOid;
+
+	if ((type == TIMESTAMPTZOID || type == TSTZRANGEOID) && facts->base_type != type)
+		load_error(
+			load->name, ERRCODE_DATATYPE_MISMATCH,
+			"Give the foreign table's column the type that it has on the other server, or set time_zone to UTC.",
+			"column \"%s\" of %s is of type %s here, but of type %s on its server", facts->name,
+			relation_label(source->relid), format_type_be(type), facts->type_name);
+}
+
+/*
+ * Refuses a delta value that has a time zone in the foreign table and none on the other server. Its values
+ * would be read in the load's zone here, but compared with the mark in UTC there. The reverse is in UTC on
+ * both sides.
+ */
+void
+provenance_check_zones(const Load *load)
+{
+	List *names = columns_read_by(load->history ? load->period : load->value);
+	long offset;
+
+	if (pg_get_timezone_offset(session_timezone, &offset) && offset == 0)
+		return;
+	each (char, name, names)
+	{
+		each (Source, source, load->shards)
+			check_zone_of(load, source, source_facts(source, name));
+		if (load->history)
+			check_zone_of(load, load->history, source_facts(load->history, name));
+		each (Source, source, load->watched)
+		{
+			ColumnFacts *facts = source_facts(source, name);
+
+			/* If a view has renamed a time, it may be any of the table's columns. */
+			if (facts)
+				check_zone_of(load, source, facts);
+			else if (type_is_clock(((Column *) linitial(load->value))->type))
+			{
+				each (ColumnFacts, other, source->facts)
+					check_zone_of(load, source, other);
+			}
+		}
+	}
+}

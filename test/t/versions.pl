@@ -165,6 +165,7 @@ for my $version (@releases) {
     $old_reader->attach('origin', $old);
     $old_reader->borrow('origin', qw(events items old_items));
     $old_reader->leave_work(origin => $old, from => 'origin');
+    $old_reader->sql('UPDATE delta_load.loads SET batch_size = 1000 WHERE batch_size > 0');    # each batch connects anew
     customize($old);
 
     my $customs = customs($old);

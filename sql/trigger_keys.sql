@@ -84,3 +84,61 @@ SELECT try(format('SELECT track(%s)', arguments)) FROM (VALUES
 SELECT try($$SELECT create_load('l', 'person', 't', key_columns => '{id}')$$);
 CREATE UNLOGGED TABLE fleeting (id int PRIMARY KEY);
 SELECT track('fleeting');
+
+-- Keys that name objects outlast the writer's search_path and a rename, however they are wrapped.
+CREATE SCHEMA elsewhere;
+CREATE TABLE elsewhere.thing ();
+CREATE TABLE thing ();
+CREATE DOMAIN relation AS regclass;
+CREATE TYPE labelled AS (label text, gone int, what relation[], price money, nothing regtype);
+ALTER TYPE labelled DROP ATTRIBUTE gone;
+CREATE TYPE type_range AS RANGE (subtype = regtype, subtype_opclass = oid_ops);
+CREATE TYPE elsewhere.mood AS ENUM ();
+CREATE TABLE named (a relation, b regclass[], c labelled, d type_range, PRIMARY KEY (a, b, c, d));
+SELECT create_load('named', 'named', 'named_t', delta_type => 'trigger'), go('named');
+SET search_path = elsewhere;
+INSERT INTO public.named VALUES ('thing', '[0:1]={thing,NULL}', ROW('"\ ,', '{thing}', 5, NULL), '[mood,mood]');
+SET search_path = public, delta_load;
+ALTER TABLE elsewhere.thing RENAME TO renamed;
+SELECT key FROM changes('named');
+SELECT go('named'), same('named', 'named_t');
+-- They also outlast the object.
+DELETE FROM named;
+DROP TABLE elsewhere.renamed;
+SELECT go('named');
+INSERT INTO named VALUES ('thing', '{}', ROW(NULL, NULL, NULL, NULL), 'empty');
+SELECT go('named');
+-- A restore gives the objects other OIDs.
+DELETE FROM named;
+UPDATE delta_load.shadow SET era = 1 WHERE tableoid = (SELECT shadow_table FROM tracked WHERE source = 'named'::regclass);
+SELECT go('named');
+
+-- A reload gets past entries that no longer parse.
+CREATE TABLE moods (id mood PRIMARY KEY);
+SELECT create_load('moods', 'moods', 'moods_t', delta_type => 'trigger'), go('moods');
+INSERT INTO moods VALUES ('sad');
+ALTER TYPE mood RENAME VALUE 'sad' TO 'blue';
+SELECT go('moods', true);
+INSERT INTO moods VALUES ('ok');
+SELECT go('moods'), rows('moods_t');
+
+-- The primary key gains a column, and the capture follows while it has readers.
+CREATE TABLE grown (id int PRIMARY KEY, tenant int NOT NULL);
+INSERT INTO grown VALUES (1, 1);
+SELECT create_load('grown', 'grown', 'grown_t', delta_type => 'trigger'), go('grown');
+SELECT create_load('grown_log', 'grown', 'grown_log', write_mode => 'append'), go('grown_log');
+ALTER TABLE grown DROP CONSTRAINT grown_pkey, ADD PRIMARY KEY (tenant, id);
+INSERT INTO grown VALUES (1, 2);
+SET client_min_messages = error;
+SELECT go('grown_log') IS NOT NULL;
+RESET client_min_messages;
+SELECT need_reload FROM loads WHERE name = 'grown_log';
+SELECT try($$UPDATE loads SET key_columns = '{tenant, id}' WHERE name = 'grown' RETURNING name$$);
+SELECT track('grown', '{tenant, id}');
+SELECT * FROM changes('grown');
+SELECT conname AS old_key FROM pg_constraint WHERE conrelid = 'grown_t'::regclass AND contype IN ('p', 'u') \gset
+ALTER TABLE grown_t DROP CONSTRAINT :old_key, ADD PRIMARY KEY (tenant, id);
+UPDATE loads SET key_columns = '{tenant, id}' WHERE name = 'grown';
+SELECT go('grown', true), rows('grown_t');
+DELETE FROM grown WHERE tenant = 1;
+SELECT go('grown'), rows('grown_t'), state('grown');

@@ -4,6 +4,8 @@
  * While a command runs, the object access hook only takes notes, since the catalogs are in flux. The event
  * trigger at its end acts on them. The one at its start loads this library, so none of this needs
  * shared_preload_libraries.
+ *
+ * All DDL in the database comes through here. For a table that no load uses, it costs a few index lookups.
  */
 #include "delta_load.h"
 
@@ -20,6 +22,7 @@
 
 #include "capture/capture.h"
 #include "load.h"
+#include "readers/subscription.h"
 
 PG_FUNCTION_INFO_V1(delta_load_watch_ddl);
 
@@ -37,7 +40,7 @@ typedef struct Note
 	SubTransactionId subtransaction;
 	Oid relid;
 	Oid other;            /* the parent, or the trigger */
-	List *filled_part_of; /* of a dropped table with rows: its ancestors */
+	List *filled_part_of; /* of a dropped table with rows: its tracked ancestors */
 } Note;
 
 static object_access_hook_type next_hook;
@@ -76,28 +79,77 @@ read_trigger(Oid id, FormData_pg_trigger *trigger)
 	return tuple && trigger->tgfoid == trigger_function;
 }
 
+/* A command that drops the extension may have taken some of its tables already. An index goes before its
+ * table. */
+static bool
+catalog_has(const char *index)
+{
+	return OidIsValid(get_relname_relid(index, get_namespace_oid(EXTENSION_NAME, true)));
+}
+
+typedef struct RowSearch
+{
+	Oid relid;
+	bool found;
+} RowSearch;
+
+static void
+search_for_rows(void *arg)
+{
+	RowSearch *search = arg;
+	Relation table = table_open(search->relid, NoLock);
+
+	search->found = relation_has_rows(table);
+	table_close(table, NoLock);
+}
+
+/* A damaged table counts as filled, so that it can still be dropped. */
+static bool
+may_have_rows(Oid relid)
+{
+	RowSearch search = {relid, true};
+	ErrorData *error = try_in_subtransaction(search_for_rows, &search);
+
+	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
+	return search.found;
+}
+
+/* Returns the tracked tables that lose rows when this table is dropped. It reads the table only if there are
+ * any. */
+static List *
+tracked_tables_emptied_by(Oid relid)
+{
+	List *tracked = NIL;
+	ListCell *cell;
+
+	if (!catalog_has("capture_source_key"))
+		return NIL;
+	foreach (cell, list_delete_first(with_ancestors(relid)))
+		if (capture_of(lfirst_oid(cell)))
+			tracked = lappend_oid(tracked, lfirst_oid(cell));
+	return tracked && may_have_rows(relid) ? tracked : NIL;
+}
+
 static void
 note_drop(Oid relid)
 {
 	char kind = get_rel_relkind(relid);
 
-	if (kind == RELKIND_INDEX || kind == RELKIND_TOASTVALUE || kind == RELKIND_SEQUENCE ||
-		get_rel_persistence(relid) == RELPERSISTENCE_TEMP)
+	if (kind == RELKIND_INDEX || kind == RELKIND_PARTITIONED_INDEX || kind == RELKIND_TOASTVALUE ||
+		kind == RELKIND_SEQUENCE || get_rel_persistence(relid) == RELPERSISTENCE_TEMP)
 		return;
 
+	/* This cannot wait for the command's end, when nothing says any more where the table's rows are. */
+	if (kind == RELKIND_FOREIGN_TABLE && catalog_has("definition_pkey"))
+		trigger_release_foreign_table(relid);
+
+	List *emptied = kind == RELKIND_RELATION ? tracked_tables_emptied_by(relid) : NIL;
 	Note *note = take_note(RELATION_DROPPED, relid, InvalidOid);
-	List *ancestors = list_delete_first(with_ancestors(relid));
-
-	if (kind != RELKIND_RELATION || ancestors == NIL)
-		return;
-
-	Relation table = table_open(relid, NoLock);
-	bool filled = relation_has_rows(table);
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 
-	note->filled_part_of = filled ? list_copy(ancestors) : NIL;
+	note->filled_part_of = list_copy(emptied);
 	MemoryContextSwitchTo(caller);
-	table_close(table, NoLock);
 }
 
 static void
@@ -156,12 +208,29 @@ forget_tracking_table(int32 load_id)
 	record_save(&definition_type, def);
 }
 
+static bool
+has_announcements(Oid relid)
+{
+	Relation table = catalog_open("announcement", AccessShareLock);
+	ScanKeyData key;
+
+	ScanKeyInit(&key, get_attnum(RelationGetRelid(table), "source"), BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(relid));
+
+	SysScanDesc scan = systable_beginscan(table, catalog_relid("announcement_source"), true, NULL, 1, &key);
+	bool found = systable_getnext(scan) != NULL;
+
+	systable_endscan(scan);
+	table_close(table, AccessShareLock);
+	return found;
+}
+
 static void
-follow_drop(const Note *note, const List *definitions)
+follow_drop(const Note *note)
 {
 	each (Capture, capture, captures_of(note->filled_part_of))
 		shadow_write_note(capture->shadow, OP_EMPTIED, NULL, NULL);
-	each (Definition, def, definitions)
+	each (Definition, def, definitions_using(note->relid))
 	{
 		if (def->tracking_table == note->relid && get_rel_name(def->source) &&
 			(!OidIsValid(def->target) || get_rel_name(def->target)))
@@ -177,7 +246,9 @@ follow_drop(const Note *note, const List *definitions)
 
 	if (capture)
 		capture_stop(capture);
-	catalog_query("DELETE FROM delta_load.announcement WHERE source = $1::oid", TEXTS(int_text(note->relid)));
+	if (has_announcements(note->relid))
+		catalog_query("DELETE FROM delta_load.announcement WHERE source = $1::oid",
+					  TEXTS(int_text(note->relid)));
 }
 
 static void
@@ -185,7 +256,12 @@ follow_parent(const Note *note)
 {
 	ListCell *cell;
 
-	each (Capture, capture, get_rel_name(note->relid) ? captures_of(with_ancestors(note->other)) : NIL)
+	if (get_rel_name(note->relid) == NULL)
+		return;
+	foreach (cell, with_descendants(note->relid))
+		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
+			trigger_follow_foreign_partition(lfirst_oid(cell), note->other);
+	each (Capture, capture, captures_of(with_ancestors(note->other)))
 	{
 		bool joined = list_member_oid(with_ancestors(note->relid), capture->source);
 
@@ -211,7 +287,9 @@ follow_trigger(const Note *note)
 	FormData_pg_trigger trigger;
 	bool exists = read_trigger(note->other, &trigger);
 
-	each (Capture, capture, get_rel_name(note->relid) ? captures_of(with_ancestors(note->relid)) : NIL)
+	if (get_rel_name(note->relid) == NULL)
+		return;
+	each (Capture, capture, captures_of(with_ancestors(note->relid)))
 	{
 		if (exists && trigger.tgenabled == TRIGGER_FIRES_ON_ORIGIN)
 			install_triggers(capture, note->relid);
@@ -226,25 +304,43 @@ follow_trigger(const Note *note)
 static void
 follow_rename(const RenameStmt *statement)
 {
-	each (Capture, capture, record_find(&capture_type, NULL, 0))
+	Oid relid = RangeVarGetRelid(statement->relation, NoLock, true);
+
+	if (!OidIsValid(relid))
+		return;
+	each (Capture, capture, captures_of(with_descendants(relid)))
 	{
 		int index = text_position_in(capture->key_columns, statement->subname);
 
-		if (index < 0 || get_attnum(capture->source, statement->subname) != InvalidAttrNumber ||
-			!list_member_oid(with_ancestors(capture->source),
-							 RangeVarGetRelid(statement->relation, NoLock, true)))
+		if (index < 0 || get_attnum(capture->source, statement->subname) != InvalidAttrNumber)
 			continue;
 		lfirst(list_nth_cell(capture->key_columns, index)) = statement->newname;
 		record_save(&capture_type, capture);
 	}
 }
 
-/* A type that is only made wider keeps them. */
+static bool
+holds_tracked_rows(Oid relid)
+{
+	ListCell *cell;
+
+	foreach (cell, with_descendants(relid))
+		if (captures_of(with_ancestors(lfirst_oid(cell))))
+			return true;
+	return false;
+}
+
+/*
+ * Says whether the command may give a column other values. A type that is only made wider keeps them. Looking
+ * a type up can raise messages, so that is done only for a tracked table.
+ */
 static bool
 changes_values(Oid relid, const AlterTableCmd *command)
 {
 	if (command->subtype != AT_AlterColumnType || get_attnum(relid, command->name) <= 0)
 		return sets_generation_expression(command);
+	if (!holds_tracked_rows(relid))
+		return true;
 
 	ColumnDef *definition = castNode(ColumnDef, command->def);
 	Column before = {0};
@@ -261,24 +357,31 @@ changes_values(Oid relid, const AlterTableCmd *command)
 static void
 note_recomputed(const AlterTableStmt *statement)
 {
-	Oid relid = RangeVarGetRelid(statement->relation, NoLock, true);
-
 	recomputed = NIL;
-	each (AlterTableCmd, command, OidIsValid(relid) ? statement->cmds : NIL)
-		if (changes_values(relid, command))
+	each (AlterTableCmd, command, statement->cmds)
+	{
+		if (command->subtype != AT_AlterColumnType && !sets_generation_expression(command))
+			continue;
+
+		Oid relid = RangeVarGetRelid(statement->relation, NoLock, true);
+
+		if (OidIsValid(relid) && changes_values(relid, command))
 		{
 			MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 
 			recomputed = add_text_once(recomputed, command->name);
 			MemoryContextSwitchTo(caller);
 		}
+	}
 }
 
 /* Keys that were recorded before mean nothing afterwards, and may not even be of the new type. */
 static void
 follow_rewrite(Oid relid)
 {
-	each (Capture, capture, recomputed ? captures_of(with_ancestors(relid)) : NIL)
+	if (recomputed == NIL)
+		return;
+	each (Capture, capture, captures_of(with_ancestors(relid)))
 	{
 		char *name = linitial(recomputed);
 
@@ -303,18 +406,15 @@ static void
 command_ends(Node *command)
 {
 	List *taken = notes;
-	List *definitions = NIL;
 
 	notes = NIL;
 	if (IsA(command, RenameStmt) && ((RenameStmt *) command)->renameType == OBJECT_COLUMN)
 		follow_rename((RenameStmt *) command);
 	each (Note, note, taken)
 	{
+		CHECK_FOR_INTERRUPTS();
 		if (note->what == RELATION_DROPPED && get_rel_name(note->relid) == NULL)
-		{
-			definitions = definitions ? definitions : all_definitions();
-			follow_drop(note, definitions);
-		}
+			follow_drop(note);
 		else if (note->what == PARENT_CHANGED)
 			follow_parent(note);
 		else if (note->what != RELATION_DROPPED)

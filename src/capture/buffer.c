@@ -34,6 +34,7 @@ typedef struct KeyLayout
 	Oid shadow;        /* InvalidOid if the table is not captured */
 	int width;         /* 0 if a key column is gone */
 	bool prints_alike; /* under all settings */
+	int traits;        /* KeyTraits of all its columns */
 	AttrNumber numbers[MAX_KEY_COLUMNS];
 	Oid types[MAX_KEY_COLUMNS];
 	Oid outputs[MAX_KEY_COLUMNS];
@@ -119,13 +120,10 @@ trim_now_and_then(void)
 		(GetTopTransactionIdIfAny() % TRANSACTIONS_PER_TRIM != 0 &&
 		 shadow_last_seq() - trimmed_at < TRANSACTIONS_PER_TRIM))
 		return;
-	foreach (cell, catalog_exists() ? capture_ids : NIL)
-	{
-		Capture *capture = record_find_one(&capture_type, "capture_pkey", Int32GetDatum(lfirst_int(cell)));
-
-		if (capture)
-			shadow_trim(capture, ENTRIES_PER_TRIM + 2 * (shadow_last_seq() - trimmed_at));
-	}
+	if (!catalog_exists())
+		return;
+	foreach (cell, capture_ids)
+		shadow_trim_for_writer(lfirst_int(cell), ENTRIES_PER_TRIM + 2 * (shadow_last_seq() - trimmed_at));
 	trimmed_at = shadow_last_seq();
 }
 
@@ -217,6 +215,7 @@ layout_for(const Capture *capture, Relation relation)
 		layout.numbers[index_of(name)] = number;
 		layout.types[index_of(name)] = type;
 		getTypeOutputInfo(type, &layout.outputs[index_of(name)], &is_varlena);
+		layout.traits |= key_type_traits(type);
 		layout.prints_alike &= type_is_integer(type) || type == TEXTOID || type == VARCHAROID ||
 							   type == UUIDOID || type == NUMERICOID;
 	}
@@ -246,6 +245,13 @@ layout_of_trigger(const Trigger *trigger, Relation relation)
 	return cached->layout;
 }
 
+/* A key that has traits is stored with one more item; see keys.c. */
+static int
+stored_width(const KeyLayout *layout)
+{
+	return layout->width + (layout->traits != 0);
+}
+
 static KeyBuffer *
 buffer_for(const KeyLayout *layout, Operation operation)
 {
@@ -258,7 +264,7 @@ buffer_for(const KeyLayout *layout, Operation operation)
 		if (buffer->owner != current)
 			break;
 		if (buffer->shadow == layout->shadow && buffer->operation == operation &&
-			buffer->width == layout->width)
+			buffer->width == stored_width(layout))
 			return buffer;
 	}
 
@@ -266,7 +272,7 @@ buffer_for(const KeyLayout *layout, Operation operation)
 	KeyBuffer *buffer = palloc(sizeof(KeyBuffer));
 
 	*buffer = (KeyBuffer){
-		.shadow = layout->shadow, .operation = operation, .width = layout->width, .owner = current};
+		.shadow = layout->shadow, .operation = operation, .width = stored_width(layout), .owner = current};
 	buffer->context = AllocSetContextCreate(TopTransactionContext, "delta_load keys", ALLOCSET_DEFAULT_SIZES);
 	buffers = lappend(buffers, buffer);
 	capture_ids = list_append_unique_int(capture_ids, layout->capture_id);
@@ -279,6 +285,8 @@ key_text(const KeyLayout *layout, int index, Datum value)
 {
 	char digits[MAXINT8LEN + 1];
 
+	if (layout->traits & KEY_HAS_OBJECT_NAME)
+		return CStringGetTextDatum(key_to_text(value, layout->types[index]));
 	if (layout->types[index] != INT4OID && layout->types[index] != INT8OID)
 		return CStringGetTextDatum(OidOutputFunctionCall(layout->outputs[index], value));
 	return PointerGetDatum(cstring_to_text_with_len(
@@ -291,12 +299,13 @@ add_key(const KeyLayout *layout, Operation operation, TupleTableSlot *slot)
 {
 	KeyBuffer *buffer = buffer_for(layout, operation);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	int guc_level = layout->prints_alike || output_is_portable() ? 0 : NewGUCNestLevel();
+	int guc_level =
+		layout->prints_alike || (layout->traits == 0 && output_is_portable()) ? 0 : NewGUCNestLevel();
 	Datum texts[MAX_KEY_COLUMNS];
 	bool nulls[MAX_KEY_COLUMNS];
 
 	if (guc_level)
-		use_portable_output();
+		use_key_output(layout->traits);
 	for (int i = 0; i < layout->width; i++)
 	{
 		Datum value = slot_getattr(slot, layout->numbers[i], &nulls[i]);
@@ -310,9 +319,11 @@ add_key(const KeyLayout *layout, Operation operation, TupleTableSlot *slot)
 		buffer->keys = initArrayResult(TEXTOID, buffer->context, false);
 	for (int i = 0; i < layout->width; i++)
 		accumArrayResult(buffer->keys, texts[i], nulls[i], TEXTOID, buffer->context);
+	if (layout->traits != 0)
+		accumArrayResult(buffer->keys, (Datum) 0, true, TEXTOID, buffer->context);
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(scratch);
-	if (committing || buffer->keys->nelems >= KEYS_PER_ENTRY * layout->width ||
+	if (committing || buffer->keys->nelems >= KEYS_PER_ENTRY * buffer->width ||
 		buffer->bytes >= BYTES_PER_ENTRY)
 		flush_buffer(buffer);
 }
@@ -344,7 +355,10 @@ scan_rows(Relation relation, const KeyLayout *layout, Operation operation)
 	bool found = table_scan_getnextslot(scan, ForwardScanDirection, slot);
 
 	for (bool more = found; more && layout; more = table_scan_getnextslot(scan, ForwardScanDirection, slot))
+	{
+		CHECK_FOR_INTERRUPTS();
 		add_key(layout, operation, slot);
+	}
 	ExecDropSingleTupleTableSlot(slot);
 	table_endscan(scan);
 	UnregisterSnapshot(snapshot);

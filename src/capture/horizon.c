@@ -4,6 +4,7 @@
 #include "access/transam.h"
 #include "access/xlog.h"
 #include "common/hashfn.h"
+#include "lib/qunique.h"
 
 #include "capture/capture.h"
 
@@ -15,19 +16,73 @@ era_of(Oid shadow)
 	return (int64) hash_bytes_extended((unsigned char *) parts, sizeof(parts), 0);
 }
 
-static List *
-add_number(List *list, uint64 number)
+/* Returns the place of the first member that is not below `number`. */
+static int
+place_in(const NumberSet *set, uint64 number)
 {
-	return lappend(list, memcpy(palloc(sizeof(number)), &number, sizeof(number)));
+	int low = 0;
+	int high = set->count;
+
+	while (low < high)
+	{
+		int middle = low + (high - low) / 2;
+
+		if (set->numbers[middle] < number)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
 }
 
 static bool
-has_number(const List *list, uint64 number)
+has_number(const NumberSet *set, uint64 number)
 {
-	each (uint64, member, list)
-		if (*member == number)
-			return true;
-	return false;
+	int place = place_in(set, number);
+
+	return place < set->count && set->numbers[place] == number;
+}
+
+/* Appends a number regardless of order. The caller ends with put_in_order(). */
+static void
+append_number(NumberSet *set, uint64 number)
+{
+	if (set->count == set->room)
+	{
+		set->room = Max(2 * set->room, 8);
+		set->numbers = set->numbers ? repalloc(set->numbers, set->room * sizeof(uint64))
+									: palloc(set->room * sizeof(uint64));
+	}
+	set->numbers[set->count++] = number;
+}
+
+static int
+compare_numbers(const void *a, const void *b)
+{
+	return (*(const uint64 *) a > *(const uint64 *) b) - (*(const uint64 *) a < *(const uint64 *) b);
+}
+
+static void
+put_in_order(NumberSet *set)
+{
+	if (set->count < 2)
+		return;
+	qsort(set->numbers, set->count, sizeof(uint64), compare_numbers);
+	set->count = (int) qunique(set->numbers, set->count, sizeof(uint64), compare_numbers);
+}
+
+/* Adds one number. That is quick if it is among the highest. */
+void
+number_set_add(NumberSet *set, uint64 number)
+{
+	if (has_number(set, number))
+		return;
+
+	int place = place_in(set, number);
+
+	append_number(set, number);
+	memmove(&set->numbers[place + 1], &set->numbers[place], (set->count - 1 - place) * sizeof(uint64));
+	set->numbers[place] = number;
 }
 
 /* No id in a snapshot is more than half an epoch old. */
@@ -48,11 +103,12 @@ horizon_of_ended(const Capture *capture, Snapshot snapshot)
 	horizon->era = era_of(capture->shadow);
 	horizon->xmax = widen(snapshot->xmax, next);
 	for (uint32 i = 0; i < snapshot->xcnt; i++)
-		horizon->open = add_number(horizon->open, widen(snapshot->xip[i], next));
+		append_number(&horizon->open, widen(snapshot->xip[i], next));
 
 	/* A snapshot never lists its own transaction, which may go on to write more entries. */
 	if (own_xid != 0 && own_xid < horizon->xmax)
-		horizon->open = add_number(horizon->open, own_xid);
+		append_number(&horizon->open, own_xid);
+	put_in_order(&horizon->open);
 	return horizon;
 }
 
@@ -69,13 +125,16 @@ horizon_of_snapshot(const Capture *capture, Snapshot snapshot)
 }
 
 static char *
-numbers_text(const List *numbers)
+numbers_text(const NumberSet *set)
 {
-	List *texts = NIL;
+	StringInfoData text;
 
-	each (int64, number, numbers)
-		texts = lappend(texts, int_text(*number));
-	return psprintf("{%s}", join_texts(texts, ","));
+	initStringInfo(&text);
+	appendStringInfoChar(&text, '{');
+	for (int i = 0; i < set->count; i++)
+		appendStringInfo(&text, "%s" INT64_FORMAT, i > 0 ? "," : "", (int64) set->numbers[i]);
+	appendStringInfoChar(&text, '}');
+	return text.data;
 }
 
 /* Whatever horizon_parse() accepts has to read back, since writers parse it when they trim. */
@@ -84,36 +143,61 @@ horizon_text(const Horizon *horizon)
 {
 	return psprintf(INT64_FORMAT " " INT64_FORMAT " " INT64_FORMAT " " INT64_FORMAT " %s %s", horizon->era,
 					(int64) horizon->xmax, (int64) horizon->own_xid, horizon->own_seq,
-					numbers_text(horizon->open), numbers_text(horizon->done_eras));
+					numbers_text(&horizon->open), numbers_text(&horizon->done_eras));
 }
 
-static char *
-next_word(const char **text)
+static void
+report_malformed(void)
 {
-	size_t length = strcspn(*text, " ");
-	char *word = pnstrdup(*text, length);
+	ereport(ERROR, errcode(ERRCODE_INVALID_TEXT_REPRESENTATION), errmsg("malformed position of a reader"),
+			errhint("Pass a position as capture_window returned it."));
+}
 
-	*text += length + ((*text)[length] == ' ');
-	return word;
+static void
+read_character(const char **text, char expected)
+{
+	if (**text != expected)
+		report_malformed();
+	(*text)++;
 }
 
 static int64
-to_number(const char *text)
+read_number(const char **text)
 {
-	return DatumGetInt64(text_to_datum(text ? text : "", INT8OID));
+	char *end;
+
+	if (!isdigit((unsigned char) (*text)[**text == '-']))
+		report_malformed();
+	errno = 0;
+
+	int64 number = strtoi64(*text, &end, 10);
+
+	if (errno != 0)
+		report_malformed();
+	*text = end;
+	return number;
 }
 
-static List *
-to_numbers(const char *literal)
+static NumberSet
+read_set(const char **text)
 {
-	List *numbers = NIL;
+	NumberSet set = {0};
 
-	each (char, text, literal_to_texts(literal))
-		numbers = add_number(numbers, to_number(text));
-	return numbers;
+	read_character(text, '{');
+	while (**text != '}')
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (set.count > 0)
+			read_character(text, ',');
+		append_number(&set, read_number(text));
+	}
+	read_character(text, '}');
+	put_in_order(&set);
+	return set;
 }
 
-/* The text may come from another server. NULL gives NULL. */
+/* Parses a position, which may come from another server and list its numbers in any order. NULL gives NULL.
+ */
 Horizon *
 horizon_parse(const char *text)
 {
@@ -121,24 +205,53 @@ horizon_parse(const char *text)
 		return NULL;
 
 	Horizon *horizon = palloc(sizeof(Horizon));
+	int64 head[4];
 
-	horizon->era = to_number(next_word(&text));
-	horizon->xmax = to_number(next_word(&text));
-	horizon->own_xid = to_number(next_word(&text));
-	horizon->own_seq = to_number(next_word(&text));
-	horizon->open = to_numbers(next_word(&text));
-	horizon->done_eras = to_numbers(next_word(&text));
+	for (size_t i = 0; i < lengthof(head); i++)
+	{
+		head[i] = read_number(&text);
+		read_character(&text, ' ');
+	}
+	*horizon = (Horizon){.era = head[0], .xmax = head[1], .own_xid = head[2], .own_seq = head[3]};
+	horizon->open = read_set(&text);
+	read_character(&text, ' ');
+	horizon->done_eras = read_set(&text);
+	read_character(&text, '\0');
 	return horizon;
+}
+
+static void
+keep_lowest(NumberSet *set, int most)
+{
+	set->count = Min(set->count, most);
+	if (set->room <= most)
+		return;
+
+	uint64 *all = set->numbers;
+
+	set->room = set->count;
+	set->numbers = memcpy(palloc(set->room * sizeof(uint64)), all, set->room * sizeof(uint64));
+	pfree(all);
+}
+
+/* Bounds the horizon's size. The result may have fewer entries than before, and never has more. */
+void
+horizon_shorten(Horizon *horizon)
+{
+	if (horizon->open.count > MAX_KEPT_OPEN)
+		horizon->xmax = Min(horizon->xmax, horizon->open.numbers[MAX_KEPT_OPEN]);
+	keep_lowest(&horizon->open, MAX_KEPT_OPEN);
+	keep_lowest(&horizon->done_eras, MAX_KEPT_ERAS);
 }
 
 bool
 horizon_has(const Horizon *horizon, const Entry *entry)
 {
 	if (entry->era != horizon->era)
-		return has_number(horizon->done_eras, entry->era);
+		return has_number(&horizon->done_eras, entry->era);
 	if (entry->xid == horizon->own_xid)
 		return entry->seq <= horizon->own_seq;
-	return entry->xid < horizon->xmax && !has_number(horizon->open, entry->xid);
+	return entry->xid < horizon->xmax && !has_number(&horizon->open, entry->xid);
 }
 
 /* Takes the entry's transaction out of the horizon. Does nothing for an entry of another era. */
@@ -150,7 +263,7 @@ horizon_leave_out(Horizon *horizon, const Entry *entry)
 
 	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(horizon));
 
-	horizon->open = add_number(horizon->open, entry->xid);
+	number_set_add(&horizon->open, entry->xid);
 	MemoryContextSwitchTo(caller);
 }
 
@@ -158,14 +271,10 @@ horizon_leave_out(Horizon *horizon, const Entry *entry)
 void
 horizon_end_before(Horizon *horizon, const Entry *entry)
 {
-	ListCell *cell;
-
 	if (entry->era != horizon->era)
 		return;
 	horizon->xmax = Min(horizon->xmax, entry->xid);
-	foreach (cell, horizon->open)
-		if (*(uint64 *) lfirst(cell) >= horizon->xmax)
-			horizon->open = foreach_delete_current(horizon->open, cell);
+	horizon->open.count = place_in(&horizon->open, horizon->xmax);
 }
 
 /* Has `later` had every entry that `earlier` has? */
@@ -174,8 +283,12 @@ horizon_covers(const Horizon *later, const Horizon *earlier, int64 current_era)
 {
 	if (later->era != earlier->era)
 		return earlier->era != current_era;
-	each (uint64, xid, later->open)
-		if (*xid < earlier->xmax && !has_number(earlier->open, *xid) && *xid != later->own_xid)
+	for (int i = 0; i < later->open.count; i++)
+	{
+		uint64 xid = later->open.numbers[i];
+
+		if (xid < earlier->xmax && !has_number(&earlier->open, xid) && xid != later->own_xid)
 			return false;
+	}
 	return later->xmax >= earlier->xmax;
 }

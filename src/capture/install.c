@@ -19,6 +19,9 @@
 #include "capture/capture.h"
 #include "identity.h"
 
+/* Each takes several locks until the commit. */
+#define MAX_STRAY_SHADOWS_AT_ONCE 20
+
 Oid
 capture_function(void)
 {
@@ -27,9 +30,9 @@ capture_function(void)
 						   ObjectIdGetDatum(get_rel_namespace(catalog_relid("capture"))));
 }
 
-/* The relation, and all that it is a partition or child of. */
-List *
-with_ancestors(Oid relid)
+/* Follows pg_inherits from `relid`, up or down, without locking any table. */
+static List *
+with_relatives(Oid relid, bool upwards)
 {
 	Relation inherits = table_open(InheritsRelationId, AccessShareLock);
 	List *found = list_make1_oid(relid);
@@ -39,17 +42,77 @@ with_ancestors(Oid relid)
 		ScanKeyData key;
 		HeapTuple tuple;
 
-		ScanKeyInit(&key, Anum_pg_inherits_inhrelid, BTEqualStrategyNumber, F_OIDEQ,
-					ObjectIdGetDatum(list_nth_oid(found, i)));
+		CHECK_FOR_INTERRUPTS();
+		ScanKeyInit(&key, upwards ? Anum_pg_inherits_inhrelid : Anum_pg_inherits_inhparent,
+					BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(list_nth_oid(found, i)));
 
-		SysScanDesc scan = systable_beginscan(inherits, InheritsRelidSeqnoIndexId, true, NULL, 1, &key);
+		SysScanDesc scan = systable_beginscan(
+			inherits, upwards ? InheritsRelidSeqnoIndexId : InheritsParentIndexId, true, NULL, 1, &key);
 
 		while ((tuple = systable_getnext(scan)) != NULL)
-			found = list_append_unique_oid(found, ((Form_pg_inherits) GETSTRUCT(tuple))->inhparent);
+		{
+			Form_pg_inherits link = (Form_pg_inherits) GETSTRUCT(tuple);
+
+			found = list_append_unique_oid(found, upwards ? link->inhparent : link->inhrelid);
+		}
 		systable_endscan(scan);
 	}
 	table_close(inherits, AccessShareLock);
 	return found;
+}
+
+/* Returns the relation, and all that it is a partition or child of. */
+List *
+with_ancestors(Oid relid)
+{
+	return with_relatives(relid, true);
+}
+
+/* Returns the relation, and all its partitions and children. Unless the caller has locks, some may be gone.
+ */
+List *
+with_descendants(Oid relid)
+{
+	return with_relatives(relid, false);
+}
+
+static Capture *
+capture_by_id(int32 capture_id)
+{
+	return record_find_one(&capture_type, "capture_pkey", Int32GetDatum(capture_id));
+}
+
+/* A restore without data brings shadow tables back, but starts the sequence of ids anew. */
+int32
+unused_capture_id(void)
+{
+	Oid schema = get_rel_namespace(catalog_relid("shadow"));
+
+	for (;;)
+	{
+		int32 id = (int32) catalog_next("object_ids");
+
+		if (!OidIsValid(get_relname_relid(psprintf("shadow_%d", id), schema)) && capture_by_id(id) == NULL)
+			return id;
+		CHECK_FOR_INTERRUPTS();
+	}
+}
+
+/* Creates the shadow table's index unless it has a usable one. That blocks writers until the commit. */
+void
+provide_shadow_index(const Capture *capture)
+{
+	Relation table = try_table_open(capture->shadow, AccessShareLock);
+
+	if (table == NULL)
+		return;
+
+	bool present = OidIsValid(shadow_index(table));
+
+	table_close(table, NoLock);
+	if (!present)
+		catalog_run(
+			(Statement){.sql = psprintf("CREATE INDEX ON %s (era, xid)", sql_relation(capture->shadow))});
 }
 
 /* An ordinary table and no member of the extension, so that dumps hold its entries. */
@@ -63,9 +126,9 @@ create_shadow(Capture *capture)
 			"CREATE TABLE delta_load.%s () INHERITS (delta_load.shadow) USING heap WITH (toast_tuple_target = %d,"
 			" autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000, vacuum_truncate = false)",
 			name, (int) TOAST_TUPLE_TARGET_MAIN)});
-	catalog_run((Statement){.sql = psprintf("CREATE INDEX ON delta_load.%s (era, xid)", name)});
 	catalog_run((Statement){.sql = psprintf("ALTER TABLE delta_load.%s REPLICA IDENTITY FULL", name)});
 	capture->shadow = catalog_relid(name);
+	provide_shadow_index(capture);
 
 	/* Default privileges may have given others rights on it. */
 	each (char *, row,
@@ -88,6 +151,39 @@ drop_shadow(const Capture *capture)
 {
 	if (get_rel_name(capture->shadow))
 		drop_object(RelationRelationId, capture->shadow, DROP_CASCADE);
+}
+
+/*
+ * Drops shadow tables that belong to no capture, as a restore without data leaves them. It waits for none.
+ * The tables are listed before the captures, so one that another transaction commits meanwhile is not taken.
+ */
+void
+drop_stray_shadows(void)
+{
+	Oid parent = catalog_relid("shadow");
+	List *tables = find_inheritance_children(parent, NoLock);
+	List *in_use = NIL;
+	ListCell *cell;
+	int dropped = 0;
+
+	if (restore_is_under_way())
+		return;
+	each (Capture, capture, record_find(&capture_type, NULL, 0))
+		in_use = lappend_oid(in_use, capture->shadow);
+	foreach (cell, list_difference_oid(tables, in_use))
+	{
+		Oid relid = lfirst_oid(cell);
+
+		if (dropped == MAX_STRAY_SHADOWS_AT_ONCE || !ConditionalLockRelationOid(relid, AccessExclusiveLock))
+			continue;
+		if (get_rel_namespace(relid) != get_rel_namespace(parent))
+			UnlockRelationOid(relid, AccessExclusiveLock);
+		else
+		{
+			drop_object(RelationRelationId, relid, DROP_CASCADE);
+			dropped++;
+		}
+	}
 }
 
 /* The caller's lock on the source keeps writers out. */
@@ -202,6 +298,53 @@ remove_triggers(const Capture *capture, Oid relid)
 		}
 }
 
+/* Returns the OIDs of the capture triggers of `relid` and all below it that serve no capture. */
+static List *
+stray_triggers(Oid relid)
+{
+	Oid function = capture_function();
+	List *found = NIL;
+	ListCell *cell;
+
+	foreach (cell, find_all_inheritors(relid, AccessShareLock, NULL))
+	{
+		Relation table = relation_open(lfirst_oid(cell), NoLock);
+		TriggerDesc *triggers = CopyTriggerDesc(table->trigdesc);
+
+		relation_close(table, NoLock);
+		for (int i = 0; triggers && i < triggers->numtriggers; i++)
+		{
+			Trigger *trigger = &triggers->triggers[i];
+
+			if (trigger->tgfoid != function || trigger->tgnargs != 1 || trigger->tgisclone)
+				continue;
+
+			Capture *capture = capture_by_id((int32) strtol(trigger->tgargs[0], NULL, 10));
+
+			if (capture == NULL || !list_member_oid(with_ancestors(lfirst_oid(cell)), capture->source))
+				found = lappend_oid(found, trigger->tgoid);
+		}
+	}
+	return found;
+}
+
+/*
+ * Drops the triggers that a restore without data has left on `relid` and all below it. Returns whether there
+ * were any; only then does it lock the tables exclusively.
+ */
+bool
+remove_stray_triggers(Oid relid)
+{
+	ListCell *cell;
+
+	if (stray_triggers(relid) == NIL)
+		return false;
+	lock_gently(relid, AccessExclusiveLock);
+	foreach (cell, stray_triggers(relid))
+		drop_object(TriggerRelationId, lfirst_oid(cell), DROP_RESTRICT);
+	return true;
+}
+
 static char *
 problem_of_table(const Capture *capture, Relation table)
 {
@@ -224,6 +367,13 @@ problem_of_table(const Capture *capture, Relation table)
 char *
 capture_problem(const Capture *capture)
 {
+	return capture_problem_among(capture, find_all_inheritors(capture->source, AccessShareLock, NULL));
+}
+
+/* Does the same for a caller that has listed and locked the source and all below it. */
+char *
+capture_problem_among(const Capture *capture, const List *tables)
+{
 	char *problem = NULL;
 	ListCell *cell;
 
@@ -232,7 +382,7 @@ capture_problem(const Capture *capture)
 	each (char, name, capture->key_columns)
 		if (get_attnum(capture->source, name) == InvalidAttrNumber)
 			return psprintf("tracked key column \"%s\" was dropped", name);
-	foreach (cell, find_all_inheritors(capture->source, AccessShareLock, NULL))
+	foreach (cell, tables)
 	{
 		Relation table = relation_open(lfirst_oid(cell), NoLock);
 

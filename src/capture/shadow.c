@@ -4,8 +4,10 @@
 
 #include "access/genam.h"
 #include "access/heapam.h"
-#include "catalog/indexing.h"
+#include "catalog/pg_am.h"
+#include "executor/executor.h"
 #include "utils/fmgroids.h"
+#include "utils/syscache.h"
 #include "utils/xid8.h"
 
 #include "capture/capture.h"
@@ -30,6 +32,32 @@ shadow_last_seq(void)
 	return last_seq;
 }
 
+/* Inserts a row as the executor would, since an administrator may have added indexes of any kind. */
+static void
+insert_row(Relation table, const Datum *values)
+{
+	EState *estate = CreateExecutorState();
+	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
+	ResultRelInfo *info = makeNode(ResultRelInfo);
+	TupleTableSlot *slot = ExecStoreAllNullTuple(table_slot_create(table, &estate->es_tupleTable));
+
+	Assert(RelationGetDescr(table)->natts >= SHADOW_COLUMNS);
+	for (int i = 0; i < SHADOW_COLUMNS; i++)
+	{
+		slot->tts_values[i] = values[i];
+		slot->tts_isnull[i] = false;
+	}
+	InitResultRelInfo(info, table, 0, NULL, 0);
+	ExecOpenIndices(info, false);
+	simple_table_tuple_insert(table, slot);
+	if (info->ri_NumIndices > 0)
+		insert_index_entries(info, slot, estate, false, ALL_INDEXES);
+	ExecCloseIndices(info);
+	ExecResetTupleTable(estate->es_tupleTable, false);
+	MemoryContextSwitchTo(caller);
+	FreeExecutorState(estate);
+}
+
 /* Does nothing if the table is gone: capture must not make a write fail. */
 void
 shadow_write(Oid shadow, Operation operation, Datum keys)
@@ -43,14 +71,11 @@ shadow_write(Oid shadow, Operation operation, Datum keys)
 		Int64GetDatum(era_of(shadow)), FullTransactionIdGetDatum(GetTopFullTransactionId()),
 		Int64GetDatum(++last_seq),     TimestampTzGetDatum(GetCurrentTimestamp()),
 		CharGetDatum(operation),       keys};
-	bool nulls[SHADOW_COLUMNS] = {false};
-	HeapTuple tuple = heap_form_tuple(RelationGetDescr(table), values, nulls);
 
 	/* At commit there is no snapshot, and the server wants one for any table that can have TOAST values. */
 	PushActiveSnapshot(ActiveSnapshotSet() ? GetActiveSnapshot() : GetTransactionSnapshot());
-	CatalogTupleInsert(table, tuple);
+	insert_row(table, values);
 	PopActiveSnapshot();
-	heap_freetuple(tuple);
 	table_close(table, NoLock);
 }
 
@@ -83,27 +108,82 @@ entry_changes(const Entry *entry)
 			   : ARR_DIMS(DatumGetArrayTypeP(entry->keys))[0];
 }
 
+static bool
+index_serves_scans(Oid index)
+{
+	HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(index));
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+
+	Form_pg_index form = (Form_pg_index) GETSTRUCT(tuple);
+	bool fits = form->indisvalid && form->indnkeyatts >= 2 && form->indkey.values[0] == AT_ERA + 1 &&
+				form->indkey.values[1] == AT_XID + 1 && heap_attisnull(tuple, Anum_pg_index_indpred, NULL);
+
+	ReleaseSysCache(tuple);
+	if (!fits)
+		return false;
+
+	Relation opened = index_open(index, AccessShareLock);
+
+	fits = opened->rd_rel->relam == BTREE_AM_OID;
+	for (int i = 0; i < 2 && fits; i++)
+		fits = opened->rd_opfamily[i] < FirstGenbkiObjectId && !(opened->rd_indoption[i] & INDOPTION_DESC);
+	index_close(opened, AccessShareLock);
+	return fits;
+}
+
+/*
+ * Returns a valid index that has all entries in the order of era and xid, or InvalidOid. There is none during
+ * a restore, and a cancelled REINDEX CONCURRENTLY leaves an invalid one. The caller has locked the table.
+ */
+Oid
+shadow_index(Relation shadow)
+{
+	ListCell *cell;
+
+	foreach (cell, RelationGetIndexList(shadow))
+		if (index_serves_scans(lfirst_oid(cell)))
+			return lfirst_oid(cell);
+	return InvalidOid;
+}
+
 typedef struct ShadowScan
 {
 	Relation table;
+	Oid index; /* InvalidOid if the table has to be read whole */
 	Snapshot snapshot;
 	EntryCallback callback;
 	void *arg;
 } ShadowScan;
 
-/* In index order. Returns false if the callback ended the scan. */
-static bool
-scan_entries(const ShadowScan *scan, ScanKeyData keys[2])
+static ShadowScan
+open_scan(Oid shadow, Snapshot snapshot, EntryCallback callback, void *arg)
 {
-	List *indexes = RelationGetIndexList(scan->table); /* none yet during a restore */
+	Relation table = table_open(shadow, AccessShareLock);
+
+	return (ShadowScan){table, shadow_index(table), snapshot, callback, arg};
+}
+
+/*
+ * With two keys, passes the matching entries in index order, and returns false if the callback ended the
+ * scan. With none, passes all entries in any order, whatever the callback returns.
+ */
+static bool
+scan_entries(const ShadowScan *scan, ScanKeyData *keys)
+{
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "delta_load entry", ALLOCSET_DEFAULT_SIZES);
 	HeapTuple tuple;
 	bool going = true;
-	SysScanDesc cursor = systable_beginscan(scan->table, indexes ? linitial_oid(indexes) : InvalidOid,
-											indexes != NIL, scan->snapshot, 2, keys);
 
-	while (going && (tuple = systable_getnext(cursor)) != NULL)
+	Assert((keys != NULL) == OidIsValid(scan->index));
+	CHECK_FOR_INTERRUPTS();
+
+	SysScanDesc cursor =
+		systable_beginscan(scan->table, scan->index, keys != NULL, scan->snapshot, keys ? 2 : 0, keys);
+
+	while ((going || keys == NULL) && (tuple = systable_getnext(cursor)) != NULL)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(scratch);
 		Row row = make_row(RelationGetDescr(scan->table)->natts);
@@ -142,32 +222,58 @@ take_era(const Entry *entry, void *era)
 	return false;
 }
 
-static List *
-add_eras_between(List *eras, Relation table, Snapshot snapshot, int64 era, int64 end)
+static void
+add_eras_between(NumberSet *eras, ShadowScan scan, int64 era, int64 end)
 {
-	ShadowScan scan = {table, snapshot, take_era, &era};
 	ScanKeyData keys[2];
 
+	scan.callback = take_era;
+	scan.arg = &era;
 	for (;;)
 	{
 		ScanKeyInit(&keys[0], AT_ERA + 1, BTGreaterStrategyNumber, F_INT8GT, Int64GetDatum(era));
 		ScanKeyInit(&keys[1], AT_ERA + 1, BTLessStrategyNumber, F_INT8LT, Int64GetDatum(end));
 		if (scan_entries(&scan, keys))
-			return eras;
-		eras = lappend(eras, memcpy(palloc(sizeof(era)), &era, sizeof(era)));
+			return;
+		number_set_add(eras, era);
 	}
 }
 
+typedef struct OtherEras
+{
+	int64 present;
+	MemoryContext context;
+	NumberSet found;
+} OtherEras;
+
+static bool
+collect_era(const Entry *entry, void *arg)
+{
+	OtherEras *eras = arg;
+	MemoryContext caller = MemoryContextSwitchTo(eras->context);
+
+	if (entry->era != eras->present)
+		number_set_add(&eras->found, entry->era);
+	MemoryContextSwitchTo(caller);
+	return true;
+}
+
 /* Keeps out of the present era, where the index starts with all that was trimmed since the last vacuum. */
-List *
+NumberSet
 shadow_other_eras(Oid shadow, Snapshot snapshot)
 {
-	Relation table = table_open(shadow, AccessShareLock);
-	List *eras = add_eras_between(NIL, table, snapshot, PG_INT64_MIN, era_of(shadow));
+	OtherEras eras = {.present = era_of(shadow), .context = CurrentMemoryContext};
+	ShadowScan scan = open_scan(shadow, snapshot, collect_era, &eras);
 
-	eras = add_eras_between(eras, table, snapshot, era_of(shadow), PG_INT64_MAX);
-	table_close(table, NoLock);
-	return eras;
+	if (OidIsValid(scan.index))
+	{
+		add_eras_between(&eras.found, scan, PG_INT64_MIN, eras.present);
+		add_eras_between(&eras.found, scan, eras.present, PG_INT64_MAX);
+	}
+	else
+		scan_entries(&scan, NULL);
+	table_close(scan.table, AccessShareLock);
+	return eras.found;
 }
 
 typedef struct Unread
@@ -185,19 +291,35 @@ pass_unread(const Entry *entry, void *arg)
 	return horizon_has(unread->horizon, entry) || unread->callback(entry, unread->arg);
 }
 
-/* The entries that `horizon` has not had. It does not touch those that are kept only for slower readers. */
+static void
+scan_unread_by_index(const ShadowScan *scan, const Horizon *horizon)
+{
+	Oid shadow = RelationGetRelid(scan->table);
+	NumberSet eras = shadow_other_eras(shadow, scan->snapshot);
+
+	number_set_add(&eras, era_of(shadow));
+	for (int i = 0; i < eras.count; i++)
+	{
+		int64 era = (int64) eras.numbers[i];
+
+		if (era != horizon->era && !horizon_has(horizon, &(Entry){.era = era}))
+			scan_transaction(scan, era, 0, true);
+	}
+	for (int i = 0; i < horizon->open.count && horizon->open.numbers[i] < horizon->xmax; i++)
+		scan_transaction(scan, horizon->era, horizon->open.numbers[i], false);
+	scan_transaction(scan, horizon->era, horizon->xmax, true);
+}
+
+/* Passes the entries that `horizon` has not had. The index spares it those kept only for slower readers. */
 void
 shadow_scan_after(Oid shadow, const Horizon *horizon, Snapshot snapshot, EntryCallback callback, void *arg)
 {
-	int64 present = era_of(shadow);
 	Unread unread = {horizon, callback, arg};
-	ShadowScan scan = {table_open(shadow, AccessShareLock), snapshot, pass_unread, &unread};
+	ShadowScan scan = open_scan(shadow, snapshot, pass_unread, &unread);
 
-	each (int64, era, lappend(shadow_other_eras(shadow, snapshot), &present))
-		if (*era != horizon->era && !horizon_has(horizon, &(Entry){.era = *era}))
-			scan_transaction(&scan, *era, 0, true);
-	each (uint64, xid, horizon->open)
-		scan_transaction(&scan, horizon->era, *xid, false);
-	scan_transaction(&scan, horizon->era, horizon->xmax, true);
-	table_close(scan.table, NoLock);
+	if (OidIsValid(scan.index))
+		scan_unread_by_index(&scan, horizon);
+	else
+		scan_entries(&scan, NULL);
+	table_close(scan.table, AccessShareLock);
 }

@@ -4,11 +4,11 @@
 
 #include "access/transam.h"
 #include "catalog/pg_authid.h"
+#include "catalog/pg_inherits.h"
 #include "tcop/utility.h"
+#include "utils/syscache.h"
 
 #include "capture/capture.h"
-
-#define MAX_LABEL_BYTES 1000
 
 PG_FUNCTION_INFO_V1(delta_load_capture_key);
 PG_FUNCTION_INFO_V1(delta_load_capture_subscribe);
@@ -51,9 +51,9 @@ horizon_argument(FunctionCallInfo fcinfo, int number)
 {
 	char *given = PG_ARGISNULL(number) ? NULL : TextDatumGetCString(PG_GETARG_DATUM(number));
 
-	if (given && strlen(given) > MAX_OPTION_BYTES)
+	if (given && strlen(given) > MAX_POSITION_BYTES)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				errmsg("a reader's position must not be longer than %d bytes", MAX_OPTION_BYTES));
+				errmsg("a reader's position must not be longer than %d bytes", MAX_POSITION_BYTES));
 	return horizon_parse(given);
 }
 
@@ -91,7 +91,8 @@ capture_acknowledge(const Capture *capture, const char *reader_id, const char *r
 	Subscription *subscription = subscription_of(capture, reader_id);
 	Horizon *horizon = horizon_parse(read_to);
 
-	if (subscription && subscription->read_to && !same_text(subscription->read_to, read_to) &&
+	horizon_shorten(horizon);
+	if (subscription && subscription->read_to && !same_text(subscription->read_to, horizon_text(horizon)) &&
 		horizon_covers(horizon, horizon_parse(subscription->read_to), era_of(capture->shadow)))
 	{
 		subscription->read_to = horizon_text(horizon);
@@ -130,6 +131,7 @@ delta_load_capture_unsubscribe(PG_FUNCTION_ARGS)
 
 typedef struct Tally
 {
+	const Capture *capture;
 	const char *reader_id;
 	const Horizon *until;
 	MemoryContext context;
@@ -157,6 +159,8 @@ tally_entry(const Entry *entry, void *arg)
 	tally->emptied |= entry->operation == OP_EMPTIED;
 	if (entry->operation == OP_GAP && tally->gap == NULL)
 		tally->gap = MemoryContextStrdup(tally->context, linitial(array_to_texts(entry->keys)));
+	if (tally->gap == NULL && keys_are_void(tally->capture, entry))
+		tally->gap = "the source was restored with unread changes whose keys are OIDs";
 	return true;
 }
 
@@ -179,8 +183,10 @@ delta_load_capture_window(PG_FUNCTION_ARGS)
 {
 	Call call = checked_call(fcinfo);
 	Horizon *from = horizon_argument(fcinfo, 2);
-	Tally tally = {
-		.reader_id = call.reader_id, .context = CurrentMemoryContext, .gap = capture_problem(call.capture)};
+	Tally tally = {.capture = call.capture,
+				   .reader_id = call.reader_id,
+				   .context = CurrentMemoryContext,
+				   .gap = capture_problem(call.capture)};
 	Row row = make_row(4);
 	TupleDesc desc;
 
@@ -216,7 +222,8 @@ return_keys(const Entry *entry, void *arg)
 		return true;
 	}
 
-	ArrayIterator keys = array_create_iterator(DatumGetArrayTypeP(entry->keys), 1, NULL);
+	ArrayIterator keys =
+		array_create_iterator(DatumGetArrayTypeP(keys_for_reader(tally->capture, entry)), 1, NULL);
 
 	while (array_iterate(keys, &row.values[1], &row.nulls[1]))
 		tuplestore_putvalues(tally->result->setResult, tally->result->setDesc, row.values, row.nulls);
@@ -230,7 +237,8 @@ delta_load_capture_entries(PG_FUNCTION_ARGS)
 {
 	Call call = checked_call(fcinfo);
 	Horizon *from = horizon_argument(fcinfo, 2);
-	Tally tally = {.reader_id = call.reader_id,
+	Tally tally = {.capture = call.capture,
+				   .reader_id = call.reader_id,
 				   .until = horizon_argument(fcinfo, 3),
 				   .result = (ReturnSetInfo *) fcinfo->resultinfo};
 
@@ -248,7 +256,8 @@ describe_readers(const Capture *capture, bool sees_all, Row row)
 
 	each (Subscription, subscription, subscriptions_by_label(capture))
 	{
-		Tally tally = {.reader_id = subscription->reader_id, .context = CurrentMemoryContext};
+		Tally tally = {
+			.capture = capture, .reader_id = subscription->reader_id, .context = CurrentMemoryContext};
 		bool counted = subscription->read_to && get_rel_name(capture->shadow);
 
 		if (!sees_all && !has_privs_of_role(GetUserId(), subscription->owner))
@@ -263,43 +272,78 @@ describe_readers(const Capture *capture, bool sees_all, Row row)
 	row_set(row, 6, text_to_datum(texts_to_literal(behind), INT8ARRAYOID));
 }
 
+/* Says whether the current role owns the table or monitors all. The table need not be locked. */
+static bool
+sees_all_readers(const Capture *capture)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(capture->source));
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+
+	Oid owner = ((Form_pg_class) GETSTRUCT(tuple))->relowner;
+
+	ReleaseSysCache(tuple);
+	return has_privs_of_role(GetUserId(), owner) || has_privs_of_role(GetUserId(), ROLE_PG_MONITOR);
+}
+
+static bool
+is_shown(const Capture *capture)
+{
+	return capture && (sees_all_readers(capture) || may_read_keys(capture));
+}
+
+/* The caller has locked the source. Its partitions are locked only for as long as this takes. */
+static void
+describe_capture(const Capture *capture, ReturnSetInfo *result)
+{
+	List *tables = find_all_inheritors(capture->source, AccessShareLock, NULL);
+	char *problem = capture_problem_among(capture, tables);
+	Row row = make_row(result->setDesc->natts);
+	ListCell *cell;
+
+	for_each_from (cell, tables, 1)
+		UnlockRelationOid(lfirst_oid(cell), AccessShareLock);
+
+	char *size = first_value(
+		catalog_query("SELECT pg_total_relation_size($1::oid)", TEXTS(int_text(capture->shadow))));
+
+	row_set(row, 0, ObjectIdGetDatum(capture->source));
+	row_set(row, 1, texts_to_array(capture->key_columns));
+	if (capture->retention)
+		row_set(row, 2, text_to_datum(capture->retention, INTERVALOID));
+	row_set(row, 3, ObjectIdGetDatum(capture->shadow));
+	if (size)
+		row_set(row, 4, text_to_datum(size, INT8OID));
+	describe_readers(capture, sees_all_readers(capture), row);
+	if (problem)
+		row_set(row, 7, CStringGetTextDatum(problem));
+	tuplestore_putvalues(result->setResult, result->setDesc, row.values, row.nulls);
+}
+
+/* Returns the rows of the view "tracked". It locks only the tables that it shows, and keeps no such lock. */
 Datum
 delta_load_tracked_sources(PG_FUNCTION_ARGS)
 {
-	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "delta_load tracked", ALLOCSET_DEFAULT_SIZES);
 
 	InitMaterializedSRF(fcinfo, 0);
 	each (Capture, listed, record_find(&capture_type, NULL, 0))
 	{
+		CHECK_FOR_INTERRUPTS();
+		if (!is_shown(listed))
+			continue;
 		LockRelationOid(listed->source, AccessShareLock);
 
+		MemoryContext caller = MemoryContextSwitchTo(scratch);
 		Capture *capture = capture_of(listed->source);
 
-		if (capture == NULL || get_rel_name(capture->source) == NULL)
-			continue;
-
-		bool sees_all =
-			owns_relation(capture->source, GetUserId()) || has_privs_of_role(GetUserId(), ROLE_PG_MONITOR);
-
-		if (!sees_all && !may_read_keys(capture))
-			continue;
-
-		char *size = first_value(
-			catalog_query("SELECT pg_total_relation_size($1::oid)", TEXTS(int_text(capture->shadow))));
-		char *problem = capture_problem(capture);
-		Row row = make_row(result->setDesc->natts);
-
-		row_set(row, 0, ObjectIdGetDatum(capture->source));
-		row_set(row, 1, texts_to_array(capture->key_columns));
-		if (capture->retention)
-			row_set(row, 2, text_to_datum(capture->retention, INTERVALOID));
-		row_set(row, 3, ObjectIdGetDatum(capture->shadow));
-		if (size)
-			row_set(row, 4, text_to_datum(size, INT8OID));
-		describe_readers(capture, sees_all, row);
-		if (problem)
-			row_set(row, 7, CStringGetTextDatum(problem));
-		tuplestore_putvalues(result->setResult, result->setDesc, row.values, row.nulls);
+		if (is_shown(capture))
+			describe_capture(capture, (ReturnSetInfo *) fcinfo->resultinfo);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(scratch);
+		UnlockRelationOid(listed->source, AccessShareLock);
 	}
 	return (Datum) 0;
 }

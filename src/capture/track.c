@@ -54,53 +54,20 @@ capture_required(Oid source)
 	return capture;
 }
 
-List *
-subscriptions_of(const Capture *capture)
-{
-	return record_find(&subscription_type, "capture_reader_pkey", Int32GetDatum(capture->capture_id));
-}
-
-static int
-compare_labels(const ListCell *a, const ListCell *b)
-{
-	return strcmp(((Subscription *) lfirst(a))->label, ((Subscription *) lfirst(b))->label);
-}
-
-/* As users see them: a local load goes by its present name. */
-List *
-subscriptions_by_label(const Capture *capture)
-{
-	List *subscriptions = subscriptions_of(capture);
-
-	each (Definition, def, all_definitions())
-		each (Subscription, subscription, subscriptions)
-			if (same_text(def->reader_id, subscription->reader_id) &&
-				get_rel_relkind(def->source) != RELKIND_FOREIGN_TABLE)
-				subscription->label = def->name;
-	list_sort(subscriptions, compare_labels);
-	return subscriptions;
-}
-
-Subscription *
-subscription_of(const Capture *capture, const char *reader_id)
-{
-	each (Subscription, subscription, subscriptions_of(capture))
-		if (same_text(subscription->reader_id, reader_id))
-			return subscription;
-	return NULL;
-}
-
-/* Entries show the keys of all rows, so a role from which a policy hides some may not see them. */
+/*
+ * Entries show the keys of all rows, so a role from which a policy hides some may not see them. The table
+ * need not be locked; if it is gone, the answer is no.
+ */
 bool
 may_read_keys(const Capture *capture)
 {
-	bool whole_table = pg_class_aclcheck(capture->source, GetUserId(), ACL_SELECT) == ACLCHECK_OK;
+	bool missing = false;
 
-	each (char, name, whole_table ? NIL : capture->key_columns)
-		if (get_attnum(capture->source, name) == InvalidAttrNumber ||
-			pg_attribute_aclcheck(capture->source, get_attnum(capture->source, name), GetUserId(),
-								  ACL_SELECT) != ACLCHECK_OK)
-			return false;
+	if (pg_class_aclcheck_ext(capture->source, GetUserId(), ACL_SELECT, &missing) != ACLCHECK_OK)
+		each (char, name, capture->key_columns)
+			if (pg_attribute_aclcheck_ext(capture->source, get_attnum(capture->source, name), GetUserId(),
+										  ACL_SELECT, &missing) != ACLCHECK_OK)
+				return false;
 	return check_enable_rls(capture->source, InvalidOid, true) != RLS_ENABLED;
 }
 
@@ -202,7 +169,9 @@ capture_start(Oid source, List *key_columns, bool explicit)
 	capture = palloc(sizeof(Capture));
 	*capture =
 		(Capture){.source = source, .key_columns = checked_key(source, key_columns), .explicit = explicit};
-	capture->capture_id = (int32) catalog_next("object_ids");
+	remove_stray_triggers(source);
+	drop_stray_shadows();
+	capture->capture_id = unused_capture_id();
 	create_shadow(capture);
 	record_save(&capture_type, capture);
 	install_triggers(capture, source);
@@ -260,6 +229,8 @@ capture_register(Capture *capture, const char *reader_id, const char *label, boo
 	Subscription after =
 		before ? *before : (Subscription){.capture_id = capture->capture_id, .reader_id = pstrdup(reader_id)};
 
+	if (before == NULL || before->owner != GetUserId())
+		check_room_for_reader(capture);
 	after.owner = GetUserId();
 	after.label = pstrdup(label);
 	if (positioned && after.read_to == NULL && get_rel_name(capture->shadow))
@@ -330,8 +301,45 @@ retention_argument(FunctionCallInfo fcinfo)
 	return datum_to_text(PG_GETARG_DATUM(2), INTERVALOID);
 }
 
-/* On a tracked source it sets the retention, restores the triggers, and changes the key if nothing reads it.
+/*
+ * Moves a capture to a key that has more columns. Its readers stay, since the new key tells them all that the
+ * old one did. The entries so far lack those columns, so they give way to a gap.
  */
+static void
+extend_key(Capture *capture, List *key)
+{
+	ListCell *cell;
+
+	/* This waits for the writers that use the old key, and keeps new ones out. */
+	install_triggers(capture, capture->source);
+	empty_shadow(capture);
+	capture->key_columns = key;
+	record_save(&capture_type, capture);
+	shadow_write_note(capture->shadow, OP_GAP,
+					  psprintf("the source's tracked key became (%s)", sql_names(key, NULL)), NULL);
+	foreach (cell, find_all_inheritors(capture->source, NoLock, NULL))
+		CacheInvalidateRelcacheByRelid(lfirst_oid(cell));
+	CommandCounterIncrement();
+	ereport(NOTICE, errmsg("the loads that read %s will need a reload", relation_label(capture->source)),
+			errhint("First give the new key to each load's key_columns, and to its target's unique index."));
+}
+
+static void
+change_key(Capture *capture, List *key)
+{
+	if (subscriptions_of(capture) == NIL ||
+		!has_all_texts(column_names(columns_of_relation(capture->source)), capture->key_columns))
+		capture_stop(capture);
+	else if (has_all_texts(key, capture->key_columns))
+		extend_key(capture, key);
+	else
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("%s is tracked by key (%s), and loads rely on that", relation_label(capture->source),
+					   sql_names(capture->key_columns, NULL)),
+				errhint("Drop the loads that delta_load.tracked lists, or leave key_columns out."));
+}
+
+/* On a tracked source it sets the retention, restores the triggers and the index, and changes the key. */
 Datum
 delta_load_track(PG_FUNCTION_ARGS)
 {
@@ -348,68 +356,69 @@ delta_load_track(PG_FUNCTION_ARGS)
 					   capture->retention),
 				errhint("Pass retention to keep one."));
 	if (capture && key && !same_texts(checked_key(source, key), capture->key_columns))
-	{
-		if (subscriptions_of(capture) &&
-			has_all_texts(column_names(columns_of_relation(source)), capture->key_columns))
-			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-					errmsg("%s is tracked by key (%s), and loads rely on that", relation_label(source),
-						   sql_names(capture->key_columns, NULL)),
-					errhint("Drop the loads that delta_load.tracked lists, or leave key_columns out."));
-		capture_stop(capture);
-	}
+		change_key(capture, checked_key(source, key));
 	capture = capture_start(source, key, true);
 	capture_restore(capture);
+	provide_shadow_index(capture);
 	capture->explicit = true;
 	capture->retention = retention;
 	record_save(&capture_type, capture);
 	PG_RETURN_VOID();
 }
 
-static Definition *
-local_reader(const Subscription *subscription)
+/* Finds a reader by the name that delta_load.tracked shows, or else by its id. */
+static Subscription *
+reader_called(const Capture *capture, const char *name)
 {
-	each (Definition, def, all_definitions())
-		if (same_text(def->reader_id, subscription->reader_id) && same_text(def->delta_type, "trigger"))
-			return def;
-	return NULL;
+	List *subscriptions = subscriptions_by_label(capture);
+
+	each (Subscription, subscription, subscriptions)
+		if (same_text(subscription->label, name))
+			return subscription;
+	each (Subscription, subscription, subscriptions)
+		if (same_text(subscription->reader_id, name))
+			return subscription;
+	ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+			errmsg("%s has no reader \"%s\"", relation_label(capture->source), name),
+			errhint("delta_load.tracked lists the readers."));
 }
 
-/* With a label it only forgets that reader, such as a load of a server that no longer exists. */
+/* With a name it only forgets that reader, such as a load of a server that no longer exists. */
 Datum
 delta_load_untrack(PG_FUNCTION_ARGS)
 {
 	Oid source = source_argument(fcinfo, "untrack()");
-	char *label = PG_ARGISNULL(1) ? NULL : TextDatumGetCString(PG_GETARG_DATUM(1));
-	bool found = false;
+	char *name = PG_ARGISNULL(1) ? NULL : TextDatumGetCString(PG_GETARG_DATUM(1));
 
-	locked_capture(source);
+	if (locked_capture(source) == NULL && name == NULL && owns_relation(source, GetUserId()) &&
+		remove_stray_triggers(source))
+	{
+		drop_stray_shadows();
+		PG_RETURN_VOID();
+	}
 
 	Capture *capture = capture_required(source);
 
 	check_may_change(capture);
-	each (Subscription, subscription, subscriptions_by_label(capture))
+
+	List *leaving = name ? list_make1(reader_called(capture, name)) : subscriptions_by_label(capture);
+	List *loads = local_readers(capture->source);
+
+	each (Subscription, subscription, leaving)
 	{
-		if (label && !same_text(subscription->label, label))
-			continue;
+		Definition *def = load_of_subscription(loads, subscription);
 
-		Definition *def = local_reader(subscription);
-
-		if (def && (def->source == source || list_member_oid(with_ancestors(source), def->source)))
+		if (def)
 			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 					errmsg("%s reads the changes of %s",
 						   may_administer(def) ? psprintf("load \"%s\"", def->name) : "another role's load",
 						   relation_label(source)),
 					errhint("Drop the load first, or give it another delta_type."));
 		ereport(NOTICE, errmsg("reader \"%s\" will need a reload", subscription->label));
-		if (label)
-			capture_release(source, subscription->reader_id);
-		found = true;
 	}
-	if (label == NULL)
+	if (name)
+		capture_release(source, ((Subscription *) linitial(leaving))->reader_id);
+	else
 		capture_stop(capture);
-	else if (!found)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-				errmsg("%s has no reader \"%s\"", relation_label(source), label),
-				errhint("delta_load.tracked lists the readers."));
 	PG_RETURN_VOID();
 }

@@ -7,9 +7,16 @@
  */
 #include "delta_load.h"
 
-#include "access/heapam.h"
+#include "access/tableam.h"
+#include "storage/bufmgr.h"
+#include "utils/guc.h"
 
 #include "capture/capture.h"
+#include "identity.h"
+
+/* A writer leaves a larger shadow table to the runs if it has no index, since it would have to read it all.
+ */
+#define MAX_UNINDEXED_BLOCKS 1024
 
 typedef struct Holder
 {
@@ -24,7 +31,8 @@ typedef struct Trim
 	List *holders;
 	TimestampTz expired_before;
 	uint64 own_xid;
-	int64 allowance;
+	int64 allowance;  /* how many more entries may be deleted */
+	int64 patience;   /* how many more may be passed over */
 	Horizon *cleared; /* has no entry that is left */
 } Trim;
 
@@ -89,6 +97,7 @@ bookmark_of(Oid shadow)
 static bool
 keep_and_go_on(Trim *trim, const Entry *entry)
 {
+	trim->patience--;
 	horizon_leave_out(trim->cleared, entry);
 	return true;
 }
@@ -106,10 +115,11 @@ trim_entry(const Entry *entry, void *arg)
 {
 	Trim *trim = arg;
 	bool expired = entry->written_at < trim->expired_before;
+	char *addressee = entry_addressee(entry);
 	bool needed = false;
 	bool beyond = false;
 
-	if (trim->allowance <= 0)
+	if (trim->allowance <= 0 || trim->patience <= 0)
 		return keep_and_stop(trim, entry);
 
 	/* A savepoint may yet undo the position that covers an entry of this transaction. */
@@ -117,9 +127,9 @@ trim_entry(const Entry *entry, void *arg)
 		return keep_and_go_on(trim, entry);
 	each (Holder, holder, trim->holders)
 	{
-		if (horizon_has(holder->horizon, entry) || !entry_concerns(entry, holder->reader_id))
+		if ((addressee && !same_text(addressee, holder->reader_id)) || horizon_has(holder->horizon, entry))
 			continue;
-		if (expired && entry_addressee(entry) && !holder->overtaken)
+		if (expired && addressee && !holder->overtaken)
 			return keep_and_go_on(trim, entry);
 		needed = true;
 		beyond |= entry->era != holder->horizon->era || entry->xid >= holder->horizon->xmax;
@@ -129,8 +139,12 @@ trim_entry(const Entry *entry, void *arg)
 		return beyond ? keep_and_stop(trim, entry) : keep_and_go_on(trim, entry);
 
 	ItemPointerData tid = entry->tid;
+	TM_FailureData failure;
 
-	simple_heap_delete(trim->table, &tid);
+	/* Someone may have locked or deleted the entry by hand, and is not waited for. */
+	if (table_tuple_delete(trim->table, &tid, GetCurrentCommandId(true), InvalidSnapshot, InvalidSnapshot,
+						   false, &failure, false) != TM_Ok)
+		return keep_and_go_on(trim, entry);
 	trim->allowance--;
 	return true;
 }
@@ -163,7 +177,8 @@ shadow_trim(const Capture *capture, int64 most_entries)
 	Trim trim = {.table = try_table_open(capture->shadow, RowExclusiveLock),
 				 .expired_before = DT_NOBEGIN,
 				 .own_xid = U64FromFullTransactionId(GetTopFullTransactionIdIfAny()),
-				 .allowance = most_entries};
+				 .allowance = most_entries,
+				 .patience = most_entries};
 
 	if (trim.table == NULL)
 		return;
@@ -179,10 +194,14 @@ shadow_trim(const Capture *capture, int64 most_entries)
 	{
 		each (Subscription, subscription, subscriptions_of(capture))
 		{
-			Holder holder = {subscription->reader_id, horizon_parse(subscription->read_to), false};
+			if (subscription->read_to == NULL)
+				continue;
 
-			if (holder.horizon)
-				trim.holders = lappend(trim.holders, memcpy(palloc(sizeof(holder)), &holder, sizeof(holder)));
+			Holder *holder = palloc(sizeof(Holder));
+
+			*holder = (Holder){subscription->reader_id, horizon_parse(subscription->read_to), false};
+			horizon_shorten(holder->horizon);
+			trim.holders = lappend(trim.holders, holder);
 		}
 		trim_from_bookmark(&trim, capture, snapshot);
 	}
@@ -193,4 +212,64 @@ shadow_trim(const Capture *capture, int64 most_entries)
 							  holder->reader_id);
 	UnregisterSnapshot(snapshot);
 	table_close(trim.table, NoLock);
+}
+
+typedef struct WriterTrim
+{
+	int32 capture_id;
+	int64 most_entries;
+} WriterTrim;
+
+static bool
+is_cheap_to_scan(Oid shadow)
+{
+	Relation table = try_table_open(shadow, AccessShareLock);
+
+	if (table == NULL)
+		return false;
+
+	bool cheap = OidIsValid(shadow_index(table)) || RelationGetNumberOfBlocks(table) <= MAX_UNINDEXED_BLOCKS;
+
+	table_close(table, NoLock);
+	return cheap;
+}
+
+static void
+trim_without_waiting(void *arg)
+{
+	WriterTrim *request = arg;
+	int guc_level = NewGUCNestLevel();
+
+	/* This covers every lock on the way, those of indexes and TOAST tables too. */
+	set_for_now("lock_timeout", "1");
+
+	Capture *capture = record_find_one(&capture_type, "capture_pkey", Int32GetDatum(request->capture_id));
+
+	if (capture && is_cheap_to_scan(capture->shadow))
+		shadow_trim(capture, request->most_entries);
+
+	/* A timeout that came just as its lock was granted has to be raised in here. */
+	CHECK_FOR_INTERRUPTS();
+	AtEOXact_GUC(false, guc_level);
+}
+
+/*
+ * Trims as a favour, in a transaction that wrote to the source and is about to commit. An error other than a
+ * cancel undoes only the trimming, and goes to the server's log.
+ */
+void
+shadow_trim_for_writer(int32 capture_id, int64 most_entries)
+{
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "delta_load trim", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	ErrorData *error = try_in_subtransaction(trim_without_waiting, &(WriterTrim){capture_id, most_entries});
+
+	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
+	if (error && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
+		ereport(LOG_SERVER_ONLY, errcode(error->sqlerrcode),
+				errmsg("could not trim table delta_load.shadow_%d: %s", capture_id, error->message));
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
 }

@@ -109,12 +109,26 @@ start_capture(const Load *load, const Source *source)
 void
 check_tracked_key(const Load *load, const Source *source)
 {
-	if (needs_deleted_keys(load) && !has_all_texts(source->tracked_key, key_sources(load)))
-		load_error(
-			load->name, ERRCODE_INVALID_TABLE_DEFINITION,
-			"Change key_columns, track the source by a key that covers them, or set deletes to 'ignore'.",
-			"a deleted row of %s leaves only (%s), but key_columns needs (%s)", source->name,
-			sql_names(source->tracked_key, NULL), sql_names(key_sources(load), NULL));
+	if (!needs_deleted_keys(load) || has_all_texts(source->tracked_key, key_sources(load)))
+		return;
+
+	const char *hint =
+		"Change key_columns, track the source by a key that covers them, or set deletes to 'ignore'.";
+
+	if (has_all_texts(key_sources(load), source->tracked_key))
+	{
+		List *real_names = NIL;
+
+		each (char, name, key_sources(load))
+			real_names = lappend(real_names,
+								 source_facts(source, name) ? source_facts(source, name)->real_name : name);
+		hint = psprintf(
+			"On the source's server, call delta_load.track(%s, %s) first, or set deletes to 'ignore'.",
+			quote_literal_cstr(source->name), quote_literal_cstr(texts_to_literal(real_names)));
+	}
+	load_error(load->name, ERRCODE_INVALID_TABLE_DEFINITION, hint,
+			   "a deleted row of %s leaves only (%s), but key_columns needs (%s)", source->name,
+			   sql_names(source->tracked_key, NULL), sql_names(key_sources(load), NULL));
 }
 
 void
@@ -162,7 +176,9 @@ trigger_mend(Run *run)
 {
 	bool mended = false;
 
-	each (Source, source, run->load->def->enable_reload ? run->load->shards : NIL)
+	if (!run->load->def->enable_reload)
+		return false;
+	each (Source, source, run->load->shards)
 	{
 		Capture *capture = source->remote ? NULL : capture_of(source->relid);
 
@@ -178,9 +194,9 @@ refuse_amid_write(const Load *load, const Source *source)
 	bool in_trigger = DatumGetInt32(OidFunctionCall0(F_PG_TRIGGER_DEPTH)) > 0;
 	ListCell *cell;
 
-	foreach (cell, in_trigger && load->writer->doubles_repeats
-					   ? find_all_inheritors(source->relid, NoLock, NULL)
-					   : NIL)
+	if (!in_trigger || !load->writer->doubles_repeats)
+		return;
+	foreach (cell, find_all_inheritors(source->relid, NoLock, NULL))
 		if (AfterTriggerPendingOnRel(lfirst_oid(cell)))
 			load_error(load->name, ERRCODE_OBJECT_IN_USE, "Run it once outside the trigger.",
 					   "its first load or reload cannot run amid a write to its source");
@@ -279,36 +295,76 @@ trigger_acknowledge_committed(int32 load_id)
 	act_end(caller);
 }
 
-static void
-unsubscribe_at_source(void *arg)
+/* A reader that is to be removed from another server. */
+typedef struct Farewell
 {
-	Definition *def = arg;
-	Acting caller = act_as_owner(def);
-	List *remotes = NIL;
-	Source *source = source_describe(def->source, &remotes);
+	Definition *def;
+	Oid relid;        /* the foreign table */
+	char *table_name; /* for messages, since the table may be gone by then */
+	List **remotes;
+	Source *source; /* connected as the load's owner */
+	SubTransactionId subtransaction;
+} Farewell;
 
-	if (source->has_capture)
-		tell_remote(def, source, "unsubscribe", NULL);
-	remote_close(source->remote);
+/* Those of dropped and detached tables, with their connections. They wait for the commit, in
+ * TopTransactionContext. */
+static List *farewells;
+static List *farewell_remotes;
+
+static void
+connect_for_farewell(void *arg)
+{
+	Farewell *farewell = arg;
+	Acting caller = act_as_owner(farewell->def);
+
+	farewell->source = source_describe(farewell->relid, farewell->remotes);
 	act_end(caller);
 }
 
-/* A server that cannot be reached must not keep a load from being dropped. */
 static void
-unsubscribe_remote(const Definition *def, Oid relid)
+send_farewell(void *arg)
 {
-	Definition of_shard = *def;
+	Farewell *farewell = arg;
+	Acting caller = act_as_owner(farewell->def);
 
-	of_shard.source = relid;
+	if (farewell->source->has_capture)
+		tell_remote(farewell->def, farewell->source, "unsubscribe", NULL);
+	act_end(caller);
+}
 
-	ErrorData *error = try_in_subtransaction(unsubscribe_at_source, &of_shard);
+/* A server that cannot be reached must not keep anything from being dropped. Returns whether the step worked.
+ */
+static bool
+try_farewell_step(void (*step)(void *), Farewell *farewell)
+{
+	ErrorData *error = try_in_subtransaction(step, farewell);
 
 	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
 		ReThrowError(error);
 	if (error)
-		load_report(WARNING, def->name, ERRCODE_WARNING,
-					"On that server, remove the reader with delta_load.untrack(source, reader).",
-					"the server of %s still keeps changes for it: %s", relation_label(relid), error->message);
+		ereport(WARNING,
+				errmsg("%s: the server of %s still keeps changes for it: %s",
+					   may_administer(farewell->def) ? psprintf("load \"%s\"", farewell->def->name)
+													 : "another role's load",
+					   farewell->table_name, error->message),
+				errdetail("The id of its reader is %s.", farewell->def->reader_id),
+				errhint("On that server, remove the reader with delta_load.untrack(source, reader)."));
+	return error == NULL;
+}
+
+static void
+unsubscribe_remote(const Definition *def, Oid relid)
+{
+	List *remotes = NIL;
+	Farewell farewell = {.def = record_copy(&definition_type, def),
+						 .relid = relid,
+						 .table_name = relation_label(relid),
+						 .remotes = &remotes};
+
+	if (!try_farewell_step(connect_for_farewell, &farewell))
+		return;
+	try_farewell_step(send_farewell, &farewell);
+	remote_close(farewell.source->remote);
 }
 
 /* The load no longer reads this source. */
@@ -324,5 +380,82 @@ trigger_release(const Definition *def, bool source_is_gone)
 			unsubscribe_remote(def, lfirst_oid(cell));
 		else if (capture_of(lfirst_oid(cell)))
 			capture_release(lfirst_oid(cell), def->reader_id);
+	}
+}
+
+static void
+transaction_ends(XactEvent event, void *arg)
+{
+	List *due = farewells;
+
+	farewells = farewell_remotes = NIL;
+	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
+		each (Farewell, farewell, due)
+			try_farewell_step(send_farewell, farewell);
+}
+
+static void
+subtransaction_ends(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
+{
+	if (event != SUBXACT_EVENT_ABORT_SUB)
+		return;
+	while (farewells && ((Farewell *) llast(farewells))->subtransaction >= id)
+		farewells = list_delete_last(farewells);
+}
+
+static void
+plan_farewell(const Definition *def, Oid relid)
+{
+	static bool callbacks_registered;
+
+	if (!callbacks_registered)
+	{
+		RegisterXactCallback(transaction_ends, NULL);
+		RegisterSubXactCallback(subtransaction_ends, NULL);
+		callbacks_registered = true;
+	}
+
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+	Farewell *farewell = palloc(sizeof(Farewell));
+
+	*farewell = (Farewell){.def = record_copy(&definition_type, def),
+						   .relid = relid,
+						   .table_name = relation_label(relid),
+						   .remotes = &farewell_remotes,
+						   .subtransaction = GetCurrentSubTransactionId()};
+	if (try_farewell_step(connect_for_farewell, farewell))
+		farewells = lappend(farewells, farewell);
+	MemoryContextSwitchTo(caller);
+}
+
+/*
+ * Releases the readers behind a foreign table that is about to be dropped. It connects now, while the
+ * catalogs still say how, and tells the server just before the commit, so that a rollback costs no reload.
+ */
+void
+trigger_release_foreign_table(Oid relid)
+{
+	each (Definition, def, local_readers(relid))
+		if (is_postgres_fdw_table(relid))
+			plan_farewell(def, relid);
+}
+
+/* Does the same for a foreign table that has left `parent`, and takes it back if the table has returned. */
+void
+trigger_follow_foreign_partition(Oid relid, Oid parent)
+{
+	ListCell *cell;
+
+	each (Definition, def, local_readers(parent))
+	{
+		foreach (cell, farewells)
+		{
+			Farewell *farewell = lfirst(cell);
+
+			if (farewell->relid == relid && farewell->def->load_id == def->load_id)
+				farewells = foreach_delete_current(farewells, cell);
+		}
+		if (!list_member_oid(with_ancestors(relid), def->source) && is_postgres_fdw_table(relid))
+			plan_farewell(def, relid);
 	}
 }

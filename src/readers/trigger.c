@@ -45,6 +45,16 @@ window_after(Run *run, const Source *source, const char *read_from)
 	return (Window){row[0], strtoi64(row[1], NULL, 10), is_true(row[2]), row[3]};
 }
 
+/* Says whether the source's primary key has all of the tracked key and more, so that rows may share the
+ * latter. */
+static bool
+key_is_outgrown(const Source *source)
+{
+	return has_all_texts(source->primary_key, source->tracked_key) &&
+		   !has_all_texts(source->tracked_key, source->primary_key) &&
+		   !source_is_unique(source, source->tracked_key);
+}
+
 static void
 trigger_inspect(Run *run, Shard *shard)
 {
@@ -54,6 +64,10 @@ trigger_inspect(Run *run, Shard *shard)
 	*window = window_after(run, shard->source, position->capture_from);
 	if (window->gap)
 		run_doubt(run, window->gap);
+
+	/* A changed key brings all rows that have it, of which some were delivered before. */
+	if (window->changes > 0 && run->load->writer->doubles_repeats && key_is_outgrown(shard->source))
+		run_doubt(run, "the source's tracked key is not unique; give track the whole primary key");
 	position->emptied |= window->emptied;
 	check_tracked_key(run->load, shard->source);
 }
@@ -62,6 +76,36 @@ static char *
 key_name(int index)
 {
 	return psprintf("\"delta_load key %d\"", index);
+}
+
+/* Returns a key column's type on the source's server, with the collation that decides which keys are equal.
+ */
+static char *
+key_type(const Load *load, const Source *source, const char *name)
+{
+	Column *column = copy_column(source_column(load, name, "the tracked key"));
+	ColumnFacts *facts = source_facts(source, name);
+
+	if (source->remote && facts->collation)
+		return psprintf("%s COLLATE %s", facts->type_name, facts->collation);
+	if (source->remote)
+		return facts->type_name;
+	column->type = getBaseType(column->type);
+	column->typmod = -1;
+	return sql_column_type(column);
+}
+
+/* Returns a column of an entry's key as a value of its type. A dropped relation's regclass comes as its OID.
+ */
+static char *
+key_value(const Load *load, const Source *source, const char *name)
+{
+	char *type = key_type(load, source, name);
+	int number = text_position_in(source->tracked_key, name) + 1;
+
+	if (source_facts(source, name)->base_type == REGCLASSOID)
+		return psprintf("pg_catalog.regclassin(key[%d]::pg_catalog.cstring)", number);
+	return psprintf("key[%d]::%s", number, type);
 }
 
 /* SELECT <key>, <inserts less deletes> FROM <entries> GROUP BY <key> */
@@ -73,14 +117,7 @@ changed_keys(const Load *load, const Source *source, Params *params, const char 
 
 	each (char, name, netting_key(load, source))
 	{
-		Column *column = copy_column(source_column(load, name, "the tracked key"));
-
-		column->type = getBaseType(column->type);
-		column->typmod = -1;
-		items = lappend(
-			items, psprintf("key[%d]::%s AS %s", text_position_in(source->tracked_key, name) + 1,
-							source->remote ? source_facts(source, name)->type_name : sql_column_type(column),
-							key_name(index_of(name))));
+		items = lappend(items, psprintf("%s AS %s", key_value(load, source, name), key_name(index_of(name))));
 		places = lappend(places, key_name(index_of(name)));
 	}
 
@@ -301,8 +338,8 @@ list_changes(Run *run)
 		List *items = NIL;
 
 		each (char, name, source->tracked_key)
-			items = lappend(items, psprintf("key[%d]::%s AS %s", index_of(name) + 1,
-											source_facts(source, name)->type_name, quote_identifier(name)));
+			items =
+				lappend(items, psprintf("%s AS %s", key_value(load, source, name), quote_identifier(name)));
 
 		char *sql = psprintf(
 			"SELECT CASE WHEN key IS NOT NULL THEN (SELECT pg_catalog.to_jsonb(\"delta_load key\") FROM (SELECT %s) AS \"delta_load key\") END AS \"%s\", "

@@ -150,6 +150,82 @@ subtest 'scheduled' => sub {
     $db->sql('SELECT delta_load.stop_worker(); UPDATE delta_load.loads SET schedule = NULL');
 };
 
+subtest 'a key that ignores case' => sub {
+    my $collation = "CREATE COLLATION blind (provider = icu, locale = '\@colStrength=secondary', deterministic = false)";
+
+    plan skip_all => 'needs ICU' if $origin->error($collation);
+    $db->sql($collation);
+    $origin->sql(<<~'SQL');
+        CREATE TABLE people (name text COLLATE blind PRIMARY KEY);
+        GRANT SELECT ON people TO reader;
+        SELECT delta_load.track('people');
+        SQL
+    $db->borrow('origin', 'people');
+    $db->define('people', 'origin.people');
+    $db->define('arrivals', 'origin.people', "write_mode => 'append'");
+    $db->load($_) for qw(people arrivals);
+    $origin->sql("INSERT INTO people VALUES ('Ann'); UPDATE people SET name = 'ANN'");
+    $db->loads_same($_, 'origin.people', "two spellings are one key in $_") for qw(people arrivals);
+    $db->sql('DROP TABLE people, arrivals');
+    $origin->sql('DROP TABLE people');
+};
+
+subtest 'dropping the foreign table' => sub {
+    my $readers = "SELECT cardinality(readers) FROM delta_load.tracked WHERE source = 'notes'::regclass";
+    my $set_up  = sub ($server) {
+        $db->attach($server, $origin);
+        $db->borrow($server, 'notes');
+        $db->define('notes', "$server.notes");
+        $db->load('notes');
+    };
+
+    $origin->sql("CREATE TABLE notes (id int PRIMARY KEY); SELECT delta_load.track('notes')");
+    $set_up->('one');
+    $db->sql('BEGIN; DROP FOREIGN TABLE one.notes; ROLLBACK');
+    $db->sql('BEGIN; SAVEPOINT s; DROP FOREIGN TABLE one.notes; ROLLBACK TO s; COMMIT');
+    $origin->gives($readers, 1, 'a rollback keeps the reader');
+    $db->sql('DROP FOREIGN TABLE one.notes');
+    $origin->gives($readers, 0, 'a commit releases it');
+
+    $set_up->('two');
+    $db->sql('DROP SERVER two CASCADE');
+    $origin->gives($readers, 0, 'also with the server');
+
+    $set_up->('three');
+    $db->sql('DROP SCHEMA three CASCADE');
+    $origin->gives($readers, 0, 'or the schema');
+
+    $set_up->('four');
+    my (undef, undef, $messages) = $db->attempt('DROP USER MAPPING FOR PUBLIC SERVER four; DROP FOREIGN TABLE four.notes');
+    like($messages, qr/WARNING.*untrack/s, 'without a user mapping, a warning says what to do');
+    my ($id) = $messages =~ /reader is ([-\w]+)/;
+
+    $set_up->('five');
+    $origin->gives("SELECT count(DISTINCT r) FROM delta_load.tracked, unnest(readers) r WHERE r ~ '^notes'",
+        2, 'the successor has another name');
+    $origin->sql("SELECT delta_load.untrack('notes', '$id'); INSERT INTO notes VALUES (1)");
+    $db->load('notes');
+    $db->gives("SELECT state FROM delta_load.status WHERE name = 'notes'", 'ok', 'and outlives the old reader');
+
+    $db->sql(<<~'SQL');
+        DROP TABLE notes;
+        CREATE TABLE shards (id int NOT NULL) PARTITION BY RANGE (id);
+        ALTER TABLE shards ATTACH PARTITION five.notes DEFAULT;
+        SQL
+    $db->define('notes', 'shards', "delta_type => 'trigger'");
+    $db->load('notes');
+    my $detach = 'ALTER TABLE shards DETACH PARTITION five.notes';
+    my $attach = 'ALTER TABLE shards ATTACH PARTITION five.notes DEFAULT';
+
+    $db->sql("BEGIN; $detach; $attach; COMMIT");
+    $origin->gives($readers, 1, 'a foreign partition that returns at once keeps its reader');
+    $db->sql($detach);
+    $origin->gives($readers, 0, 'one that stays away does not');
+    $db->sql("$attach; SELECT delta_load.run('notes', reload => true); DROP TABLE shards");
+    $origin->gives($readers, 0, 'nor one that is dropped');
+    $origin->sql('DROP TABLE notes');
+};
+
 subtest 'kinds of change' => sub {
     $db->define('small', 'origin.items', "filter => 'v < 50', batch_size => 7");
     $db->sql("CALL delta_load.sync('small')");

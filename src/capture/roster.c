@@ -1,0 +1,195 @@
+/* Finding, counting and naming the readers of a capture. Direct access, so no rights are checked. */
+#include "delta_load.h"
+
+#include "access/detoast.h"
+#include "access/genam.h"
+#include "access/relscan.h"
+#include "utils/fmgroids.h"
+
+#include "capture/capture.h"
+
+/* The columns of delta_load.capture_reader. */
+enum
+{
+	AT_CAPTURE_ID = 1,
+	AT_READER_ID,
+	AT_OWNER,
+	AT_LABEL,
+	AT_READ_TO
+};
+
+#define SHORT_ID_LENGTH 8
+
+/* Scans one reader, or all if `reader_id` is NULL. Without a snapshot it sees the latest committed rows. */
+static SysScanDesc
+begin_scan(const Capture *capture, const char *reader_id, Snapshot snapshot)
+{
+	ScanKeyData keys[2];
+
+	ScanKeyInit(&keys[0], AT_CAPTURE_ID, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(capture->capture_id));
+	if (reader_id)
+		ScanKeyInit(&keys[1], AT_READER_ID, BTEqualStrategyNumber, F_UUID_EQ,
+					text_to_datum(reader_id, UUIDOID));
+	return systable_beginscan(catalog_open(subscription_type.table, AccessShareLock),
+							  catalog_relid("capture_reader_pkey"), true, snapshot, reader_id ? 2 : 1, keys);
+}
+
+static void
+end_scan(SysScanDesc scan)
+{
+	Relation table = scan->heap_rel;
+
+	systable_endscan(scan);
+	table_close(table, NoLock);
+}
+
+Subscription *
+subscription_of(const Capture *capture, const char *reader_id)
+{
+	SysScanDesc scan = begin_scan(capture, reader_id, NULL);
+	HeapTuple tuple = systable_getnext(scan);
+	Subscription *found =
+		tuple ? record_from_tuple(&subscription_type, RelationGetDescr(scan->heap_rel), tuple) : NULL;
+
+	end_scan(scan);
+	return found;
+}
+
+/*
+ * Returns all readers, which the caller may delete but not save. An overlong position, as version 0.1.0 would
+ * store, is not even fetched: until that reader reports another, it counts as having read nothing.
+ */
+List *
+subscriptions_of(const Capture *capture)
+{
+	SysScanDesc scan = begin_scan(capture, NULL, NULL);
+	TupleDesc desc = RelationGetDescr(scan->heap_rel);
+	Row row = make_row(desc->natts);
+	List *found = NIL;
+	HeapTuple tuple;
+
+	while ((tuple = systable_getnext(scan)) != NULL)
+	{
+		CHECK_FOR_INTERRUPTS();
+		heap_deform_tuple(tuple, desc, row.values, row.nulls);
+		if (!row.nulls[AT_READ_TO - 1] &&
+			toast_raw_datum_size(row.values[AT_READ_TO - 1]) > MAX_KEPT_BYTES + VARHDRSZ)
+			row.values[AT_READ_TO - 1] = CStringGetTextDatum(horizon_text(&(Horizon){0}));
+
+		Subscription *subscription = record_from_row(&subscription_type, desc, row);
+
+		subscription->stored.tid = tuple->t_self;
+		found = lappend(found, subscription);
+	}
+	end_scan(scan);
+	return found;
+}
+
+/* Refuses the current role one reader too many. Those that it is adding in other transactions count too. */
+void
+check_room_for_reader(const Capture *capture)
+{
+	SnapshotData uncommitted_too;
+	HeapTuple tuple;
+	int count = 0;
+
+	InitDirtySnapshot(uncommitted_too);
+
+	SysScanDesc scan = begin_scan(capture, NULL, &uncommitted_too);
+
+	while ((tuple = systable_getnext(scan)) != NULL)
+	{
+		bool is_null;
+
+		CHECK_FOR_INTERRUPTS();
+		if (DatumGetObjectId(heap_getattr(tuple, AT_OWNER, RelationGetDescr(scan->heap_rel), &is_null)) ==
+			GetUserId())
+			count++;
+	}
+	end_scan(scan);
+	if (count >= MAX_READERS_PER_ROLE)
+		ereport(
+			ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+			errmsg("a role cannot have more than %d readers of %s", MAX_READERS_PER_ROLE,
+				   relation_label(capture->source)),
+			errhint("Drop some of its loads, or remove readers with delta_load.untrack(source, reader)."));
+}
+
+/* Returns the trigger loads of this database that have the table as their source or as a part of it. */
+List *
+local_readers(Oid relid)
+{
+	List *loads = NIL;
+	ListCell *cell;
+
+	foreach (cell, with_ancestors(relid))
+		each (Definition, def, definitions_using(lfirst_oid(cell)))
+			if (def->source == lfirst_oid(cell) && same_text(def->delta_type, "trigger"))
+				loads = lappend(loads, def);
+	return loads;
+}
+
+/* Returns the one of `loads` that is this reader, or NULL. */
+Definition *
+load_of_subscription(const List *loads, const Subscription *subscription)
+{
+	CHECK_FOR_INTERRUPTS();
+	each (Definition, def, loads)
+		if (same_text(def->reader_id, subscription->reader_id))
+			return def;
+	return NULL;
+}
+
+static int
+compare_labels(const ListCell *a, const ListCell *b)
+{
+	return strcmp(((Subscription *) lfirst(a))->label, ((Subscription *) lfirst(b))->label);
+}
+
+/* Sorts by label, and appends that much of the id to each label that is shared. Returns whether any was. */
+static bool
+extend_shared_labels(List *subscriptions, int id_length)
+{
+	const char *previous = NULL;
+	bool any = false;
+
+	CHECK_FOR_INTERRUPTS();
+	list_sort(subscriptions, compare_labels);
+	each (Subscription, subscription, subscriptions)
+	{
+		int next = index_of(subscription) + 1;
+		bool shared =
+			same_text(subscription->label, previous) ||
+			(next < list_length(subscriptions) &&
+			 same_text(subscription->label, ((Subscription *) list_nth(subscriptions, next))->label));
+
+		previous = subscription->label;
+		if (shared)
+			subscription->label = psprintf("%s (%.*s)", previous, id_length, subscription->reader_id);
+		any |= shared;
+	}
+	return any;
+}
+
+/* Returns the readers in order, under the distinct names that users see. A local load has its present name.
+ */
+List *
+subscriptions_by_label(const Capture *capture)
+{
+	List *subscriptions = subscriptions_of(capture);
+	List *loads = local_readers(capture->source);
+	int id_length = SHORT_ID_LENGTH;
+
+	each (Subscription, subscription, subscriptions)
+	{
+		Definition *def = load_of_subscription(loads, subscription);
+
+		if (def)
+			subscription->label = def->name;
+	}
+
+	/* An extended label may equal yet another one, which whole ids settle. */
+	while (extend_shared_labels(subscriptions, id_length))
+		id_length = INT_MAX;
+	return subscriptions;
+}

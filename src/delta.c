@@ -132,6 +132,8 @@ delta_begin(Run *run)
 	Delta *delta = run->delta = palloc0(sizeof(Delta));
 	bool order_is_value = load->order != NIL && load->def->order_by == NULL;
 
+	if (run->limited && self_reference(load))
+		run->limited = false;
 	delta->columns = delta_columns(load);
 	delta->extras = extra_at(load, 0);
 	delta->key = make_row(list_length(load->key));
@@ -252,9 +254,12 @@ delta_put_tuples(Run *run, const SourceScan *scan)
 	bool whole = load->reader == &full_reader || !same_text(run->record.kind, "delta");
 
 	if (is_dry(run) || !whole || run->limited || scan->source->remote || scan->from || load->workers > 1 ||
-		load->order || delta->casts || delta->by_key || !direct_takes_tuples(run))
+		load->order || delta->casts || delta->by_key)
 		return false;
-	if (delta->keys && wants_keys(run))
+
+	/* The snapshot comes first, because a direct write for replace begins by emptying the target. */
+	(void) run_snapshot(run, scan->source);
+	if (!direct_takes_tuples(run) || (delta->keys && wants_keys(run)))
 		return false;
 	spool_end(delta->keys);
 	delta->keys = NULL;

@@ -255,11 +255,61 @@ execute(const Statement *statement, List **rows)
 	return processed;
 }
 
+/* SPI quotes the whole statement on a line of the context. This puts the label in that line's place. */
+static void
+label_error(ErrorData *error, const Statement *statement)
+{
+	char *start = error->context ? strstr(error->context, statement->sql) : NULL;
+
+	if (start)
+	{
+		char *end = start + strlen(statement->sql);
+
+		while (start > error->context && start[-1] != '\n')
+			start--;
+		error->context = psprintf("%.*s%s%s", (int) (start - error->context), error->context,
+								  statement->label, end + strcspn(end, "\n"));
+	}
+	if (same_text(error->internalquery, statement->sql))
+	{
+		error->internalquery = NULL;
+		error->internalpos = 0;
+		error->context =
+			error->context ? psprintf("%s\n%s", statement->label, error->context) : pstrdup(statement->label);
+	}
+}
+
+static uint64
+execute_labelled(const Statement *statement, List **rows)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	volatile uint64 processed = 0;
+
+	if (statement->label == NULL)
+		return execute(statement, rows);
+	PG_TRY();
+	{
+		processed = execute(statement, rows);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(caller);
+
+		ErrorData *error = CopyErrorData();
+
+		FlushErrorState();
+		label_error(error, statement);
+		ReThrowError(error);
+	}
+	PG_END_TRY();
+	return processed;
+}
+
 /* Returns the number of rows that were inserted, updated or deleted. */
 uint64
 sql_run(Statement statement)
 {
-	return execute(&statement, NULL);
+	return execute_labelled(&statement, NULL);
 }
 
 List *
@@ -267,7 +317,7 @@ sql_rows(Statement statement)
 {
 	List *rows = NIL;
 
-	execute(&statement, &rows);
+	execute_labelled(&statement, &rows);
 	return rows;
 }
 

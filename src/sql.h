@@ -31,6 +31,7 @@ typedef void (*TupleCallback)(TupleTableSlot *slot, void *arg);
 typedef struct Statement
 {
 	const char *sql;
+	const char *label; /* if set, it stands for the text of `sql` in the context of an error */
 	const Params *params;
 	Input inputs[2];
 	Snapshot snapshot;  /* makes it read-only; NULL takes a new one */

@@ -295,12 +295,97 @@ plan_writes(void *load)
 	write_explain(&run, delta_columns(load));
 }
 
-/* When a load is defined: refuses a target on which every run would fail or be wrong. */
+/* Under trigger and temporal, emptying a staging table is a delete of each row, whatever the subset. */
+static void
+warn_of_staged_deletes(const Load *load)
+{
+	if (load->general || !load->reader->sees_deletes || !(load->deletes_rows || load->marks_deletes) ||
+		load->writer == &replace_writer || load->keeps_periods)
+		return;
+	load_report(WARNING, load->name, ERRCODE_WARNING,
+				"If the source is a staging table that gets emptied, set deletes => 'ignore'.",
+				"delta_type %s passes the source's deletes on to the target, even with subset => 'delta'",
+				load->def->delta_type);
+}
+
+/* A column that is left over on each side suggests two spellings of one name. */
+static void
+notice_unmatched_columns(const Load *load, Relation target)
+{
+	List *of_source = NIL;
+	List *of_target = NIL;
+
+	if (load->def->columns)
+		return;
+	each (Column, column, load->wanted)
+		if (match_column(load->target_columns, column->name, load->name, "the source") == NULL)
+			of_source = lappend(of_source, column->name);
+	each (Column, column, load->target_columns)
+	{
+		Form_pg_attribute attribute =
+			TupleDescAttr(RelationGetDescr(target), get_attnum(load->def->target, column->name) - 1);
+
+		if (!find_column(load->stored, column->name) && !find_column(managed_columns(load), column->name) &&
+			!attribute->attgenerated && !attribute->attidentity)
+			of_target = lappend(of_target, column->name);
+	}
+	if (of_source && of_target)
+		load_report(NOTICE, load->name, ERRCODE_SUCCESSFUL_COMPLETION,
+					"If they belong together, say so with columns.",
+					"the target has no match for source column %s, and the source none for target column %s",
+					sql_names(of_source, NULL), sql_names(of_target, NULL));
+}
+
+/* An owner who may only insert is not told what the target holds. */
+static void
+notice_rows_in_log(const Load *load)
+{
+	if (load->writer != &append_writer || load->def->skip_initial_load ||
+		pg_class_aclcheck(load->def->target, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
+		return;
+	if (sql_rows((Statement){.sql = psprintf("SELECT FROM %s%s LIMIT 1", target_item(load),
+											 sql_where(sql_owned(load, NULL)))}))
+		load_report(NOTICE, load->name, ERRCODE_SUCCESSFUL_COMPLETION,
+					load->reader == &full_reader
+						? "If they came from this source, empty the target or use write_mode merge."
+						: "If they came from this source, empty the target or set skip_initial_load.",
+					"target %s already has rows, and the first run will append all of the source to them",
+					relation_label(load->def->target));
+}
+
+static void
+notice_single_batch(const Load *load)
+{
+	char *key = self_reference(load);
+
+	if (key)
+		load_report(
+			NOTICE, load->name, ERRCODE_SUCCESSFUL_COMPLETION,
+			"Rows that refer to each other have to commit together.",
+			"batch_size has no effect, because foreign key \"%s\" leads from the target back to itself", key);
+}
+
+/*
+ * When a load is defined or edited: refuses a target on which every run would fail or be wrong, and points
+ * out what is probably a mistake. An edit repeats only the remarks that concern the options it changes.
+ */
 void
 target_check(Load *load)
 {
-	Oid relid = load->def->target;
+	const Definition *def = load->def;
+	const Definition *old = definition_by_id(def->load_id);
+	Oid relid = def->target;
+	bool new_tables = old == NULL || old->target != relid || old->source != def->source;
+	bool new_deletes =
+		new_tables || !same_text(old->deletes, def->deletes) || !same_text(old->write_mode, def->write_mode);
 
+	if (new_deletes || !same_text(old->subset, def->subset) || !same_text(old->delta_type, def->delta_type))
+		warn_of_staged_deletes(load);
+
+	/* What is known of a log's deletes holds only while the load goes on writing that log. */
+	if (old && same_text(old->deletes, "mark") &&
+		(old->target != relid || !load->marks_deletes || !same_text(old->write_mode, def->write_mode)))
+		logged_forget(def->load_id);
 	if (!OidIsValid(relid))
 		return;
 	check_foreign_target(load);
@@ -311,6 +396,8 @@ target_check(Load *load)
 			pg_attribute_aclcheck_all(relid, GetUserId(), ACL_INSERT | ACL_UPDATE, ACLMASK_ANY) !=
 				ACLCHECK_OK)
 			aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(relid));
+		if (new_tables)
+			warn_of_cascades(load);
 		return;
 	}
 
@@ -330,5 +417,13 @@ target_check(Load *load)
 	if (load->writer == &history_writer)
 		check_room_for_versions(load, target);
 	warn_of_unwritable_columns(load, target);
+	if (new_tables || old->columns)
+		notice_unmatched_columns(load, target);
 	relation_close(target, NoLock);
+	if (old == NULL)
+		notice_rows_in_log(load);
+	if (new_deletes)
+		warn_of_cascades(load);
+	if (def->batch_size && (new_tables || old->batch_size == NULL))
+		notice_single_batch(load);
 }

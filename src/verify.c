@@ -274,10 +274,12 @@ delete_matching(Run *run, Spool *rows, const char *from, const char *condition)
 	if (rows->count == 0)
 		return 0;
 	count_rows_before(run);
-	return (int64) sql_run(
-		(Statement){.sql = psprintf("DELETE FROM %s USING %s WHERE %s", target_item(run->load), from,
-									sql_owned(run->load, condition)),
-					.inputs = {DELTA_INPUT(rows)}});
+
+	Change change = change_of(run, NULL);
+
+	change.delta = rows;
+	return change_run(&change, psprintf("DELETE FROM %s USING %s WHERE %s", target_item(run->load), from,
+										sql_owned(run->load, condition)));
 }
 
 /* As many copies of each row as are extra. */
@@ -338,6 +340,63 @@ write_rows(Run *run, Spool *rows, bool gone)
 	}
 }
 
+/* Deletes the rows that writing the right ones would not remove. */
+static void
+delete_surplus(Run *run, void *arg)
+{
+	Faults *faults = arg;
+
+	run->record.rows_deleted += delete_copies(run, faults->by_key ? faults->doubled : faults->extra);
+	if (run->load->writer == &append_writer)
+		run->record.rows_deleted += delete_wrong_copies(run, faults->different);
+}
+
+/* Is one of `rows` without a row in the target that matches it and agrees with it in those columns? */
+static bool
+any_unmatched(Run *run, Spool *rows, const char *match, const List *indexes)
+{
+	Load *load = run->load;
+	char *sql = psprintf("SELECT FROM " DELTA " WHERE NOT EXISTS (SELECT FROM %s WHERE %s AND %s) LIMIT 1",
+						 target_item(load), sql_and(match, sql_current(load)), sql_unchanged(load, indexes));
+
+	return rows->count > 0 && sql_rows((Statement){.sql = sql, .inputs = {DELTA_INPUT(rows)}}) != NIL;
+}
+
+/* Warns and returns true if the target did not keep `rows` as they were written, so that no repair can help.
+ */
+static bool
+warn_if_not_kept(Run *run, Spool *rows, bool by_key)
+{
+	Load *load = run->load;
+	List *compared = by_key ? repeatable_indexes(load, load->compared) : NIL;
+	char *match = by_key
+					  ? sql_key_match(run, load->target_alias, DELTA)
+					  : psprintf("%s OPERATOR(pg_catalog.=) %s", sql_row_text(load, all_indexes(load), true),
+								 sql_row_text(load, all_indexes(load), false));
+	List *names = NIL;
+	ListCell *cell;
+
+	if (!any_unmatched(run, rows, match, compared))
+		return false;
+	if (!any_unmatched(run, rows, match, NIL))
+		foreach (cell, compared)
+			if (any_unmatched(run, rows, match, list_make1_int(lfirst_int(cell))))
+				names = lappend(names, ((Column *) list_nth(load->stored, lfirst_int(cell)))->name);
+	if (names)
+		load_report(WARNING, load->name, ERRCODE_WARNING,
+					load->writer == &append_writer
+						? "Compute the same value in columns, or leave the column out there."
+						: "List the column in ignore_changes, or compute the same value in columns.",
+					"repaired rows still differ, because a trigger or rule of target %s rewrites column %s",
+					load->target, sql_names(names, NULL));
+	else
+		load_report(
+			WARNING, load->name, ERRCODE_WARNING, "Make filter and columns give what the target keeps.",
+			"repaired rows are still missing, because a trigger, rule or view skips or rewrites them in target %s",
+			load->target);
+	return true;
+}
+
 /* The dry run works on a copy of the state, so the position stays as it is. */
 static void
 mend_faults(Run *run)
@@ -361,20 +420,20 @@ mend_faults(Run *run)
 		faults.missing->count + faults.different->count + faults.extra->count + faults.doubled->count;
 	write_begin(run, faults.missing->columns);
 	note_nulls(run, faults.different);
-	run->record.rows_deleted += delete_copies(run, faults.by_key ? faults.doubled : faults.extra);
+	write_as_one_statement(run, delete_surplus, &faults);
 	if (faults.by_key)
 		write_rows(run, faults.extra, true);
-	if (mending.writer == &append_writer)
-		run->record.rows_deleted += delete_wrong_copies(run, faults.different);
 	write_rows(run, faults.different, false);
 	write_rows(run, faults.missing, false);
 	write_finish(run, NULL);
+	if (!warn_if_not_kept(run, faults.different, faults.by_key))
+		warn_if_not_kept(run, faults.missing, faults.by_key);
 	faults_end(&faults);
 	run->load = load;
 	run_drop_snapshots(&looking);
 	run->record.status = "idle";
 	run->record.duration = elapsed_since(run->record.started_at);
-	if (run->record.rows_read > 0)
+	if (run->record.rows_read > 0 || run->record.rows_updated > 0)
 		run_log_and_announce(run);
 	if (!record_same(&state_type, run->state, run->state_before))
 		record_save(&state_type, run->state);

@@ -67,6 +67,15 @@ UPDATE delta_load.state
 SET source_names = ARRAY[source::regclass::text], target_names = nullif(ARRAY[target::regclass::text], '{NULL}')
 FROM delta_load.definition WHERE definition.load_id = state.load_id;
 
+-- src/writers/logged.c finds these columns by their position.
+CREATE TABLE delta_load.logged_delete (
+    load_id integer NOT NULL,
+    digest uuid NOT NULL,
+    returned boolean NOT NULL,
+    PRIMARY KEY (load_id, digest)
+);
+SELECT pg_catalog.pg_extension_config_dump('delta_load.logged_delete', '');
+
 -- Functions that the views need.
 
 CREATE FUNCTION delta_load.scheduler_problem(owner oid)
@@ -140,7 +149,7 @@ DECLARE
         'delta_load.relation_in(cstring)', 'delta_load.relation_out(delta_load.relation)',
         'delta_load.relation_recv(internal)', 'delta_load.relation_send(delta_load.relation)',
         'delta_load.scheduler_problem(oid)', 'delta_load.name_taken_from(oid, text[])'];
-    new_tables regclass[] := '{}';
+    new_tables regclass[] := '{delta_load.logged_delete}';
     statement text;
 BEGIN
     FOR statement IN
@@ -174,3 +183,9 @@ COMMENT ON COLUMN delta_load.state.target_names IS 'The qualified names that the
 COMMENT ON COLUMN delta_load.state.shape_key IS 'The key, if the source has kept it unique.';
 COMMENT ON COLUMN delta_load.state.shape_premises IS
     'The view definitions, enum labels and the like under which the rows were read.';
+
+COMMENT ON TABLE delta_load.logged_delete IS 'Internal: the keys for which an append load has logged a delete.';
+COMMENT ON COLUMN delta_load.logged_delete.load_id IS 'The load.';
+COMMENT ON COLUMN delta_load.logged_delete.digest IS
+    'Of the key''s text. All zeros says that the deletes which the log had before have their rows here.';
+COMMENT ON COLUMN delta_load.logged_delete.returned IS 'A row of the key has been logged since its last delete.';

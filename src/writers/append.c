@@ -18,79 +18,87 @@ append_take(Run *run, Row row)
 	return direct_insert(run, row);
 }
 
-/* The keys whose latest row is no delete, under the delta's column names. Nothing but their age orders a
- * log's rows. */
-static char *
-live_keys(const Load *load)
-{
-	List *key = NIL;
-	List *items = NIL;
-
-	each (Column, column, columns_at(load->stored, load->key))
-	{
-		key = lappend(key, target_column(load, column->name));
-		items = lappend(items, psprintf("%s AS \"%s\"", (char *) llast(key),
-										private_name(list_nth_int(load->key, index_of(column)))));
-	}
-
-	char *age =
-		get_rel_relkind(load->def->target) == RELKIND_VIEW
-			? psprintf("%s DESC NULLS LAST", target_column(load, DELETED_AT))
-			: psprintf("pg_catalog.age(%s.xmin), %s.ctid DESC", load->target_alias, load->target_alias);
-
-	return psprintf(
-		"(SELECT * FROM (SELECT DISTINCT ON (%s) %s, %s IS NULL AS live FROM %s%s ORDER BY %s, %s) AS latest WHERE live)",
-		join_texts(key, ", "), join_texts(items, ", "), target_column(load, DELETED_AT), target_item(load),
-		sql_where(sql_owned(load, NULL)), join_texts(key, ", "), age);
-}
-
-/* `from` is called DELTA, and has at least its key columns. */
+/* `rows` is all that follows FROM, and has at least the key's columns of DELTA. */
 static void
-insert_deletes(Change *change, const char *from, const char *condition)
+insert_deletes(const Change *change, const char *rows)
 {
 	Run *run = change->run;
 
 	count_rows_before(run);
-	run->record.rows_deleted +=
-		insert_columns(change, run->load->key, psprintf("%s%s", from, sql_where(condition)),
-					   list_make1(DELETED_AT), list_make1(sql_stamp(change)));
+
+	int64 count =
+		insert_columns(change, run->load->key, rows, list_make1(DELETED_AT), list_make1(sql_stamp(change)));
+
+	if (count == 0)
+		return;
+	run->record.rows_deleted += count;
+	run->state->last_stamp = Max(run->state->last_stamp, run->write->stamp);
+	logged_note_deletes(change, rows);
 }
 
 /*
  * A row that fails the filter, or whose key is all that is known, may never have been in the log. Then its
- * delete is written only if the log holds the key.
+ * delete is written only if the key is live there.
  */
 static void
-mark_deletes(Run *run, Spool *keys)
+mark_gone_rows(Run *run)
 {
 	Load *load = run->load;
-	Change gone = change_of(run, NULL);
-	Change absent = change_of(run, keys);
-	char *logged = psprintf("(SELECT live FROM %s AS logged WHERE %s)", live_keys(load),
-							sql_key_match(run, NULL, "logged"));
+	Change change = change_of(run, NULL);
+	char *gone = delta_extra(load, EXTRA_GONE);
+	char *outside = delta_extra(load, EXTRA_OUTSIDE);
 	bool certain =
 		(load->filter == NULL && !run->resumed && run->nets_exactly) || load->def->skip_initial_load;
+	char *doubtful = certain ? sql_and(gone, outside) : gone;
 
-	if (has_gone_rows(run))
-		insert_deletes(
-			&gone, DELTA,
-			sql_and(delta_extra(load, EXTRA_GONE),
-					certain ? psprintf("%s IS NOT TRUE OR %s", delta_extra(load, EXTRA_OUTSIDE), logged)
-							: logged));
-	if (keys)
-		insert_deletes(&absent, psprintf("%s AS " DELTA, live_keys(load)), sql_absent(run, NULL));
+	change.keys = logged_live_keys(&change, doubtful, NULL);
+
+	char *rows = psprintf(DELTA " WHERE %s AND EXISTS (SELECT FROM " KEYS " WHERE %s)", doubtful,
+						  sql_key_match(run, NULL, KEYS));
+
+	if (change.keys->count > 0 || is_dry(run))
+		insert_deletes(&change, rows);
+	spool_end(change.keys);
+	if (certain)
+	{
+		change = change_of(run, NULL);
+		insert_deletes(&change, psprintf(DELTA " WHERE %s AND %s IS NOT TRUE", gone, outside));
+	}
 }
 
-/* The log's rows that no later delete has ended. */
-static char *
-still_valid(const Run *run)
+/* Logs a delete for each live key that is not among `keys`. */
+static void
+mark_absent_keys(Run *run, Spool *keys)
 {
-	const Load *load = run->load;
+	Change change = change_of(run, keys);
 
-	if (!load->marks_deletes)
-		return sql_current(load);
-	return sql_and(sql_current(load), psprintf("EXISTS (SELECT FROM %s AS logged WHERE %s)", live_keys(load),
-											   sql_key_match(run, load->target_alias, "logged")));
+	change.delta = logged_live_keys(&change, NULL, sql_absent(run, run->load->target_alias));
+	if (change.delta->count > 0 || is_dry(run))
+		insert_deletes(&change, DELTA);
+	spool_end(change.delta);
+}
+
+/* Inserts the delta's live rows, less those that the log has and that no later delete has ended. */
+static int64
+top_up(Run *run, const char *live)
+{
+	Load *load = run->load;
+	Change change = change_of(run, NULL);
+	char *valid = sql_current(load);
+
+	if (load->marks_deletes)
+	{
+		change.keys = logged_live_keys(&change, NULL, NULL);
+		valid = sql_and(valid, psprintf("EXISTS (SELECT FROM " KEYS " WHERE %s)",
+										sql_key_match(run, load->target_alias, KEYS)));
+	}
+
+	int64 count =
+		insert_rows(&change, sql_surplus(load, DELTA, sql_target_as_delta(load, all_indexes(load), valid)),
+					live, NIL, NIL);
+
+	spool_end(change.keys);
+	return count;
 }
 
 static void
@@ -98,20 +106,26 @@ append_finish(Run *run, Spool *keys)
 {
 	Load *load = run->load;
 	Change change = change_of(run, NULL);
+	char *live = psprintf("NOT %s", delta_extra(load, EXTRA_GONE));
 	bool tops_up = run->reloading && !run->resumed && !starts_afresh(run);
 
 	if (starts_afresh(run))
 		empty_target(run);
 	else if (load->marks_deletes)
-		mark_deletes(run, keys);
+	{
+		logged_adopt(run);
+		if (has_gone_rows(run))
+			mark_gone_rows(run);
+		if (keys)
+			mark_absent_keys(run, keys);
+	}
 	else
 		remove_rows(run, keys);
-	if (has_live_rows(run))
-		run->record.rows_inserted += insert_rows(
-			&change,
-			tops_up ? sql_surplus(load, DELTA, sql_target_as_delta(load, all_indexes(load), still_valid(run)))
-					: DELTA,
-			psprintf("NOT %s", delta_extra(load, EXTRA_GONE)), NIL, NIL);
+	if (!has_live_rows(run))
+		return;
+	run->record.rows_inserted += tops_up ? top_up(run, live) : insert_rows(&change, DELTA, live, NIL, NIL);
+	if (load->marks_deletes)
+		logged_note_rows(run);
 }
 
 const Writer append_writer = {

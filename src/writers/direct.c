@@ -11,6 +11,7 @@
 #include "access/hio.h"
 #include "access/tableam.h"
 #include "catalog/index.h"
+#include "catalog/namespace.h"
 #include "catalog/pg_am.h"
 #include "executor/executor.h"
 #include "storage/bufmgr.h"
@@ -139,7 +140,10 @@ begin(Run *run, bool merging)
 	Relation table = table_open(load->def->target, RowExclusiveLock);
 	Oid key_index = merging ? mergeable_by(load, table) : InvalidOid;
 
-	if (!is_plain_table(load, table) || (merging && !OidIsValid(key_index)))
+	/* This fails without USAGE on the schema, as any statement that names the table would. */
+	(void) LookupExplicitNamespace(get_namespace_name(RelationGetNamespace(table)), false);
+	if (!is_plain_table(load, table) || (merging && !OidIsValid(key_index)) ||
+		!direct_write_is_equivalent(load, table))
 	{
 		table_close(table, NoLock);
 		return NULL;

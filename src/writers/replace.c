@@ -33,8 +33,19 @@ empty_target(Run *run)
 	run->write->emptied = true;
 	refuse_cascades(load);
 	count_rows_before(run);
-	run->record.rows_deleted += change_run(
-		&change, psprintf("DELETE FROM %s%s", target_item(load), sql_where(sql_owned(load, NULL))));
+
+	char *where = sql_where(sql_owned(load, NULL));
+	char *sql = psprintf("DELETE FROM %s%s", target_item(load), where);
+
+	/* A cascade within the target has to fire at once: at the end of the write it would meet the new rows. */
+	if (!is_dry(run) && load->target_filter == NULL && harmful_cascades(load))
+	{
+		run->record.rows_deleted +=
+			(int64) sql_run((Statement){.sql = sql, .label = write_label(sql, load->target)});
+		return;
+	}
+	cascade_note_deletes(&change, NULL, where);
+	run->record.rows_deleted += change_run(&change, sql);
 }
 
 static bool

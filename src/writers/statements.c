@@ -10,10 +10,18 @@ change_of(Run *run, Spool *keys)
 	return (Change){run, make_params(false), run->write->rows, keys};
 }
 
+/* What an error's context says in place of a generated statement, which starts with its verb. */
+char *
+write_label(const char *sql, const char *table)
+{
+	return psprintf("%.*s on %s", (int) strcspn(sql, " "), sql, table);
+}
+
 static Statement
 statement_of(const Change *change, const char *sql)
 {
 	return (Statement){.sql = sql,
+					   .label = write_label(sql, change->run->load->target),
 					   .params = change->params,
 					   .inputs = {DELTA_INPUT(change->delta), KEYS_INPUT(change->keys)}};
 }
@@ -277,8 +285,11 @@ remove_where(Change *change, const char *join, const char *condition)
 
 	count_rows_before(change->run);
 	if (load->writer != &history_writer && !load->marks_deletes)
+	{
+		cascade_note_deletes(change, join, where);
 		return change_run(change, psprintf("DELETE FROM %s%s%s", target_item(load),
 										   join ? psprintf(" USING %s", join) : "", where));
+	}
 
 	char *set =
 		load->marks_deletes

@@ -42,6 +42,7 @@ track(Change *change, const char *sql)
 {
 	change->run->write->wrote |=
 		sql_run((Statement){.sql = sql,
+							.label = write_label(sql, sql_relation(change->run->load->def->tracking_table)),
 							.params = change->params,
 							.inputs = {DELTA_INPUT(change->delta), KEYS_INPUT(change->keys)}}) > 0;
 }

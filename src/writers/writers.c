@@ -170,22 +170,96 @@ deferred_constraints(const Run *run)
 }
 
 /*
- * The writer's statements fire their AFTER triggers together, as if they were one. So a foreign key sees a
- * row that is deleted and inserted again, or a parent that is written after its child.
+ * A hint for the errors whose cause lies in how a load writes, or NULL. It is called while an error is being
+ * handled, so it does not read the catalog.
  */
+static char *
+hint_for(const Run *run, const ErrorData *error)
+{
+	const Load *load = run->load;
+
+	if (error->sqlerrcode == ERRCODE_INSUFFICIENT_PRIVILEGE &&
+		same_text(error->funcname, "afterTriggerMarkEvents"))
+		return "A deferred trigger or constraint would fire with your rights instead of the owner's. Run the load "
+			   "as its owner (SET ROLE) or on a schedule, or make the constraint INITIALLY IMMEDIATE.";
+	if (load->writer == &command_writer && error->sqlerrcode == ERRCODE_UNDEFINED_TABLE &&
+		strstr(error->message, "\"delta\""))
+		return "Only the command's own statements see the relation delta; a DO block or a function does not. Use "
+			   "plain statements, or pass the rows to a function as arguments.";
+	if (load->writer == &merge_writer && run->state->started &&
+		(error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION || error->sqlerrcode == ERRCODE_EXCLUSION_VIOLATION))
+		return psprintf("If the value has passed from one row to another, as in a swap, make the target's "
+						"constraint DEFERRABLE%s.",
+						run->limited ? " and remove batch_size" : "");
+	return NULL;
+}
+
 static void
-finish_as_one_statement(Run *run, Spool *keys)
+run_with_hints(Run *run, void (*action)(Run *, void *), void *arg)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	PG_TRY();
+	{
+		action(run, arg);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(caller);
+
+		ErrorData *error = CopyErrorData();
+
+		FlushErrorState();
+		if (error->hint == NULL)
+			error->hint = hint_for(run, error);
+		ReThrowError(error);
+	}
+	PG_END_TRY();
+}
+
+static void
+fire_after_triggers(Run *run, void *arg)
 {
 	EState *executor = CreateExecutorState();
 
-	AfterTriggerBeginQuery();
-	run->load->writer->finish(run, keys);
 	PushActiveSnapshot(GetTransactionSnapshot());
 	AfterTriggerEndQuery(executor);
 	PopActiveSnapshot();
 	ExecResetTupleTable(executor->es_tupleTable, false);
 	ExecCloseResultRelations(executor);
 	FreeExecutorState(executor);
+}
+
+/*
+ * Calls `action`, which changes the target. The statements that it runs with change_run() fire their AFTER
+ * triggers together, as if they were one. So a foreign key sees a row that is deleted and inserted again, or
+ * a parent that is written after its child.
+ */
+void
+write_as_one_statement(Run *run, void (*action)(Run *, void *), void *arg)
+{
+	char *deferred = deferred_constraints(run);
+
+	if (deferred)
+		sql_run((Statement){.sql = psprintf("SET CONSTRAINTS %s IMMEDIATE", deferred)});
+	AfterTriggerBeginQuery();
+	run_with_hints(run, action, arg);
+	cascade_check(run);
+	run_with_hints(run, fire_after_triggers, NULL);
+	if (deferred)
+		sql_run((Statement){.sql = psprintf("SET CONSTRAINTS %s DEFERRED", deferred)});
+}
+
+static void
+finish_writer(Run *run, void *keys)
+{
+	run->load->writer->finish(run, keys);
+}
+
+static void
+finish_tracking(Run *run, void *keys)
+{
+	tracking_finish(run, keys);
 }
 
 void
@@ -198,19 +272,13 @@ write_finish(Run *run, Spool *keys)
 	if (write->rows->count > 0 || write->own || target_keys || run->batch_ids || run->reloading ||
 		run->load->writer == &replace_writer)
 	{
-		char *deferred = deferred_constraints(run);
-
 		progress_phase("writing", write->rows->count);
 		check_target_filter(run);
-		if (deferred)
-			sql_run((Statement){.sql = psprintf("SET CONSTRAINTS %s IMMEDIATE", deferred)});
-		finish_as_one_statement(run, target_keys);
-		if (deferred)
-			sql_run((Statement){.sql = psprintf("SET CONSTRAINTS %s DEFERRED", deferred)});
+		write_as_one_statement(run, finish_writer, target_keys);
 	}
 	check_delete_fraction(run);
 	if (OidIsValid(run->load->def->tracking_table))
-		tracking_finish(run, keys);
+		run_with_hints(run, finish_tracking, keys);
 	spool_end(write->rows);
 	spool_end(write->own);
 	CommandCounterIncrement();

@@ -43,6 +43,7 @@ struct Write
 	int64 rows_before; /* for max_delete_fraction; -1 until counted */
 	Spool *own;        /* the writer's */
 	Spool *seen;       /* for the tracking table */
+	List *cascades;    /* see cascade_note_deletes() */
 
 	bool wrote; /* something that the run's counts do not show */
 	bool command_ran;
@@ -60,6 +61,7 @@ extern void write_begin(Run *run, List *columns);
 extern void write_row(Run *run, Row row);
 extern void write_note_nulls(Run *run, Row row);
 extern bool write_wants_keys(const Run *run);
+extern void write_as_one_statement(Run *run, void (*action)(Run *, void *), void *arg);
 extern void write_finish(Run *run, Spool *keys);
 extern void write_explain(Run *run, List *columns);
 extern bool reload_needs_one_batch(const Load *load);
@@ -83,6 +85,7 @@ typedef struct Change
 } Change;
 
 extern Change change_of(Run *run, Spool *keys);
+extern char *write_label(const char *sql, const char *table);
 extern int64 change_run(const Change *change, const char *sql);
 extern void change_select(const Change *change, const char *sql, RowCallback on_row, void *arg);
 extern char *delta_column(int index);
@@ -116,12 +119,29 @@ extern bool direct_merge(Run *run, Row row);
 extern bool direct_found_empty_target(const Run *run);
 extern void direct_end(Run *run);
 
+/* ordinary.c */
+extern bool direct_write_is_equivalent(const Load *load, Relation target);
+
 /* probe.c */
 typedef struct Probe Probe;
 extern Oid unique_key_index(const Load *load, Relation target);
 extern Probe *probe_begin(const Load *load, Relation table, Oid key_index, Snapshot snapshot);
 extern bool probe_find(Probe *probe, Row row, TupleTableSlot *slot);
 extern void probe_end(Probe *probe);
+
+/* cascade.c */
+extern char *self_reference(const Load *load);
+extern void warn_of_cascades(const Load *load);
+extern List *harmful_cascades(const Load *load);
+extern void cascade_note_deletes(const Change *change, const char *join, const char *where);
+extern void cascade_check(Run *run);
+
+/* logged.c */
+extern void logged_adopt(Run *run);
+extern Spool *logged_live_keys(const Change *change, const char *in_delta, const char *in_log);
+extern void logged_note_deletes(const Change *change, const char *rows);
+extern void logged_note_rows(Run *run);
+extern void logged_forget(int32 load_id);
 
 /* replace.c */
 extern void empty_target(Run *run);

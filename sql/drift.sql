@@ -2,7 +2,8 @@
 \set ECHO none
 \i test/lib/brief.psql
 \set ECHO all
-CREATE TABLE s (id int PRIMARY KEY, v varchar(3), n int, version int);
+-- The sequence lets the mark move although the runs are called by a function.
+CREATE TABLE s (id int PRIMARY KEY, v varchar(3), n int, version serial);
 INSERT INTO s VALUES (1, 'a', 10, 1), (2, 'b', 20, 2);
 
 -- After a first run and the change: the rows that the next run inserts, the target and the state.
@@ -47,7 +48,7 @@ ALTER TABLE s RENAME n TO x; ALTER TABLE s RENAME version TO n; ALTER TABLE s RE
 ALTER TABLE s DROP v, ADD v varchar(3) DEFAULT 'new'
 ALTER TABLE s DROP version, ADD version int DEFAULT 0
 ALTER TABLE s ALTER n TYPE int USING n * 100
-ALTER TABLE s ALTER version TYPE date USING date '2020-01-01'; ALTER TABLE t ALTER version TYPE date USING NULL$$, E'\n') change;
+ALTER TABLE s ALTER version DROP DEFAULT, ALTER version TYPE date USING date '2020-01-01'; ALTER TABLE t ALTER version TYPE date USING NULL$$, E'\n') change;
 
 -- Other kinds of load fill a new column too, and carry on.
 SELECT options || E'\n  ' || try(format('SELECT after(%L, %L)',

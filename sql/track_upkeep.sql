@@ -42,6 +42,10 @@ SELECT indisvalid FROM pg_index WHERE indexrelid = :'index'::regclass;
 SELECT read_to FROM capture_reader \gset
 UPDATE capture_reader SET read_to = 'damaged';
 CALL write();
+BEGIN;
+SAVEPOINT left_open;
+DO $$ BEGIN FOR i IN 1..300 LOOP BEGIN INSERT INTO s DEFAULT VALUES; EXCEPTION WHEN OTHERS THEN END; END LOOP; END $$;
+COMMIT;
 UPDATE capture_reader SET read_to = :'read_to';
 SELECT go('l'), same('s', 't');
 

@@ -60,3 +60,23 @@ TABLE run_all;
 -- The entries go when the load stops marking deletes.
 UPDATE loads SET deletes = 'ignore';
 SELECT count(*) FROM delta_load.logged_delete;
+
+-- The catalog of version 0.1.0 has no place for entries. A log goes on under it, and after the update.
+SET client_min_messages = warning;
+DROP EXTENSION delta_load CASCADE;
+CREATE EXTENSION delta_load VERSION '0.1.0';
+INSERT INTO s VALUES (1, 1), (2, 2);
+SELECT create_load('old', 's', 'old', delta_column => 'version', write_mode => 'append', deletes => 'mark');
+CALL sync();
+DELETE FROM s WHERE id > 0;
+CALL sync();
+INSERT INTO s VALUES (2, 2);
+CALL sync();
+ALTER EXTENSION delta_load UPDATE;
+CALL sync();
+CALL rewrite('FIRST');
+DELETE FROM s WHERE id = 2;
+CALL sync();
+CALL rewrite('LAST');
+CALL sync();
+SELECT id, count(version), count(_deleted_at) FROM old WHERE id > 0 GROUP BY id ORDER BY id;

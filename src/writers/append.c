@@ -36,6 +36,19 @@ insert_deletes(const Change *change, const char *rows)
 	logged_note_deletes(change, rows);
 }
 
+/* Logs a delete for each of the delta's rows that meets `condition` and whose key is live in the log. */
+static void
+mark_if_live(Run *run, const char *condition)
+{
+	Change change = change_of(run, NULL);
+
+	change.keys = logged_live_keys(&change, condition, NULL);
+	if (change.keys->count > 0 || is_dry(run))
+		insert_deletes(&change, psprintf(DELTA " WHERE %s AND EXISTS (SELECT FROM " KEYS " WHERE %s)",
+										 condition, sql_key_match(run, NULL, KEYS)));
+	spool_end(change.keys);
+}
+
 /*
  * A row that fails the filter, or whose key is all that is known, may never have been in the log. Then its
  * delete is written only if the key is live there.
@@ -49,21 +62,17 @@ mark_gone_rows(Run *run)
 	char *outside = delta_extra(load, EXTRA_OUTSIDE);
 	bool certain =
 		(load->filter == NULL && !run->resumed && run->nets_exactly) || load->def->skip_initial_load;
-	char *doubtful = certain ? sql_and(gone, outside) : gone;
 
-	change.keys = logged_live_keys(&change, doubtful, NULL);
-
-	char *rows = psprintf(DELTA " WHERE %s AND EXISTS (SELECT FROM " KEYS " WHERE %s)", doubtful,
-						  sql_key_match(run, NULL, KEYS));
-
-	if (change.keys->count > 0 || is_dry(run))
-		insert_deletes(&change, rows);
-	spool_end(change.keys);
-	if (certain)
+	if (!certain)
 	{
-		change = change_of(run, NULL);
-		insert_deletes(&change, psprintf(DELTA " WHERE %s AND %s IS NOT TRUE", gone, outside));
+		mark_if_live(run, gone);
+		return;
 	}
+
+	/* A dry run always plans the look at the log, which checks that the owner may read it. */
+	if (load->filter || is_dry(run))
+		mark_if_live(run, sql_and(gone, outside));
+	insert_deletes(&change, psprintf(DELTA " WHERE %s AND %s IS NOT TRUE", gone, outside));
 }
 
 /* Logs a delete for each live key that is not among `keys`. */

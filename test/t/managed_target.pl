@@ -2,15 +2,13 @@
 # A target that another extension manages through the planner, and that looks like an empty heap.
 use v5.26;
 use warnings;
-use Config;
 use DeltaLoad;
-use IPC::Run;
-use PostgreSQL::Test::Utils qw(append_to_file run_command);
+use PostgreSQL::Test::Utils qw(append_to_file system_or_bail);
 use Test::More;
 
 # The stand-in sends every INSERT into the table "front" to the table "back".
-my $module = PostgreSQL::Test::Utils::tempdir() . '/redirect';
-append_to_file("$module.c", <<~'C');
+my $directory = PostgreSQL::Test::Utils::tempdir();
+append_to_file("$directory/redirect.c", <<~'C');
     #include "postgres.h"
 
     #include "catalog/namespace.h"
@@ -21,6 +19,8 @@ append_to_file("$module.c", <<~'C');
     #include "storage/lmgr.h"
 
     PG_MODULE_MAGIC;
+
+    PGDLLEXPORT void _PG_init(void);
 
     static PlannedStmt *
     redirect(Query *query, const char *text, int options, ParamListInfo params)
@@ -38,19 +38,21 @@ append_to_file("$module.c", <<~'C');
         return standard_planner(query, text, options, params);
     }
 
-    PGDLLEXPORT void
+    void
     _PG_init(void)
     {
         planner_hook = redirect;
     }
     C
 
-my ($headers) = run_command([ $ENV{PG_CONFIG} // 'pg_config', '--includedir-server' ]);
-my @link = $Config{osname} eq 'darwin' ? qw(-bundle -undefined dynamic_lookup) : '-shared';
-IPC::Run::run([ $ENV{CC} // 'cc', @link, '-fPIC', '-D_GNU_SOURCE', "-I$headers", '-o', "$module.so", "$module.c" ])
-  or BAIL_OUT('cannot compile the stand-in');
+append_to_file("$directory/Makefile", <<~'MAKE');
+    MODULES = redirect
+    PGXS := $(shell $(PG_CONFIG) --pgxs)
+    include $(PGXS)
+    MAKE
+system_or_bail('test/build', $ENV{PG_CONFIG} // 'pg_config', '-C', $directory);
 
-my $node = DeltaLoad->launch('main', conf => ["session_preload_libraries = '$module.so'"]);
+my $node = DeltaLoad->launch('main', conf => ["session_preload_libraries = '$directory/redirect'"]);
 $node->sql(<<~'SQL');
     CREATE TABLE s (id int PRIMARY KEY);
     INSERT INTO s SELECT generate_series(1, 10);

@@ -19,6 +19,7 @@ struct Remote
 	PGresult *result;
 	char *copy_data;
 	char *settings;    /* the SET LOCAL commands that each transaction starts with; NULL at first */
+	int version;       /* its server_version_num */
 	bool is_standby;   /* it refuses READ WRITE */
 	bool needs_cancel; /* the server would not notice that we hung up */
 	bool idled_out;    /* the server has ended the session for idle_session_timeout */

@@ -120,7 +120,9 @@ await_outcome(Remote *remote)
 
 		ExecStatusType status = PQresultStatus(next);
 
-		if (PQresultErrorField(remote->result, PG_DIAG_SQLSTATE))
+		/* The COMMIT that message_for() may add must not hide the rows before it. */
+		if (PQresultErrorField(remote->result, PG_DIAG_SQLSTATE) ||
+			(remote->result && same_text(PQcmdStatus(next), "COMMIT")))
 			PQclear(next);
 		else
 		{
@@ -152,17 +154,19 @@ exchange(Remote *remote, const char *sql)
 	if (remote->conn == NULL)
 		elog(ERROR, "connection to server \"%s\" is closed", remote->server_name);
 
-	bool may_repeat = is_between_transactions(remote);
+	bool begins_transaction = is_between_transactions(remote);
 
 	/* This passes what the server has said meanwhile to the notice receiver. */
-	if (may_repeat && PQconsumeInput(remote->conn))
+	if (begins_transaction && PQconsumeInput(remote->conn))
 		(void) PQisBusy(remote->conn);
 	if (!remote->idled_out && send_message(remote, sql))
 	{
 		status = await_outcome(remote);
 		remote_note_idle_timeout(remote, remote->result);
 	}
-	if (!may_repeat || !remote->idled_out)
+	if (begins_transaction && PQtransactionStatus(remote->conn) == PQTRANS_INERROR)
+		end_transaction_quietly(remote->conn, "ROLLBACK");
+	if (!begins_transaction || !remote->idled_out)
 		return status;
 	remote_reconnect(remote);
 	return send_message(remote, sql) ? await_outcome(remote) : PGRES_FATAL_ERROR;
@@ -179,8 +183,15 @@ message_for(const Remote *remote, const char *sql, int count, const char **texts
 	sql = with_literals(sql, count, texts);
 	if (!is_between_transactions(remote))
 		return sql;
-	return psprintf(NO_STATEMENT_TIMEOUT "; SET TRANSACTION ISOLATION LEVEL READ COMMITTED%s; %s; %s",
-					remote->is_standby ? "" : ", READ WRITE", remote->settings, sql);
+
+	const char *mode =
+		remote->is_standby ? "ISOLATION LEVEL READ COMMITTED" : "ISOLATION LEVEL READ COMMITTED, READ WRITE";
+
+	/* Before version 13, a new statement_timeout counts within a message only after a transaction command. */
+	if (remote->version < 130000)
+		return psprintf(NO_STATEMENT_TIMEOUT "; START TRANSACTION %s; %s; %s\n; COMMIT", mode,
+						remote->settings, sql);
+	return psprintf(NO_STATEMENT_TIMEOUT "; SET TRANSACTION %s; %s; %s", mode, remote->settings, sql);
 }
 
 static void
@@ -245,6 +256,7 @@ remote_configure(Remote *remote)
 			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 			errmsg("server \"%s\" is older than PostgreSQL %d", remote->server_name, OLDEST_SERVER / 10000),
 			errhint("Load from a local view on the foreign table."));
+	remote->version = version;
 	remote->is_standby = is_true(PQgetvalue(remote->result, 0, 1));
 	remote->needs_cancel = !accepted || PQgetisnull(remote->result, 0, 2);
 

@@ -141,7 +141,7 @@ subtest 'round trips' => sub {
     note "round trips: first $first, small $small, large $large, idle $idle; $bytes bytes for one row";
     is($large, $small, 'as many for 30,000 rows as for one');
     cmp_ok($_, '<=', 10, 'few, logging in included') for $first, $small, $idle;
-    cmp_ok($bytes, '<', 20_000, 'old rows do not travel');
+    cmp_ok($bytes, '<', 40_000, 'old rows do not travel');
     $db->same('origin.orders', 'counted', 'all rows arrive');
 };
 

@@ -224,16 +224,18 @@ sub widen_column () {
     return alter_columns(
         one_of(
             'ALTER size TYPE bigint', 'ALTER note TYPE text', 'ALTER price TYPE numeric(12,4)', 'ALTER id TYPE bigint',
-            'ALTER size TYPE numeric(12,1)', 'ALTER size TYPE bigint USING size * 100', 'ALTER price TYPE numeric(6,2) USING price / 2'));
+            'ALTER size TYPE bigint USING size * 100', 'ALTER price TYPE numeric(6,2) USING price / 2'));
 }
 
 # The load may fail until the same change is made on its side.
 sub alter_both_sides () {
-    my $change = one_of('RENAME price TO cost', 'ALTER price TYPE numeric(6,0)', 'ALTER prices TYPE numeric(6,0)[]');
+    my $change = one_of('RENAME price TO cost', 'ALTER price TYPE numeric(6,0)', 'ALTER prices TYPE numeric(6,0)[]',
+        'ALTER size TYPE numeric(12,1)');
+    my @foreign = ($change, $change =~ /RENAME/ && chance(0.7) ? "ALTER cost OPTIONS (SET column_name 'cost')" : ());
 
     return if $case{altered_both_sides}++;
     return alter_columns($change), check(), migrate('checker', "ALTER TABLE t $change"),
-      map { migrate('checker', "ALTER FOREIGN TABLE IF EXISTS remote.$_ $change") } $case{remote} ? qw(s h) : ();
+      map { migrate('checker', "ALTER FOREIGN TABLE remote.s $_; ALTER FOREIGN TABLE IF EXISTS remote.h $_") } $case{remote} ? @foreign : ();
 }
 
 sub rename_label () {
@@ -302,9 +304,9 @@ sub alter_target () {
       send_to('checker', 'ALTER TABLE t ADD v int; UPDATE delta_load.loads SET need_reload = true');
 }
 
-# The changes of schema that make sense in this case.
+# The changes of schema, each with its weight in this case. Those that few cases allow weigh more.
 sub migrations () {
-    my $table   = $case{source} eq 's';
+    my $table   = $case{source} eq 's' ? 1 : 0;
     my $removes = $case{deletes} && $case{type} ne 'temporal';
     my @all     = (
         \&rename_label     => 1,
@@ -314,13 +316,13 @@ sub migrations () {
         \&widen_column     => $table,
         \&alter_both_sides => $table,
         \&extend_key       => $table,
-        \&replace_view     => !$table,
+        \&replace_view     => !$table && 3,
         \&attach_partition => $case{partitioned},
-        \&detach_partition => $case{partitioned} && $removes,
+        \&detach_partition => $case{partitioned} && $removes && 4,
         \&truncate_source  => $removes,
         \&swap_source      => $table && !$case{partitioned} && $case{type} ne 'temporal',
     );
-    return map { $_->value ? $_->key : () } pairs @all;
+    return map { +($_->key) x ($_->value || 0) } pairs @all;
 }
 
 # Returns the start of the script, and its steps. Changes of schema come with unread changes on either side.

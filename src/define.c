@@ -451,6 +451,7 @@ remove_load(Definition *def, bool source_is_gone)
 	record_delete(&definition_type, def);
 	forget_positions(load_id, false);
 	catalog_query("DELETE FROM delta_load.run_log WHERE load_id = $1::int", TEXTS(int_text(load_id)));
+	logged_forget(load_id);
 	if (same_text(def->delta_type, "trigger"))
 		release_source(def, source_is_gone);
 	scheduler_wake(def);

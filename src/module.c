@@ -36,7 +36,7 @@ _PG_init(void)
 							GUC_UNIT_S, NULL, NULL, NULL);
 	DefineCustomIntVariable(
 		"delta_load.standby_margin",
-		"Longest time from a transaction's start to its first write, for sources on a standby.", NULL,
+		"Time allowed for transactions that a standby, or the lack of a right, hides from a watermark.", NULL,
 		&setting_standby_margin, SECS_PER_MINUTE, 0, INT_MAX, PGC_USERSET, GUC_UNIT_S, NULL, NULL, NULL);
 	DefineCustomIntVariable("delta_load.notice_interval",
 							"Time between the notices in which a long run reports its progress.",

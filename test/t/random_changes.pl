@@ -274,7 +274,8 @@ sub detach_partition () {
 # A local load follows the old table, until it is given the new one.
 sub swap_source () {
     my $old = 's_old' . ++$case{last_id};
-    my @sql = ('CREATE TABLE s_new (LIKE s INCLUDING ALL)', 'INSERT INTO s_new SELECT * FROM s', "ALTER TABLE s RENAME TO $old",
+    my @sql = ('CREATE TABLE s_new (LIKE s INCLUDING ALL)', 'INSERT INTO s_new SELECT * FROM s',
+        chance(0.5) ? 'UPDATE s_new SET v = v + 100' : (), "ALTER TABLE s RENAME TO $old",
         'ALTER TABLE s_new RENAME TO s', stamping());
 
     push @sql, "SELECT setval(pg_get_serial_sequence('s', 'w'), nextval(pg_get_serial_sequence('$old', 'w')))"

@@ -58,7 +58,7 @@ DELETE FROM loads;
 
 -- A superuser who runs, checks or edits her load lends it nothing.
 SET ROLE regress_rights_ann;
-CREATE FUNCTION who() RETURNS text RETURN current_user::text;
+CREATE FUNCTION who() RETURNS text PARALLEL SAFE RETURN current_user::text;
 SELECT create_load('hers', 's', 'hers', columns => '{"id": "id", "who": "who()"}', workers => 2, delta_column => 'id');
 CREATE TABLE seen (who text);
 CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$

@@ -1,4 +1,4 @@
-/* What every file needs: the common server headers, settings, errors and lists of strings. */
+/* What every file needs: the common server headers, the limits, a loop over lists, and errors about a load. */
 #ifndef DELTA_LOAD_H
 #define DELTA_LOAD_H
 
@@ -24,7 +24,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
-#include "compat.h"
+#include "util/compat.h"
 
 #define EXTENSION_NAME "delta_load"
 
@@ -38,14 +38,6 @@
 #define MAX_LOAD_WORKERS 64
 #define MIN_SCHEDULE_MS 100
 
-/* module.c */
-extern bool setting_fast_paths;
-extern bool setting_paused;
-extern int setting_max_workers;
-extern int setting_run_timeout;
-extern int setting_keep_runs;
-extern int setting_standby_margin;
-extern int setting_notice_interval;
 
 /* Loops over a list of pointers; index_of(var) counts from 0. */
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
@@ -63,24 +55,6 @@ extern int setting_notice_interval;
 #define load_error(name, code, hint, ...) load_report(ERROR, name, code, hint, __VA_ARGS__)
 #define option_error(name, hint, ...) load_error(name, ERRCODE_INVALID_PARAMETER_VALUE, hint, __VA_ARGS__)
 
-/* strings.c. A NULL string is SQL's NULL, in lists too. */
-extern bool same_text(const char *a, const char *b);
-extern bool same_texts(const List *a, const List *b);
-extern int text_position_in(const List *list, const char *text);
-#define has_text(list, text) (text_position_in(list, text) >= 0)
-extern bool has_all_texts(const List *list, const List *wanted);
-extern List *add_text_once(List *list, const char *text);
-extern List *copy_texts(const List *list);
-extern char *join_texts(const List *list, const char *separator);
-extern char *trimmed(const char *text);
-extern char *int_text(int64 number);
-extern Datum texts_to_array(const List *list);
-extern List *array_to_texts(Datum array);
-extern char *texts_to_literal(const List *list);
-extern List *literal_to_texts(const char *literal);
-extern char *datum_to_text(Datum value, Oid type);
-extern Datum text_to_datum(const char *text, Oid type);
-extern char *required_text_arg(FunctionCallInfo fcinfo, int number, const char *name);
-extern int64 interval_microseconds(const Interval *interval);
+
 
 #endif

@@ -1,49 +1,19 @@
-/* Loading of the library, and its settings. */
+/* What happens when the server loads the library. */
 #include "delta_load.h"
 
 #include "utils/guc.h"
 
-#include "worker/worker.h"
+#include "util/settings.h"
+#include "worker/control.h"
 
 PG_MODULE_MAGIC;
-
-bool setting_fast_paths = true;
-bool setting_paused = false;
-int setting_max_workers = 4;
-int setting_run_timeout = 0;
-int setting_keep_runs = 30 * SECS_PER_DAY;
-int setting_standby_margin = SECS_PER_MINUTE;
-int setting_notice_interval = 3000;
 
 PGDLLEXPORT void _PG_init(void);
 
 void
 _PG_init(void)
 {
-	DefineCustomBoolVariable("delta_load.fast_paths",
-							 "Writes to simple targets directly instead of through SQL.", NULL,
-							 &setting_fast_paths, true, PGC_USERSET, 0, NULL, NULL, NULL);
-	DefineCustomBoolVariable("delta_load.paused", "Stops the scheduler from starting runs.", NULL,
-							 &setting_paused, false, PGC_SUSET, 0, NULL, NULL, NULL);
-	DefineCustomIntVariable("delta_load.max_workers", "Most scheduled runs at one time, over all databases.",
-							NULL, &setting_max_workers, 4, 1, MAX_LOAD_WORKERS, PGC_SIGHUP, 0, NULL, NULL,
-							NULL);
-	DefineCustomIntVariable("delta_load.run_timeout", "Cancels a scheduled run that takes longer.",
-							"Each batch counts on its own. 0 sets no limit.", &setting_run_timeout, 0, 0,
-							INT_MAX, PGC_SUSET, GUC_UNIT_MS, NULL, NULL, NULL);
-	DefineCustomIntVariable("delta_load.keep_runs", "How long delta_load.runs keeps a run.",
-							"0 keeps all runs.", &setting_keep_runs, 30 * SECS_PER_DAY, 0, INT_MAX, PGC_SUSET,
-							GUC_UNIT_S, NULL, NULL, NULL);
-	DefineCustomIntVariable(
-		"delta_load.standby_margin",
-		"Time allowed for transactions that a standby, or the lack of a right, hides from a watermark.", NULL,
-		&setting_standby_margin, SECS_PER_MINUTE, 0, INT_MAX, PGC_USERSET, GUC_UNIT_S, NULL, NULL, NULL);
-	DefineCustomIntVariable("delta_load.notice_interval",
-							"Time between the notices in which a long run reports its progress.",
-							"0 turns them off.", &setting_notice_interval, 3000, 0, INT_MAX, PGC_USERSET,
-							GUC_UNIT_MS, NULL, NULL, NULL);
-	MarkGUCPrefixReserved(EXTENSION_NAME);
-
+	settings_define();
 	if (process_shared_preload_libraries_in_progress && !IsBinaryUpgrade)
 		scheduler_preload();
 }

@@ -7,6 +7,9 @@
 #include "lib/qunique.h"
 
 #include "capture/capture.h"
+#include "capture/entry.h"
+#include "capture/horizon.h"
+#include "capture/shadow.h"
 
 int64
 era_of(Oid shadow)

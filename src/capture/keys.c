@@ -11,7 +11,13 @@
 #include "utils/typcache.h"
 
 #include "capture/capture.h"
-#include "identity.h"
+#include "capture/entry.h"
+#include "capture/horizon.h"
+#include "capture/keys.h"
+#include "util/column.h"
+#include "util/settings.h"
+#include "util/sql.h"
+#include "util/strings.h"
 
 static bool
 type_names_object(Oid type)

@@ -9,6 +9,22 @@
 #include "utils/syscache.h"
 
 #include "capture/capture.h"
+#include "capture/entry.h"
+#include "capture/horizon.h"
+#include "capture/install.h"
+#include "capture/keys.h"
+#include "capture/roster.h"
+#include "capture/shadow.h"
+#include "capture/subscribe.h"
+#include "capture/track.h"
+#include "capture/trim.h"
+#include "catalog/lock.h"
+#include "catalog/query.h"
+#include "catalog/record.h"
+#include "util/column.h"
+#include "util/execute.h"
+#include "util/sql.h"
+#include "util/strings.h"
 
 PG_FUNCTION_INFO_V1(delta_load_capture_key);
 PG_FUNCTION_INFO_V1(delta_load_capture_subscribe);

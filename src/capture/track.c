@@ -7,52 +7,28 @@
 #include "utils/guc.h"
 #include "utils/rls.h"
 
+#include "capture/buffer.h"
 #include "capture/capture.h"
-#include "identity.h"
-#include "load.h"
+#include "capture/entry.h"
+#include "capture/horizon.h"
+#include "capture/install.h"
+#include "capture/roster.h"
+#include "capture/shadow.h"
+#include "capture/track.h"
+#include "capture/trim.h"
+#include "catalog/definition.h"
+#include "catalog/lock.h"
+#include "catalog/record.h"
+#include "source/source.h"
+#include "util/column.h"
+#include "util/sql.h"
+#include "util/strings.h"
+#include "util/types.h"
 
 #define GENERATED_VIRTUAL 'v' /* from PostgreSQL 18 on */
 
 PG_FUNCTION_INFO_V1(delta_load_track);
 PG_FUNCTION_INFO_V1(delta_load_untrack);
-
-static const Field capture_fields[] = {
-	FIELD(Capture, INT4, capture_id),
-	FIELD(Capture, OID, source),
-	FIELD(Capture, OID, shadow),
-	FIELD(Capture, LIST, key_columns),
-	FIELD(Capture, TEXT, retention),
-	FIELD(Capture, BOOL, explicit),
-	{NULL, 0, 0},
-};
-
-static const Field subscription_fields[] = {
-	FIELD(Subscription, INT4, capture_id), FIELD(Subscription, TEXT, reader_id),
-	FIELD(Subscription, OID, owner),       FIELD(Subscription, TEXT, label),
-	FIELD(Subscription, TEXT, read_to),    {NULL, 0, 0},
-};
-
-const RecordType capture_type = {"capture", sizeof(Capture), capture_fields};
-const RecordType subscription_type = {"capture_reader", sizeof(Subscription), subscription_fields};
-
-Capture *
-capture_of(Oid source)
-{
-	return record_find_one(&capture_type, "capture_source_key", ObjectIdGetDatum(source));
-}
-
-Capture *
-capture_required(Oid source)
-{
-	Capture *capture = capture_of(source);
-
-	if (capture == NULL)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("%s is not tracked", relation_label(source)),
-				errhint("SELECT delta_load.track(%s) starts capturing its changes.",
-						quote_literal_cstr(relation_label(source))));
-	return capture;
-}
 
 /*
  * Entries show the keys of all rows, so a role from which a policy hides some may not see them. The table

@@ -2,27 +2,19 @@
  */
 #include "delta_load.h"
 
+#include "catalog/position.h"
+#include "load/load.h"
+#include "load/reader.h"
+#include "load/values.h"
+#include "load/writer.h"
+#include "readers/ledger.h"
 #include "readers/sweep.h"
-#include "writers/writers.h"
-
-/* The source columns `names` as the values of a sweep; NIL if one has no order. */
-List *
-batch_order(const Load *load, const Source *source, const List *names)
-{
-	List *values = NIL;
-
-	each (char, name, names)
-	{
-		Column *value = value_column(find_column(load->source_columns, name), load->alias);
-
-		if (!type_is_sortable(value->type))
-			return NIL;
-		if (source->remote)
-			value->sql = source_comparable(source, load->alias, value);
-		values = lappend(values, value);
-	}
-	return values;
-}
+#include "run/delta.h"
+#include "run/run.h"
+#include "scan/scan.h"
+#include "source/source.h"
+#include "util/column.h"
+#include "util/strings.h"
 
 /* Rows with one key should meet in one batch, so the load's key comes first if it is not unique. */
 static List *

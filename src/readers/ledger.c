@@ -9,7 +9,13 @@
 #include "common/sha2.h"
 #include "libpq/pqformat.h"
 
-#include "readers/sweep.h"
+#include "catalog/position.h"
+#include "catalog/query.h"
+#include "readers/ledger.h"
+#include "util/column.h"
+#include "util/execute.h"
+#include "util/spool.h"
+#include "util/strings.h"
 
 #define CHUNK_DIGESTS 4096
 #define NULL_VALUED 0x80

@@ -20,9 +20,26 @@
 #include "utils/datetime.h"
 #include "utils/guc.h"
 
+#include "catalog/position.h"
+#include "catalog/query.h"
+#include "load/expression.h"
+#include "load/load.h"
+#include "load/row.h"
+#include "readers/activity.h"
+#include "readers/provenance.h"
+#include "readers/settle.h"
 #include "readers/sweep.h"
-#include "remote/remote.h"
-#include "writers/writers.h"
+#include "remote/options.h"
+#include "run/run.h"
+#include "scan/marks.h"
+#include "scan/scan.h"
+#include "source/source.h"
+#include "util/column.h"
+#include "util/execute.h"
+#include "util/sql.h"
+#include "util/strings.h"
+#include "util/types.h"
+#include "writers/write.h"
 
 /* The clocks of two time zones differ by no more than this. */
 #define ZONE_SPREAD (26 * USECS_PER_HOUR)

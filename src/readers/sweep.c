@@ -5,8 +5,22 @@
  */
 #include "delta_load.h"
 
+#include "catalog/position.h"
+#include "load/load.h"
+#include "load/reader.h"
+#include "load/row.h"
+#include "load/writer.h"
+#include "readers/ledger.h"
 #include "readers/sweep.h"
-#include "writers/writers.h"
+#include "run/delta.h"
+#include "run/run.h"
+#include "scan/marks.h"
+#include "scan/scan.h"
+#include "util/column.h"
+#include "util/spool.h"
+#include "util/sql.h"
+#include "util/strings.h"
+#include "writers/write.h"
 
 typedef struct Pass
 {
@@ -355,6 +369,7 @@ hand_over_settled(Run *run, Position *position, const Sweep *sweep)
 	position->mark_open = sweep->settled.open;
 }
 
+/* Returns whether it reached the end. */
 bool
 sweep_read(Run *run, Shard *shard, Sweep *sweep)
 {

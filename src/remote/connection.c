@@ -11,6 +11,13 @@
 #include "utils/wait_event.h"
 
 #include "remote/connection.h"
+#include "remote/credentials.h"
+#include "remote/farewell.h"
+#include "remote/hosts.h"
+#include "remote/link.h"
+#include "remote/options.h"
+#include "remote/query.h"
+#include "util/strings.h"
 
 static dlist_head open_remotes = DLIST_STATIC_INIT(open_remotes);
 
@@ -111,7 +118,7 @@ cannot_connect(const Remote *remote, const char *reason)
 
 /* The server's last words come as a notice or as an error, depending on when we read them. */
 void
-remote_note_idle_timeout(Remote *remote, const PGresult *message)
+remote_note_idle_timeout(Remote *remote, const struct pg_result *message)
 {
 	if (same_text(PQresultErrorField(message, PG_DIAG_SQLSTATE),
 				  unpack_sql_state(ERRCODE_IDLE_SESSION_TIMEOUT)))
@@ -238,7 +245,8 @@ remote_reconnect(Remote *remote)
 	log_in(remote);
 }
 
-/* Logs in with the current role's user mapping, or else the public one. */
+/* Tables with one server and user mapping share the connection in `remotes`. Logs in with the current role's
+ * user mapping, or else the public one. */
 Remote *
 remote_connect(Oid relid, List **remotes)
 {

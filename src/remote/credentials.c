@@ -7,14 +7,15 @@
 #include "commands/defrem.h"
 #include "common/base64.h"
 
+#include "remote/credentials.h"
+#include "remote/options.h"
+
 /* The client's login is described in a header that needs Kerberos's, which server packages do not bring
  * along. */
 #if PG_VERSION_NUM >= 160000 && (!defined(ENABLE_GSS) || __has_include(<gssapi/gssapi.h>))
 #define CLIENT_LOGIN_KNOWN
 #include "libpq/libpq-be.h"
 #endif
-
-#include "remote/connection.h"
 
 /* What the client logged in with serves only loads that it runs as their owner, who chose the server. */
 #define may_use_client_login() (MyProcPort != NULL && !InSecurityRestrictedOperation())

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "remote/connection.h"
+#include "remote/farewell.h"
 
 #define PATIENCE_SECONDS 1
 

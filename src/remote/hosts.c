@@ -8,7 +8,9 @@
 
 #include "common/ip.h"
 
-#include "remote/connection.h"
+#include "remote/hosts.h"
+#include "remote/options.h"
+#include "util/strings.h"
 
 /* An item of each of libpq's three lists. An empty string stands for the default. */
 typedef struct Host

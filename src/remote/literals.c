@@ -8,7 +8,7 @@
 #include "common/keywords.h"
 #include "parser/scanner.h"
 
-#include "remote/connection.h"
+#include "remote/literals.h"
 
 /*
  * Replaces each $n with its value, as a literal of unknown type. Strings that hold a backslash are rewritten

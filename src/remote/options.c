@@ -5,11 +5,15 @@
 
 #include "catalog/pg_inherits.h"
 #include "commands/defrem.h"
+#include "libpq-fe.h"
 #include "mb/pg_wchar.h"
 #include "nodes/makefuncs.h"
 
-#include "remote/connection.h"
+#include "remote/options.h"
+#include "util/column.h"
+#include "util/strings.h"
 
+/* Options are lists of DefElem; where a name is repeated, the last one counts. */
 DefElem *
 find_option(const List *options, const char *name)
 {
@@ -35,7 +39,7 @@ option_or(const List *options, const char *name, const char *otherwise)
 	return option ? defGetString(option) : pstrdup(otherwise);
 }
 
-/*
+/* what the local catalogs say.
  * A wrapper can have any name; its handler says what it is. A table with local children does not count, since
  * only this server can add their rows.
  */
@@ -55,6 +59,7 @@ is_postgres_fdw_table(Oid relid)
 	return same_text(symbol, "postgres_fdw_handler");
 }
 
+/* Qualified and quoted. */
 char *
 remote_table_name(Oid relid)
 {
@@ -65,6 +70,7 @@ remote_table_name(Oid relid)
 		option_or(options, "table_name", get_rel_name(relid)));
 }
 
+/* The other server's names of the foreign table's columns, in step with `local_names`. */
 List *
 remote_column_names(Oid relid, List **local_names)
 {

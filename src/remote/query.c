@@ -13,6 +13,12 @@
 #include "storage/latch.h"
 
 #include "remote/connection.h"
+#include "remote/farewell.h"
+#include "remote/link.h"
+#include "remote/literals.h"
+#include "remote/query.h"
+#include "util/execute.h"
+#include "util/strings.h"
 
 #define OLDEST_SERVER 100000
 #define WORKER_PATIENCE_MS 2000
@@ -203,6 +209,11 @@ execute(Remote *remote, const char *message)
 		report_failure(remote);
 }
 
+/*
+ * A list of char *[], so only for few rows. `sql` may be several statements: one round trip, and the
+ * rows of the last. Outside remote_begin() they are one transaction, which may write and commits at once.
+ * Nothing may be left in the session, since a pooler can give the next transaction another one.
+ */
 List *
 remote_query(Remote *remote, const char *sql, int count, const char **texts)
 {
@@ -277,7 +288,7 @@ in_transaction(const Remote *remote)
 	return PQtransactionStatus(remote->conn) == PQTRANS_INTRANS;
 }
 
-/*
+/* Unless one is open, starts a read-only transaction: locks `tables`, then takes or imports a snapshot.
  * LOCK takes no snapshot. Whoever exported a snapshot holds the same locks and waits for us, so queueing
  * behind a third party would be a deadlock that neither server can see; like pg_dump's workers, we fail
  * instead.
@@ -298,6 +309,7 @@ remote_begin(Remote *remote, const List *tables, const char *snapshot_id)
 							 remote->settings, tables ? lock : "", snapshot));
 }
 
+/* Does nothing if no transaction is open. */
 void
 remote_end(Remote *remote)
 {

@@ -10,7 +10,13 @@
 #include "pgstat.h"
 #include "utils/syscache.h"
 
-#include "worker/scheduler.h"
+#include "catalog/definition.h"
+#include "catalog/lock.h"
+#include "worker/board.h"
+#include "worker/control.h"
+#include "worker/process.h"
+#include "worker/role_settings.h"
+#include "worker/timing.h"
 
 #define RESTART_SECONDS 1
 #define START_PATIENCE SECONDS(5)
@@ -147,7 +153,7 @@ scheduler_wake(const Definition *def)
 	if (!registered)
 	{
 		/* Attaching can fail, which it must not after the commit. */
-		shared_state();
+		(void) shared_is_missing();
 		RegisterXactCallback(transaction_ends, NULL);
 		registered = true;
 	}

@@ -9,12 +9,15 @@
  */
 #include "delta_load.h"
 
+#include "postmaster/bgworker.h"
 #include <signal.h>
 
 #include "storage/ipc.h"
 #include "storage/proc.h"
 
-#include "worker/scheduler.h"
+#include "util/strings.h"
+#include "worker/board.h"
+#include "worker/handover.h"
 
 static bool
 dismiss_if_scheduler(int pid)

@@ -11,7 +11,10 @@
 #include "utils/guc.h"
 #include "utils/syscache.h"
 
-#include "worker/scheduler.h"
+#include "catalog/definition.h"
+#include "catalog/record.h"
+#include "worker/board.h"
+#include "worker/process.h"
 
 /* None starts on a standby before its promotion. */
 BackgroundWorker

@@ -1,9 +1,24 @@
-/* The scheduler's main loop. It never waits for a lock or for another process. */
+/*
+ * The scheduler's main loop. It never waits for a lock or for another process.
+ *
+ * One scheduler serves the whole server. It is connected to no database, so it runs no user's code, is in the
+ * way of no DROP DATABASE, and takes one process slot however many databases there are. It learns a
+ * database's loads from a survey, a process that reads them and exits. It hands each load that is due to a
+ * worker, which is connected as the load's owner and stays for that owner's next load.
+ */
 #include "delta_load.h"
 
 #include "storage/ipc.h"
 
-#include "worker/scheduler.h"
+#include "util/settings.h"
+#include "worker/board.h"
+#include "worker/crash.h"
+#include "worker/databases.h"
+#include "worker/pool.h"
+#include "worker/process.h"
+#include "worker/queue.h"
+#include "worker/survey.h"
+#include "worker/timing.h"
 
 /* New and dropped databases are noticed this late at most. */
 #define REFRESH_INTERVAL SECONDS(1)

@@ -11,7 +11,10 @@
 #include "port/pg_bitutils.h"
 #include "portability/instr_time.h"
 
-#include "worker/scheduler.h"
+#include "catalog/definition.h"
+#include "catalog/state.h"
+#include "util/strings.h"
+#include "worker/timing.h"
 
 #define SHORTEST_FIRST_RETRY SECONDS(1)
 #define LONGEST_FIRST_RETRY SECONDS(60)

@@ -10,7 +10,17 @@
 #include "utils/guc.h"
 #include "utils/timeout.h"
 
-#include "worker/scheduler.h"
+#include "catalog/definition.h"
+#include "catalog/lock.h"
+#include "catalog/record.h"
+#include "catalog/state.h"
+#include "run/sync.h"
+#include "util/settings.h"
+#include "worker/board.h"
+#include "worker/handover.h"
+#include "worker/process.h"
+#include "worker/role_settings.h"
+#include "worker/timing.h"
 
 /* After this long, a load with more batches lets others go first. */
 #define FAIR_TURN MILLISECONDS(250)

@@ -2,7 +2,18 @@
  * has lost. */
 #include "delta_load.h"
 
-#include "writers/writers.h"
+#include "load/load.h"
+#include "load/row.h"
+#include "load/writer.h"
+#include "run/run.h"
+#include "util/column.h"
+#include "util/spool.h"
+#include "util/sql.h"
+#include "writers/direct.h"
+#include "writers/logged.h"
+#include "writers/replace.h"
+#include "writers/statements.h"
+#include "writers/write.h"
 
 static bool
 starts_afresh(const Run *run)

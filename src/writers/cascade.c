@@ -11,8 +11,20 @@
 #include "commands/trigger.h"
 #include "utils/syscache.h"
 
-#include "readers/readers.h"
-#include "writers/writers.h"
+#include "catalog/definition.h"
+#include "catalog/query.h"
+#include "load/load.h"
+#include "load/reader.h"
+#include "run/run.h"
+#include "source/source.h"
+#include "util/column.h"
+#include "util/execute.h"
+#include "util/spool.h"
+#include "util/sql.h"
+#include "util/strings.h"
+#include "writers/cascade.h"
+#include "writers/statements.h"
+#include "writers/write.h"
 
 /* A foreign key from the target to itself that acts on a delete. */
 typedef struct Cascade

@@ -5,8 +5,21 @@
 
 #include "parser/parser.h"
 
-#include "readers/readers.h"
-#include "writers/writers.h"
+#include "catalog/definition.h"
+#include "catalog/run_log.h"
+#include "load/expression.h"
+#include "load/load.h"
+#include "load/reader.h"
+#include "load/row.h"
+#include "load/writer.h"
+#include "run/run.h"
+#include "scan/scan.h"
+#include "util/column.h"
+#include "util/execute.h"
+#include "util/spool.h"
+#include "util/sql.h"
+#include "util/strings.h"
+#include "writers/write.h"
 
 #define BATCH_IDS "delta_load ids"
 

@@ -16,8 +16,20 @@
 #include "executor/executor.h"
 #include "storage/bufmgr.h"
 
-#include "readers/readers.h"
-#include "writers/writers.h"
+#include "load/load.h"
+#include "load/mapping.h"
+#include "load/reader.h"
+#include "load/row.h"
+#include "monitor/progress.h"
+#include "run/run.h"
+#include "util/column.h"
+#include "util/settings.h"
+#include "util/strings.h"
+#include "writers/direct.h"
+#include "writers/ordinary.h"
+#include "writers/probe.h"
+#include "writers/replace.h"
+#include "writers/write.h"
 
 #define BATCH_ROWS 1000
 #define BATCH_BYTES ((size_t) 256 * 1024)

@@ -5,8 +5,18 @@
  */
 #include "delta_load.h"
 
-#include "readers/readers.h"
-#include "writers/writers.h"
+#include "load/load.h"
+#include "load/reader.h"
+#include "load/row.h"
+#include "load/writer.h"
+#include "run/run.h"
+#include "source/source.h"
+#include "util/column.h"
+#include "util/spool.h"
+#include "util/sql.h"
+#include "util/strings.h"
+#include "writers/statements.h"
+#include "writers/write.h"
 
 #define MICROSECOND "interval '1 us'"
 

@@ -21,7 +21,18 @@
 #include "utils/fmgroids.h"
 #include "utils/uuid.h"
 
-#include "writers/writers.h"
+#include "catalog/query.h"
+#include "catalog/record.h"
+#include "load/load.h"
+#include "load/row.h"
+#include "run/run.h"
+#include "util/column.h"
+#include "util/spool.h"
+#include "util/sql.h"
+#include "util/strings.h"
+#include "writers/logged.h"
+#include "writers/statements.h"
+#include "writers/write.h"
 
 #define LOG_ROWS "\"delta_load log\""
 

@@ -2,7 +2,17 @@
  * another. */
 #include "delta_load.h"
 
-#include "writers/writers.h"
+#include "catalog/definition.h"
+#include "load/load.h"
+#include "load/row.h"
+#include "load/writer.h"
+#include "run/run.h"
+#include "util/spool.h"
+#include "util/sql.h"
+#include "writers/direct.h"
+#include "writers/probe.h"
+#include "writers/statements.h"
+#include "writers/write.h"
 
 /*
  * Variants of one source share keys: when a row moves from one's filter to another's and the target allows

@@ -18,7 +18,13 @@
 #include "tcop/tcopprot.h"
 #include "utils/typcache.h"
 
-#include "writers/writers.h"
+#include "catalog/definition.h"
+#include "load/load.h"
+#include "util/column.h"
+#include "util/execute.h"
+#include "util/sql.h"
+#include "util/strings.h"
+#include "writers/ordinary.h"
 
 /*
  * Does an INSERT into the target go nowhere but to its own heap? An extension can keep a table's rows

@@ -10,7 +10,10 @@
 #include "catalog/pg_am.h"
 #include "utils/typcache.h"
 
-#include "writers/writers.h"
+#include "load/load.h"
+#include "util/column.h"
+#include "util/types.h"
+#include "writers/probe.h"
 
 /* Starting a walk reads a whole index page, so it takes more than one close pair. */
 #define MAX_STEP 32

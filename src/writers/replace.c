@@ -2,8 +2,22 @@
  * never wait. */
 #include "delta_load.h"
 
-#include "readers/readers.h"
-#include "writers/writers.h"
+#include "catalog/query.h"
+#include "load/load.h"
+#include "load/reader.h"
+#include "load/row.h"
+#include "load/writer.h"
+#include "run/run.h"
+#include "source/source.h"
+#include "util/column.h"
+#include "util/execute.h"
+#include "util/spool.h"
+#include "util/sql.h"
+#include "writers/cascade.h"
+#include "writers/direct.h"
+#include "writers/replace.h"
+#include "writers/statements.h"
+#include "writers/write.h"
 
 static void
 refuse_cascades(const Load *load)

@@ -1,7 +1,19 @@
 /* The pieces of the statements that change a target. */
 #include "delta_load.h"
 
-#include "writers/writers.h"
+#include "load/load.h"
+#include "load/row.h"
+#include "run/delta.h"
+#include "run/run.h"
+#include "scan/scan.h"
+#include "util/column.h"
+#include "util/execute.h"
+#include "util/spool.h"
+#include "util/sql.h"
+#include "util/strings.h"
+#include "writers/cascade.h"
+#include "writers/statements.h"
+#include "writers/write.h"
 
 /* One statement's parameters and inputs. */
 Change

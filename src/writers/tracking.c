@@ -1,7 +1,17 @@
 /* The tracking table: when each key was first and last seen, and when it was deleted. */
 #include "delta_load.h"
 
-#include "writers/writers.h"
+#include "load/load.h"
+#include "load/row.h"
+#include "run/run.h"
+#include "util/column.h"
+#include "util/execute.h"
+#include "util/spool.h"
+#include "util/sql.h"
+#include "util/strings.h"
+#include "writers/statements.h"
+#include "writers/tracking.h"
+#include "writers/write.h"
 
 static Spool *
 seen_spool(const Run *run)

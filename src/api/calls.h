@@ -1,0 +1,9 @@
+/* The calls that run a load, look ahead, or move its position. */
+#ifndef DELTA_LOAD_API_CALLS_H
+#define DELTA_LOAD_API_CALLS_H
+
+#include "run/run.h"
+
+extern Datum run_result(FunctionCallInfo fcinfo, const Run *run, const char *name);
+
+#endif

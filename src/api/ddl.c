@@ -1,0 +1,491 @@
+/*
+ * Following DDL: captures follow their partitions and note gaps, and loads go with their tables.
+ *
+ * While a command runs, the object access hook only takes notes, since the catalogs are in flux. The event
+ * trigger at its end acts on them. The one at its start loads this library, so none of this needs
+ * shared_preload_libraries.
+ *
+ * All DDL in the database comes through here. For a table that no load uses, it costs a few index lookups.
+ */
+#include "delta_load.h"
+
+#include "access/genam.h"
+#include "access/relation.h"
+#include "catalog/namespace.h"
+#include "catalog/objectaccess.h"
+#include "catalog/pg_inherits.h"
+#include "catalog/pg_trigger.h"
+#include "commands/event_trigger.h"
+#include "commands/trigger.h"
+#include "parser/parse_type.h"
+#include "utils/fmgroids.h"
+
+#include "api/define.h"
+#include "capture/buffer.h"
+#include "capture/capture.h"
+#include "capture/entry.h"
+#include "capture/install.h"
+#include "capture/shadow.h"
+#include "capture/track.h"
+#include "catalog/definition.h"
+#include "catalog/lock.h"
+#include "catalog/query.h"
+#include "catalog/record.h"
+#include "readers/subscription.h"
+#include "util/column.h"
+#include "util/execute.h"
+#include "util/inheritance.h"
+#include "util/sql.h"
+#include "util/strings.h"
+#include "util/types.h"
+
+PG_FUNCTION_INFO_V1(delta_load_watch_ddl);
+
+typedef enum Happening
+{
+	RELATION_DROPPED,
+	PARENT_CHANGED,
+	TRIGGER_DROPPED,
+	TRIGGER_ALTERED,
+} Happening;
+
+typedef struct Note
+{
+	Happening what;
+	SubTransactionId subtransaction;
+	Oid relid;
+	Oid other;            /* the parent, or the trigger */
+	List *filled_part_of; /* of a dropped table with rows: its tracked ancestors */
+} Note;
+
+static object_access_hook_type next_hook;
+static Oid trigger_function;
+static List *recomputed; /* names of the columns to which the current ALTER TABLE gives other values */
+static List *notes;      /* in TopTransactionContext */
+
+static Note *
+take_note(Happening what, Oid relid, Oid other)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+	Note *note = palloc(sizeof(Note));
+
+	*note = (Note){what, GetCurrentSubTransactionId(), relid, other, NIL};
+	notes = lappend(notes, note);
+	MemoryContextSwitchTo(caller);
+	return note;
+}
+
+/* False unless it is a capture trigger. */
+static bool
+read_trigger(Oid id, FormData_pg_trigger *trigger)
+{
+	Relation triggers = table_open(TriggerRelationId, AccessShareLock);
+	ScanKeyData key;
+
+	ScanKeyInit(&key, Anum_pg_trigger_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(id));
+
+	SysScanDesc scan = systable_beginscan(triggers, TriggerOidIndexId, true, NULL, 1, &key);
+	HeapTuple tuple = systable_getnext(scan);
+
+	if (tuple)
+		memcpy(trigger, GETSTRUCT(tuple), offsetof(FormData_pg_trigger, tgattr));
+	systable_endscan(scan);
+	table_close(triggers, AccessShareLock);
+	return tuple && trigger->tgfoid == trigger_function;
+}
+
+/* A command that drops the extension may have taken some of its tables already. An index goes before its
+ * table. */
+static bool
+catalog_has(const char *index)
+{
+	return OidIsValid(get_relname_relid(index, get_namespace_oid(EXTENSION_NAME, true)));
+}
+
+typedef struct RowSearch
+{
+	Oid relid;
+	bool found;
+} RowSearch;
+
+static void
+search_for_rows(void *arg)
+{
+	RowSearch *search = arg;
+	Relation table = table_open(search->relid, NoLock);
+
+	search->found = relation_has_rows(table);
+	table_close(table, NoLock);
+}
+
+/* A damaged table counts as filled, so that it can still be dropped. */
+static bool
+may_have_rows(Oid relid)
+{
+	RowSearch search = {relid, true};
+	ErrorData *error = try_in_subtransaction(search_for_rows, &search);
+
+	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
+	return search.found;
+}
+
+/* Returns the tracked tables that lose rows when this table is dropped. It reads the table only if there are
+ * any. */
+static List *
+tracked_tables_emptied_by(Oid relid)
+{
+	List *tracked = NIL;
+	ListCell *cell;
+
+	if (!catalog_has("capture_source_key"))
+		return NIL;
+	foreach (cell, list_delete_first(with_ancestors(relid)))
+		if (capture_of(lfirst_oid(cell)))
+			tracked = lappend_oid(tracked, lfirst_oid(cell));
+	return tracked && may_have_rows(relid) ? tracked : NIL;
+}
+
+static void
+note_drop(Oid relid)
+{
+	char kind = get_rel_relkind(relid);
+
+	if (kind == RELKIND_INDEX || kind == RELKIND_PARTITIONED_INDEX || kind == RELKIND_TOASTVALUE ||
+		kind == RELKIND_SEQUENCE || get_rel_persistence(relid) == RELPERSISTENCE_TEMP)
+		return;
+
+	/* This cannot wait for the command's end, when nothing says any more where the table's rows are. */
+	if (kind == RELKIND_FOREIGN_TABLE && catalog_has("definition_pkey"))
+		trigger_release_foreign_table(relid);
+
+	List *emptied = kind == RELKIND_RELATION ? tracked_tables_emptied_by(relid) : NIL;
+	Note *note = take_note(RELATION_DROPPED, relid, InvalidOid);
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+
+	note->filled_part_of = list_copy(emptied);
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+object_accessed(ObjectAccessType access, Oid class, Oid id, int column, void *arg)
+{
+	FormData_pg_trigger trigger;
+
+	if (next_hook)
+		next_hook(access, class, id, column, arg);
+	if (access != OAT_DROP && access != OAT_POST_ALTER)
+		return;
+	if (class == RelationRelationId && access == OAT_DROP && column == 0)
+	{
+		if (!(((ObjectAccessDrop *) arg)->dropflags & PERFORM_DELETION_INTERNAL))
+			note_drop(id);
+	}
+	else if (class == InheritsRelationId && access == OAT_POST_ALTER)
+		take_note(PARENT_CHANGED, id, ((ObjectAccessPostAlter *) arg)->auxiliary_id);
+	else if (class == TriggerRelationId && read_trigger(id, &trigger))
+		take_note(access == OAT_DROP ? TRIGGER_DROPPED : TRIGGER_ALTERED, trigger.tgrelid, id);
+}
+
+static List *
+captures_of(const List *relids)
+{
+	List *captures = NIL;
+	ListCell *cell;
+
+	foreach (cell, relids)
+	{
+		Capture *capture = get_rel_name(lfirst_oid(cell)) ? capture_of(lfirst_oid(cell)) : NULL;
+
+		if (capture)
+			captures = lappend(captures, capture);
+	}
+	return captures;
+}
+
+static const char *
+load_label(const Definition *def)
+{
+	return may_administer(def) ? psprintf("load \"%s\"", def->name) : "another role's load";
+}
+
+static void
+forget_tracking_table(int32 load_id)
+{
+	catalog_lock(LOCK_LOAD, load_id, ExclusiveLock, true);
+
+	Definition *def = definition_by_id(load_id);
+
+	if (def == NULL)
+		return;
+	ereport(NOTICE, errmsg("%s goes on without a tracking_table", load_label(def)));
+	def->tracking_table = InvalidOid;
+	record_save(&definition_type, def);
+}
+
+static bool
+has_announcements(Oid relid)
+{
+	Relation table = catalog_open("announcement", AccessShareLock);
+	ScanKeyData key;
+
+	ScanKeyInit(&key, get_attnum(RelationGetRelid(table), "source"), BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(relid));
+
+	SysScanDesc scan = systable_beginscan(table, catalog_relid("announcement_source"), true, NULL, 1, &key);
+	bool found = systable_getnext(scan) != NULL;
+
+	systable_endscan(scan);
+	table_close(table, AccessShareLock);
+	return found;
+}
+
+static void
+follow_drop(const Note *note)
+{
+	each (Capture, capture, captures_of(note->filled_part_of))
+		shadow_write_note(capture->shadow, OP_EMPTIED, NULL, NULL);
+	each (Definition, def, definitions_using(note->relid))
+	{
+		if (def->tracking_table == note->relid && get_rel_name(def->source) &&
+			(!OidIsValid(def->target) || get_rel_name(def->target)))
+			forget_tracking_table(def->load_id);
+		if ((def->source != note->relid && def->target != note->relid && def->history_table != note->relid) ||
+			definition_by_id(def->load_id) == NULL)
+			continue;
+		ereport(NOTICE, errmsg("drop cascades to %s", load_label(def)));
+		remove_load(def, get_rel_name(def->source) == NULL);
+	}
+
+	Capture *capture = capture_of(note->relid);
+
+	if (capture)
+		capture_stop(capture);
+	if (has_announcements(note->relid))
+		catalog_query("DELETE FROM delta_load.announcement WHERE source = $1::oid",
+					  TEXTS(int_text(note->relid)));
+}
+
+static void
+follow_parent(const Note *note)
+{
+	ListCell *cell;
+
+	if (get_rel_name(note->relid) == NULL)
+		return;
+	foreach (cell, with_descendants(note->relid))
+		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
+			trigger_follow_foreign_partition(lfirst_oid(cell), note->other);
+	each (Capture, capture, captures_of(with_ancestors(note->other)))
+	{
+		bool joined = list_member_oid(with_ancestors(note->relid), capture->source);
+
+		foreach (cell, find_all_inheritors(note->relid, ShareLock, NULL))
+		{
+			Relation table = relation_open(lfirst_oid(cell), NoLock);
+
+			if (table->rd_rel->relkind == RELKIND_RELATION)
+				capture_all_rows(capture, table, joined ? OP_INSERT : OP_DELETE);
+			relation_close(table, NoLock);
+		}
+		if (joined)
+			install_triggers(capture, note->relid);
+		else
+			remove_triggers(capture, note->relid);
+	}
+}
+
+/* ENABLE TRIGGER ALL leaves a trigger blind to logical replication, which its user cannot have meant. */
+static void
+follow_trigger(const Note *note)
+{
+	FormData_pg_trigger trigger;
+	bool exists = read_trigger(note->other, &trigger);
+
+	if (get_rel_name(note->relid) == NULL)
+		return;
+	each (Capture, capture, captures_of(with_ancestors(note->relid)))
+	{
+		if (exists && trigger.tgenabled == TRIGGER_FIRES_ON_ORIGIN)
+			install_triggers(capture, note->relid);
+		else if ((!exists || trigger.tgenabled != TRIGGER_FIRES_ALWAYS) && capture_problem(capture))
+			shadow_write_note(capture->shadow, OP_GAP,
+							  psprintf("a capture trigger of %s was %s", sql_relation(note->relid),
+									   exists ? "disabled" : "dropped"),
+							  NULL);
+	}
+}
+
+static void
+follow_rename(const RenameStmt *statement)
+{
+	Oid relid = RangeVarGetRelid(statement->relation, NoLock, true);
+
+	if (!OidIsValid(relid))
+		return;
+	each (Capture, capture, captures_of(with_descendants(relid)))
+	{
+		int index = text_position_in(capture->key_columns, statement->subname);
+
+		if (index < 0 || get_attnum(capture->source, statement->subname) != InvalidAttrNumber)
+			continue;
+		lfirst(list_nth_cell(capture->key_columns, index)) = statement->newname;
+		record_save(&capture_type, capture);
+	}
+}
+
+static bool
+holds_tracked_rows(Oid relid)
+{
+	ListCell *cell;
+
+	foreach (cell, with_descendants(relid))
+		if (captures_of(with_ancestors(lfirst_oid(cell))))
+			return true;
+	return false;
+}
+
+/*
+ * Says whether the command may give a column other values. A type that is only made wider keeps them. Looking
+ * a type up can raise messages, so that is done only for a tracked table.
+ */
+static bool
+changes_values(Oid relid, const AlterTableCmd *command)
+{
+	if (command->subtype != AT_AlterColumnType || get_attnum(relid, command->name) <= 0)
+		return sets_generation_expression(command);
+	if (!holds_tracked_rows(relid))
+		return true;
+
+	ColumnDef *definition = castNode(ColumnDef, command->def);
+	Column before = {0};
+	Column after = {0};
+
+	get_atttypetypmodcoll(relid, get_attnum(relid, command->name), &before.type, &before.typmod,
+						  &before.collation);
+	if (definition->raw_default || !OidIsValid(LookupTypeNameOid(NULL, definition->typeName, true)))
+		return true;
+	typenameTypeIdAndMod(NULL, definition->typeName, &after.type, &after.typmod);
+	return !type_widens(&before, &after);
+}
+
+static void
+note_recomputed(const AlterTableStmt *statement)
+{
+	recomputed = NIL;
+	each (AlterTableCmd, command, statement->cmds)
+	{
+		if (command->subtype != AT_AlterColumnType && !sets_generation_expression(command))
+			continue;
+
+		Oid relid = RangeVarGetRelid(statement->relation, NoLock, true);
+
+		if (OidIsValid(relid) && changes_values(relid, command))
+		{
+			MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+
+			recomputed = add_text_once(recomputed, command->name);
+			MemoryContextSwitchTo(caller);
+		}
+	}
+}
+
+/* Keys that were recorded before mean nothing afterwards, and may not even be of the new type. */
+static void
+follow_rewrite(Oid relid)
+{
+	if (recomputed == NIL)
+		return;
+	each (Capture, capture, captures_of(with_ancestors(relid)))
+	{
+		char *name = linitial(recomputed);
+
+		each (char, key_column, capture->key_columns)
+			if (has_text(recomputed, key_column))
+				empty_shadow(capture);
+		shadow_write_note(capture->shadow, OP_GAP,
+						  psprintf("ALTER TABLE rewrote the values of source column \"%s\"", name), NULL);
+	}
+}
+
+/* The capture trigger finds its tables by name, and would make every write to a tracked table fail. */
+static void
+refuse_schema_rename(const RenameStmt *statement)
+{
+	if (statement->renameType == OBJECT_SCHEMA && same_text(statement->subname, EXTENSION_NAME))
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("the schema of extension \"%s\" cannot be renamed", EXTENSION_NAME));
+}
+
+static void
+command_ends(Node *command)
+{
+	List *taken = notes;
+
+	notes = NIL;
+	if (IsA(command, RenameStmt) && ((RenameStmt *) command)->renameType == OBJECT_COLUMN)
+		follow_rename((RenameStmt *) command);
+	each (Note, note, taken)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (note->what == RELATION_DROPPED && get_rel_name(note->relid) == NULL)
+			follow_drop(note);
+		else if (note->what == PARENT_CHANGED)
+			follow_parent(note);
+		else if (note->what != RELATION_DROPPED)
+			follow_trigger(note);
+	}
+}
+
+static void
+transaction_ends(XactEvent event, void *arg)
+{
+	notes = recomputed = NIL;
+}
+
+static void
+subtransaction_ends(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
+{
+	while (event == SUBXACT_EVENT_ABORT_SUB && notes && ((Note *) llast(notes))->subtransaction >= id)
+		notes = list_delete_last(notes);
+}
+
+static void
+start_watching(void)
+{
+	static bool started;
+
+	if (started)
+		return;
+	started = true;
+	next_hook = object_access_hook;
+	object_access_hook = object_accessed;
+	RegisterXactCallback(transaction_ends, NULL);
+	RegisterSubXactCallback(subtransaction_ends, NULL);
+}
+
+Datum
+delta_load_watch_ddl(PG_FUNCTION_ARGS)
+{
+	EventTriggerData *event = (EventTriggerData *) fcinfo->context;
+
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
+		ereport(ERROR, errcode(ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED),
+				errmsg("watch_ddl() is an event trigger function"));
+	if (IsBinaryUpgrade || !catalog_exists())
+		PG_RETURN_VOID();
+	if (same_text(event->event, "ddl_command_start"))
+	{
+		start_watching();
+		trigger_function = capture_function();
+		if (IsA(event->parsetree, AlterTableStmt))
+			note_recomputed((AlterTableStmt *) event->parsetree);
+		else if (IsA(event->parsetree, RenameStmt))
+			refuse_schema_rename((RenameStmt *) event->parsetree);
+	}
+	else if (same_text(event->event, "ddl_command_end"))
+		command_ends(event->parsetree);
+	else
+		follow_rewrite(DatumGetObjectId(OidFunctionCall0(F_PG_EVENT_TRIGGER_TABLE_REWRITE_OID)));
+	PG_RETURN_VOID();
+}

@@ -1,0 +1,564 @@
+/* create_load, drop_load and edits of the view "loads": one path validates them all, as the load's owner. */
+#include "delta_load.h"
+
+#include "catalog/namespace.h"
+#include "commands/trigger.h"
+#include "utils/fmgrprotos.h"
+#include "utils/guc.h"
+#include "utils/syscache.h"
+
+#include "api/define.h"
+#include "api/options.h"
+#include "capture/capture.h"
+#include "capture/track.h"
+#include "catalog/definition.h"
+#include "catalog/identity.h"
+#include "catalog/lock.h"
+#include "catalog/position.h"
+#include "catalog/query.h"
+#include "catalog/record.h"
+#include "catalog/state.h"
+#include "load/expression.h"
+#include "load/graph.h"
+#include "load/load.h"
+#include "load/mapping.h"
+#include "load/reader.h"
+#include "load/writer.h"
+#include "readers/announcements.h"
+#include "readers/subscription.h"
+#include "run/drift.h"
+#include "run/run.h"
+#include "run/target.h"
+#include "scan/ranges.h"
+#include "util/column.h"
+#include "util/execute.h"
+#include "util/spool.h"
+#include "util/sql.h"
+#include "util/strings.h"
+#include "worker/control.h"
+#include "writers/logged.h"
+#include "writers/write.h"
+
+PG_FUNCTION_INFO_V1(delta_load_create_load);
+PG_FUNCTION_INFO_V1(delta_load_drop_load);
+PG_FUNCTION_INFO_V1(delta_load_edit_load);
+
+/* What a user says about a load. Its tables may not exist yet, so they come by name. */
+typedef struct Request
+{
+	Stored stored;
+	char *target;
+	char *tracking_table;
+	bool need_reload;
+} Request;
+
+static const Field request_fields[] = {
+	FIELD(Request, TEXT, target),
+	FIELD(Request, TEXT, tracking_table),
+	FIELD(Request, BOOL, need_reload),
+	{NULL, 0, 0},
+};
+static const RecordType request_type = {"loads", sizeof(Request), request_fields};
+
+/* Options by what their change does. */
+static const char *const operating_options[] = {"name", "schedule", "active", "enable_reload", NULL};
+static const char *const position_options[] = {"source",        "delta_type",       "delta_column",
+											   "aux_column",    "alternate_column", "delta_expression",
+											   "history_table", "period_columns",   NULL};
+static const char *const content_options[] = {"target",    "write_mode",    "key_columns",
+											  "columns",   "target_filter", "tracking_table",
+											  "time_zone", "date_order",    NULL};
+
+static bool
+is_among(const char *name, const char *const *names)
+{
+	while (*names && !same_text(*names, name))
+		names++;
+	return *names != NULL;
+}
+
+/* The first option that differs and is (or is not) among `names`. */
+static const char *
+changed_option(const Definition *a, const Definition *b, const char *const *names, bool among)
+{
+	for (const Field *field = definition_type.fields; field->name; field++)
+		if (is_among(field->name, names) == among && !record_same_field(field, a, b))
+			return field->name;
+	return NULL;
+}
+
+char *
+session_date_order(void)
+{
+	return DateOrder == DATEORDER_DMY ? "dmy" : (DateOrder == DATEORDER_YMD ? "ymd" : "mdy");
+}
+
+static void
+fill_environment(Definition *def)
+{
+	if (!OidIsValid(def->owner))
+		def->owner = GetUserId();
+	if (!may_administer(def))
+		load_error(def->name, ERRCODE_INSUFFICIENT_PRIVILEGE, "Set owner to a role whose rights you have.",
+				   "permission denied to act as role \"%s\"", GetUserNameFromId(def->owner, false));
+	if (def->search_path == NULL)
+		def->search_path = pstrdup(namespace_search_path);
+	if (def->time_zone == NULL)
+		def->time_zone = pstrdup(GetConfigOption("TimeZone", false, false));
+	if (def->date_order == NULL)
+		def->date_order = session_date_order();
+}
+
+static void
+claim_name(const Definition *def)
+{
+	Definition *holder =
+		record_find_one(&definition_type, "definition_name_key", CStringGetTextDatum(def->name));
+
+	if (holder && holder->load_id != def->load_id)
+		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT), errmsg("load \"%s\" already exists", def->name),
+				errhint("Choose another name, or change that load in delta_load.loads."));
+}
+
+static void
+provide_managed_columns(Load *load)
+{
+	List *present = columns_of_relation(load->def->target);
+
+	each (Column, column, managed_columns(load))
+		if (find_column(present, column->name) == NULL)
+			target_add_column(load, column);
+}
+
+static void
+provide_tables(Load *load, const Request *request)
+{
+	Definition *def = load->def;
+	bool creates_target = !OidIsValid(def->target) && request->target;
+
+	if (load->writer == &command_writer ? creates_target : !OidIsValid(def->target) && !creates_target)
+		load_error(def->name, ERRCODE_UNDEFINED_TABLE,
+				   creates_target
+					   ? "Only you know the shape of a command's target. Create it first, or pass NULL."
+					   : "Name the table to write to. Only a command can do without one.",
+				   "target %s", creates_target ? psprintf("%s does not exist", request->target) : "is NULL");
+	if (def->on_schema_change == NULL)
+		def->on_schema_change = creates_target ? "add" : "ignore";
+	if (creates_target)
+	{
+		Load untargeted = *load;
+
+		load_match_target(&untargeted);
+		target_create(&untargeted, request->target);
+	}
+	else if (OidIsValid(def->target) && same_text(def->on_schema_change, "add"))
+		provide_managed_columns(load);
+	load_match_target(load);
+	target_check(load);
+
+	if (!OidIsValid(def->tracking_table) && request->tracking_table == NULL)
+		return;
+	if (load->key == NIL)
+		option_error(def->name, "Set key_columns.", "tracking_table needs a key");
+	if (!OidIsValid(def->tracking_table))
+		def->tracking_table = target_lookup(def->name, "tracking_table", request->tracking_table);
+	if (OidIsValid(def->tracking_table) && def->tracking_table == def->target)
+		option_error(def->name, "Choose another tracking_table.", "tracking_table is the target");
+	tracking_table_create(load, OidIsValid(def->tracking_table) ? NULL : request->tracking_table);
+}
+
+/* Stores names as the tables spell them, so that a column added later cannot make them ambiguous. */
+static void
+store_exact_names(Load *load)
+{
+	Definition *def = load->def;
+	char **options[] = {&def->delta_column, &def->aux_column, &def->alternate_column, &def->partition_column};
+	const char *names[] = {"delta_column", "aux_column", "alternate_column", "partition_column"};
+	List *ignored = NIL;
+
+	for (size_t i = 0; i < lengthof(options); i++)
+		if (*options[i])
+			*options[i] = source_column(load, *options[i], names[i])->name;
+	each (char, name, def->ignore_changes)
+		ignored = add_text_once(ignored, match_column(load->stored, name, def->name, "ignore_changes")->name);
+	def->ignore_changes = ignored;
+	def->key_columns = column_names(columns_at(load->stored, load->key));
+}
+
+static void
+start_query(void *sql)
+{
+	sql_run((Statement){.sql = psprintf("%s LIMIT 0", (char *) sql)});
+}
+
+static void
+start_expressions(const Load *load, const char *option, const List *columns)
+{
+	List *expressions = NIL;
+
+	each (Column, column, columns)
+		if (column && column->sql && !column->plain)
+			expressions = lappend(expressions, column->sql);
+	if (expressions && load->remotes == NIL)
+		with_option_errors(
+			load->name, option, start_query,
+			psprintf("SELECT %s FROM %s", join_texts(expressions, ", "), sql_relation(load->def->source)));
+}
+
+/* Starts the executor on the users' expressions without reading a row, which checks the rights that they
+ * need. */
+static void
+check_expression_rights(const Load *load)
+{
+	start_expressions(load, "columns", load->mapped);
+	start_expressions(load, "order_by", load->order);
+	start_expressions(load, "filter", list_make1(load->filter));
+	start_expressions(load, "delta_expression", load->def->delta_expression ? load->value : NIL);
+	if (load->max_query)
+		with_option_errors(load->name, "max_expression", start_query, load->max_query);
+}
+
+/* Completes `def`, creates what it needs and returns it resolved. */
+static Load *
+validate(Definition *def, const Request *request)
+{
+	if (request->target)
+		def->target = target_lookup(def->name, "target", request->target);
+	if (def->run_id_column)
+	{
+		Column *column = match_column(OidIsValid(def->target) ? columns_of_relation(def->target) : NIL,
+									  def->run_id_column, def->name, "run_id_column");
+
+		def->run_id_column = column ? column->name : def->run_id_column;
+		if (strlen(def->run_id_column) >= NAMEDATALEN)
+			load_error(def->name, ERRCODE_NAME_TOO_LONG, "Choose a shorter name.",
+					   "run_id_column is longer than %d bytes", NAMEDATALEN - 1);
+	}
+
+	Load *load = load_open_source(def);
+
+	options_fill_defaults(load);
+	options_check(def);
+	load_map(load);
+	provide_tables(load, request);
+	load_check_source_rights(load);
+	store_exact_names(load);
+	check_expression_rights(load);
+	parallel_check(load);
+	if (load->writer->check)
+		load->writer->check(load);
+	refuse_cycles(load);
+	if (load->reader->define)
+		load->reader->define(load);
+	return load;
+}
+
+static void
+create_load(Definition *def, Request *request)
+{
+	PreventCommandIfReadOnly("create_load()");
+	options_normalize(def);
+	fill_environment(def);
+	claim_name(def);
+	request->target = trimmed(request->target);
+	request->tracking_table = trimmed(request->tracking_table);
+	def->load_id = (int32) catalog_next("object_ids");
+	def->reader_id = datum_to_text(DirectFunctionCall1(gen_random_uuid, 0), UUIDOID);
+
+	Acting caller = act_as_owner(def);
+	Load *load = validate(def, request);
+	State state = {.load_id = def->load_id, .need_reload = request->need_reload};
+
+	state.reload_reason = state.need_reload ? "need_reload was set by hand" : NULL;
+	drift_accept(load, &state);
+	load_close(load);
+	act_end(caller);
+	record_save(&definition_type, def);
+	record_save(&state_type, &state);
+	scheduler_wake(def);
+}
+
+static void
+ask_for_reload(State *state, const char *option)
+{
+	state->need_reload = true;
+	state->reload_reason = psprintf("%s was changed", option);
+}
+
+/* An option that only follows the new name of its source column has not changed. */
+static Definition *
+with_new_names(const Load *load, const Definition *old, const State *state)
+{
+	Definition *renamed = record_copy(&definition_type, old);
+
+	renamed->delta_column = drift_new_name(load, state, old->delta_column);
+	renamed->aux_column = drift_new_name(load, state, old->aux_column);
+	renamed->alternate_column = drift_new_name(load, state, old->alternate_column);
+	each (char, name, old->columns ? NIL : old->key_columns)
+		if (!has_text(load->def->key_columns, name))
+			lfirst(list_nth_cell(renamed->key_columns, index_of(name))) = drift_new_name(load, state, name);
+	return renamed;
+}
+
+/* Returns an option under whose former value the load wrote other rows than it would now; NULL if none. */
+static const char *
+changed_behaviour(const Load *load, const Definition *before)
+{
+	const Definition *def = load->def;
+	bool rereads_all = load->reader == &full_reader;
+	bool compares_keys = load->compares_keys || (rereads_all && load->general);
+	bool kept_deleted_rows = same_text(before->deletes, "ignore") ||
+							 (same_text(before->deletes, "auto") && load->writer == &append_writer);
+
+	if (load->general && !same_text(before->filter, def->filter))
+		return "filter";
+	if (load->general && !same_text(before->subset, def->subset))
+		return "subset";
+
+	/* The deletes that were passed over do not come again, and marked rows would pass for live ones. */
+	if (!same_text(before->deletes, def->deletes) && !(compares_keys && load->deletes_rows) &&
+		((kept_deleted_rows && load->reader->sees_deletes && (load->deletes_rows || load->marks_deletes)) ||
+		 (same_text(before->deletes, "mark") && load->writer != &history_writer)))
+		return "deletes";
+	if (!rereads_all && !has_all_texts(def->ignore_changes, before->ignore_changes))
+		return "ignore_changes";
+
+	/* The order decides which of a key's rows wins. */
+	if (!rereads_all && !same_text(before->order_by, def->order_by) && load->key && !load->key_is_unique &&
+		load->writer->one_row_per_key != KEEP_ALL_ROWS)
+		return "order_by";
+	return NULL;
+}
+
+/* What a changed definition means for what has been loaded. */
+static void
+apply_consequences(const Load *load, const Definition *old, State *state)
+{
+	const Definition *def = load->def;
+	const Definition *before = with_new_names(load, old, state);
+	const char *moved = changed_option(before, def, position_options, true);
+	const char *reshaped = changed_option(before, def, content_options, true);
+
+	if (reshaped == NULL)
+		reshaped = changed_behaviour(load, before);
+	if (def->source != before->source)
+		state->source_names = NIL;
+	if (def->target != before->target)
+		state->target_names = NIL;
+	if (moved || before->queued_only != def->queued_only)
+		queue_forget(def);
+	if (moved)
+		forget_positions(def->load_id, false);
+	if (moved || reshaped)
+		drift_accept(load, state);
+	if (!state->started || !(moved || reshaped))
+		return;
+	ask_for_reload(state, moved ? moved : reshaped);
+	if (moved)
+	{
+		state->position_lost = load->writer->doubles_repeats && load->reader != &full_reader;
+		state->mark = state->held_by = state->unfinished = NULL;
+	}
+}
+
+/*
+ * Ends a trigger load's reading of its source. If a restore has left the source out, the load and the capture
+ * refer to it by different OIDs, so every capture without a table is tried.
+ */
+static void
+release_source(const Definition *def, bool source_is_gone)
+{
+	if (source_is_gone || get_rel_name(def->source))
+	{
+		trigger_release(def, source_is_gone);
+		return;
+	}
+	each (Capture, capture, record_find(&capture_type, NULL, 0))
+		if (get_rel_name(capture->source) == NULL)
+			capture_release(capture->source, def->reader_id);
+}
+
+static void
+redefine(Definition *def, const Definition *before, const Request *request, State *state)
+{
+	Acting caller = act_as_owner(def);
+	Load *load = validate(def, request);
+
+	apply_consequences(load, before, state);
+	load_close(load);
+	act_end(caller);
+	if (same_text(before->delta_type, "trigger") &&
+		(def->source != before->source || !same_text(def->delta_type, "trigger")))
+		release_source(before, false);
+}
+
+/* The run would store its position over the change. */
+static void
+refuse_own_run(const Definition *def)
+{
+	if (run_is_under_way(def))
+		load_error(def->name, ERRCODE_OBJECT_IN_USE, "Do this outside the load's command and triggers.",
+				   "it is running");
+}
+
+/* Waits for a run in another session. */
+Definition *
+lock_for_change(const Definition *def)
+{
+	refuse_own_run(def);
+	return definition_locked(def, true);
+}
+
+/* Takes over only the columns that the UPDATE changed, so that it undoes nobody else's. */
+static Definition *
+update_load(TupleDesc desc, HeapTuple old_tuple, HeapTuple new_tuple)
+{
+	Definition *old_row = record_from_tuple(&definition_type, desc, old_tuple);
+	Definition *new_row = record_from_tuple(&definition_type, desc, new_tuple);
+	Request *old_request = record_from_tuple(&request_type, desc, old_tuple);
+	Request *request = record_from_tuple(&request_type, desc, new_tuple);
+	Definition *before = lock_for_change(definition_by_name(old_row->name));
+	Definition *def = record_copy(&definition_type, before);
+	State *state = state_of(before);
+
+	for (const Field *field = definition_type.fields; field->name; field++)
+		if (!record_same_field(field, old_row, new_row))
+			record_copy_field(field, def, new_row);
+	if (!same_text(old_request->target, request->target))
+		def->target = InvalidOid;
+	if (!same_text(old_request->tracking_table, request->tracking_table))
+		def->tracking_table = InvalidOid;
+	request->target = OidIsValid(def->target) ? NULL : trimmed(request->target);
+	request->tracking_table = OidIsValid(def->tracking_table) ? NULL : trimmed(request->tracking_table);
+
+	options_normalize(def);
+	fill_environment(def);
+	claim_name(def);
+	if (request->need_reload != old_request->need_reload)
+	{
+		if (!request->need_reload && state->position_lost && positions_of(def->load_id) == NIL)
+			load_error(
+				def->name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+				"Call run with reload => true. To go on without a reload, call set_watermark or reset first.",
+				"without need_reload it would deliver all rows again, because %s", state->reload_reason);
+		state->need_reload = request->need_reload;
+		state->reload_reason = request->need_reload ? "need_reload was set by hand" : NULL;
+		state->position_lost &= request->need_reload;
+	}
+	if (request->target || request->tracking_table || changed_option(before, def, operating_options, false))
+		redefine(def, before, request, state);
+	else
+		options_check_operation(def);
+
+	/* The change may be the cure, so the scheduler tries again at once. */
+	state->last_failure = 0;
+	record_save(&definition_type, def);
+	record_save(&state_type, state);
+	scheduler_wake(def);
+	return def;
+}
+
+/* The caller has checked its rights, or the load's tables are gone. */
+void
+remove_load(Definition *def, bool source_is_gone)
+{
+	int32 load_id = def->load_id;
+
+	refuse_own_run(def);
+	if (!catalog_lock(LOCK_LOAD, load_id, ExclusiveLock, false))
+	{
+		worker_cancel(load_id);
+		catalog_lock(LOCK_LOAD, load_id, ExclusiveLock, true);
+	}
+	def = definition_by_id(load_id);
+	if (def == NULL)
+		return;
+	record_delete(&state_type, state_of(def));
+	record_delete(&definition_type, def);
+	forget_positions(load_id, false);
+	catalog_query("DELETE FROM delta_load.run_log WHERE load_id = $1::int", TEXTS(int_text(load_id)));
+	logged_forget(load_id);
+	if (same_text(def->delta_type, "trigger"))
+		release_source(def, source_is_gone);
+	scheduler_wake(def);
+}
+
+Datum
+delta_load_create_load(PG_FUNCTION_ARGS)
+{
+	HeapTuple function = SearchSysCache1(PROCOID, ObjectIdGetDatum(fcinfo->flinfo->fn_oid));
+	Oid *types;
+	char **names;
+	char *modes;
+	int count = get_func_arg_info(function, &types, &names, &modes);
+	List *arguments = NIL;
+	Row row = make_row(count);
+
+	ReleaseSysCache(function);
+	for (int i = 0; i < count; i++)
+	{
+		arguments = lappend(arguments, make_column(names[i], types[i]));
+		if (!PG_ARGISNULL(i))
+			row_set(row, i, PG_GETARG_DATUM(i));
+	}
+
+	TupleDesc desc = desc_of_columns(arguments);
+	Definition *def = record_from_row(&definition_type, desc, row);
+
+	def->active |= row.nulls[column_index(arguments, "active")];
+	create_load(def, record_from_row(&request_type, desc, row));
+	PG_RETURN_VOID();
+}
+
+Datum
+delta_load_drop_load(PG_FUNCTION_ARGS)
+{
+	PreventCommandIfReadOnly("drop_load()");
+	remove_load(definition_by_name(required_text_arg(fcinfo, 0, "name")), false);
+	PG_RETURN_VOID();
+}
+
+/* The load's row in the view, with its defaults filled in, for RETURNING. */
+static Datum
+stored_row(TupleDesc desc, const Definition *def)
+{
+	Spool *rows = spool_create(columns_of_desc(desc));
+	Statement statement = catalog_statement(
+		"SELECT * FROM delta_load.loads WHERE name OPERATOR(pg_catalog.=) $1", TEXTS(def->name));
+	Row row;
+
+	statement.on_row = spool_row;
+	statement.arg = rows;
+	sql_run(statement);
+	if (!spool_next(rows, &row))
+		elog(ERROR, "load \"%s\" was not stored", def->name);
+
+	HeapTuple tuple = heap_form_tuple(desc, row.values, row.nulls);
+
+	spool_end(rows);
+	return PointerGetDatum(tuple);
+}
+
+Datum
+delta_load_edit_load(PG_FUNCTION_ARGS)
+{
+	TriggerData *trigger = (TriggerData *) fcinfo->context;
+
+	if (!CALLED_AS_TRIGGER(fcinfo) || RelationGetRelid(trigger->tg_relation) != catalog_relid("loads"))
+		ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
+				errmsg("edit_load() serves only delta_load.loads"));
+
+	TupleDesc desc = RelationGetDescr(trigger->tg_relation);
+	Definition *row = record_from_tuple(&definition_type, desc, trigger->tg_trigtuple);
+
+	if (TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
+		return stored_row(desc, update_load(desc, trigger->tg_trigtuple, trigger->tg_newtuple));
+	if (TRIGGER_FIRED_BY_DELETE(trigger->tg_event))
+	{
+		remove_load(definition_by_name(row->name), false);
+		return PointerGetDatum(trigger->tg_trigtuple);
+	}
+	memset(&row->stored, 0, sizeof(Stored));
+	create_load(row, record_from_tuple(&request_type, desc, trigger->tg_trigtuple));
+	return stored_row(desc, row);
+}

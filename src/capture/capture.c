@@ -1,0 +1,45 @@
+/* The stored captures and their subscriptions. */
+#include "delta_load.h"
+
+#include "capture/capture.h"
+#include "catalog/record.h"
+#include "util/sql.h"
+
+static const Field capture_fields[] = {
+	FIELD(Capture, INT4, capture_id),
+	FIELD(Capture, OID, source),
+	FIELD(Capture, OID, shadow),
+	FIELD(Capture, LIST, key_columns),
+	FIELD(Capture, TEXT, retention),
+	FIELD(Capture, BOOL, explicit),
+	{NULL, 0, 0},
+};
+
+static const Field subscription_fields[] = {
+	FIELD(Subscription, INT4, capture_id), FIELD(Subscription, TEXT, reader_id),
+	FIELD(Subscription, OID, owner),       FIELD(Subscription, TEXT, label),
+	FIELD(Subscription, TEXT, read_to),    {NULL, 0, 0},
+};
+
+const RecordType capture_type = {"capture", sizeof(Capture), capture_fields};
+
+const RecordType subscription_type = {"capture_reader", sizeof(Subscription), subscription_fields};
+
+Capture *
+capture_of(Oid source)
+{
+	return record_find_one(&capture_type, "capture_source_key", ObjectIdGetDatum(source));
+}
+
+Capture *
+capture_required(Oid source)
+{
+	Capture *capture = capture_of(source);
+
+	if (capture == NULL)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("%s is not tracked", relation_label(source)),
+				errhint("SELECT delta_load.track(%s) starts capturing its changes.",
+						quote_literal_cstr(relation_label(source))));
+	return capture;
+}

@@ -1,0 +1,12 @@
+/*
+ * The functions through which a trigger load reads a capture, from this server or another, and the view
+ * "tracked".
+ */
+#ifndef DELTA_LOAD_CAPTURE_SUBSCRIBE_H
+#define DELTA_LOAD_CAPTURE_SUBSCRIBE_H
+
+#include "capture/capture.h"
+
+extern void capture_acknowledge(const Capture *capture, const char *reader_id, const char *read_to);
+
+#endif

@@ -1,0 +1,152 @@
+/* Finding and locking the definitions of loads. */
+#include "delta_load.h"
+
+#include "commands/sequence.h"
+
+#include "catalog/definition.h"
+#include "catalog/lock.h"
+#include "catalog/record.h"
+#include "util/strings.h"
+
+static const Field definition_fields[] = {
+	FIELD(Definition, INT4, load_id),
+	FIELD(Definition, TEXT, name),
+	FIELD(Definition, OID, source),
+	FIELD(Definition, OID, target),
+	FIELD(Definition, TEXT, delta_type),
+	FIELD(Definition, TEXT, write_mode),
+	FIELD(Definition, LIST, key_columns),
+	FIELD(Definition, TEXT, delta_column),
+	FIELD(Definition, TEXT, aux_column),
+	FIELD(Definition, TEXT, alternate_column),
+	FIELD(Definition, TEXT, delta_expression),
+	FIELD(Definition, TEXT, max_expression),
+	FIELD(Definition, TEXT, lookback),
+	FIELD(Definition, OID, history_table),
+	FIELD(Definition, LIST, period_columns),
+	FIELD(Definition, BOOL, queued_only),
+	FIELD(Definition, BOOL, skip_initial_load),
+	FIELD(Definition, TEXT, filter),
+	FIELD(Definition, TEXT, subset),
+	FIELD(Definition, TEXT, target_filter),
+	FIELD(Definition, TEXT, columns),
+	FIELD(Definition, LIST, ignore_changes),
+	FIELD(Definition, TEXT, order_by),
+	FIELD(Definition, TEXT, deletes),
+	FIELD(Definition, TEXT, max_delete_fraction),
+	FIELD(Definition, TEXT, run_id_column),
+	FIELD(Definition, OID, tracking_table),
+	FIELD(Definition, TEXT, command),
+	FIELD(Definition, TEXT, batch_size),
+	FIELD(Definition, TEXT, workers),
+	FIELD(Definition, TEXT, partition_column),
+	FIELD(Definition, LIST, partition_bounds),
+	FIELD(Definition, TEXT, on_schema_change),
+	FIELD(Definition, BOOL, enable_reload),
+	FIELD(Definition, TEXT, schedule),
+	FIELD(Definition, BOOL, active),
+	FIELD(Definition, OID, owner),
+	FIELD(Definition, TEXT, search_path),
+	FIELD(Definition, TEXT, time_zone),
+	FIELD(Definition, TEXT, date_order),
+	FIELD(Definition, TEXT, reader_id),
+	{NULL, 0, 0},
+};
+
+const RecordType definition_type = {"definition", sizeof(Definition), definition_fields};
+
+bool
+may_administer(const Definition *definition)
+{
+	return has_privs_of_role(GetUserId(), definition->owner);
+}
+
+List *
+all_definitions(void)
+{
+	return record_find(&definition_type, NULL, 0);
+}
+
+/* Returns the loads that have the relation as their source, target, history table or tracking table. */
+List *
+definitions_using(Oid relid)
+{
+	static const char *const indexes[] = {"definition_source", "definition_target",
+										  "definition_history_table", "definition_tracking_table"};
+	List *candidates = NIL;
+	List *found = NIL;
+	List *found_ids = NIL;
+
+	if (catalog_is_updated())
+	{
+		for (size_t i = 0; i < lengthof(indexes); i++)
+			candidates =
+				list_concat(candidates, record_find(&definition_type, indexes[i], ObjectIdGetDatum(relid)));
+	}
+	else
+		candidates = all_definitions();
+	each (Definition, def, candidates)
+	{
+		bool uses = def->source == relid || def->target == relid || def->history_table == relid ||
+					def->tracking_table == relid;
+
+		if (!uses || list_member_int(found_ids, def->load_id))
+			continue;
+		found = lappend(found, def);
+		found_ids = lappend_int(found_ids, def->load_id);
+	}
+	return found;
+}
+
+Definition *
+definition_by_id(int32 load_id)
+{
+	return record_find_one(&definition_type, "definition_pkey", Int32GetDatum(load_id));
+}
+
+void
+report_missing_load(const char *name)
+{
+	ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("load \"%s\" does not exist", name),
+			errhint("delta_load.loads lists the loads that you own."));
+}
+
+/* The caller's load of exactly that name, else the only one that differs in letter case or outer spaces. */
+Definition *
+definition_by_name(const char *name)
+{
+	Definition *found = record_find_one(&definition_type, "definition_name_key", CStringGetTextDatum(name));
+	char *bare = trimmed(name);
+
+	if (found && may_administer(found))
+		return found;
+	found = NULL;
+	each (Definition, definition, bare ? all_definitions() : NIL)
+	{
+		if (!may_administer(definition) || pg_strcasecmp(definition->name, bare) != 0)
+			continue;
+		if (found)
+			ereport(
+				ERROR, errcode(ERRCODE_AMBIGUOUS_ALIAS),
+				errmsg("\"%s\" could mean load \"%s\" or load \"%s\"", name, found->name, definition->name),
+				errhint("Spell the name exactly."));
+		found = definition;
+	}
+	if (found == NULL)
+		report_missing_load(name);
+	return found;
+}
+
+/* Locks the load and reads it again. Without `wait`, returns NULL if it is locked. */
+Definition *
+definition_locked(const Definition *definition, bool wait)
+{
+	if (!catalog_lock(LOCK_LOAD, definition->load_id, ExclusiveLock, wait))
+		return NULL;
+
+	Definition *current = definition_by_id(definition->load_id);
+
+	if (current == NULL || !may_administer(current))
+		report_missing_load(definition->name);
+	return current;
+}

@@ -1,0 +1,21 @@
+/*
+ * The locks that guard loads and captures. All last until the transaction ends, unless it says otherwise.
+ */
+#ifndef DELTA_LOAD_CATALOG_LOCK_H
+#define DELTA_LOAD_CATALOG_LOCK_H
+
+typedef enum LockKind
+{
+	LOCK_LOAD = 1,   /* exclusive: running or changing a load */
+	LOCK_QUEUE,      /* shared: announcing a batch of a source */
+	LOCK_NEW_READER, /* shared: a reader of a capture has a position that is not committed yet */
+	LOCK_TRIM,       /* exclusive: deleting from a shadow table */
+	LOCK_CAPTURE,    /* exclusive: starting or stopping the capture of a source */
+} LockKind;
+
+extern bool catalog_lock(LockKind kind, uint32 id, LOCKMODE mode, bool wait);
+extern bool catalog_lock_is_free(LockKind kind, uint32 id);
+extern void restore_begins(void);
+extern bool restore_is_under_way(void);
+
+#endif

@@ -1,0 +1,313 @@
+/*
+ * Direct access to the private tables, the way the server treats its own catalogs: no rights are checked,
+ * reads see the latest committed rows whatever the isolation level, and callers hold a lock that excludes
+ * other writers.
+ */
+#include "delta_load.h"
+
+#include "access/genam.h"
+#include "access/tableam.h"
+#include "catalog/indexing.h"
+#include "catalog/namespace.h"
+#include "utils/typcache.h"
+
+#include "catalog/record.h"
+#include "util/column.h"
+#include "util/strings.h"
+
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define MEMBER(type, record, field) (*(type *) ((char *) (record) + (field)->offset))
+
+static Oid
+lookup(const char *name)
+{
+	return get_relname_relid(name, get_namespace_oid(EXTENSION_NAME, true));
+}
+
+bool
+catalog_exists(void)
+{
+	return OidIsValid(lookup("definition")) && OidIsValid(lookup("shadow"));
+}
+
+/* Returns false while this library runs with the tables of 0.1.0, before ALTER EXTENSION ... UPDATE. */
+bool
+catalog_is_updated(void)
+{
+	return OidIsValid(lookup("definition_source"));
+}
+
+Oid
+catalog_relid(const char *name)
+{
+	Oid relid = lookup(name);
+
+	if (!OidIsValid(relid))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("relation \"delta_load.%s\" does not exist", name));
+	return relid;
+}
+
+Relation
+catalog_open(const char *table, LOCKMODE lock)
+{
+	return table_open(catalog_relid(table), lock);
+}
+
+static const Field *
+field_of(const RecordType *type, Form_pg_attribute attribute)
+{
+	const char *name = NameStr(attribute->attname);
+
+	for (const Field *field = type->fields; field->name; field++)
+		if (field->name[0] == name[0] && strcmp(field->name, name) == 0)
+			return field;
+	return NULL;
+}
+
+/* Columns without a field are skipped, as is a name where the field wants an OID. */
+void *
+record_from_row(const RecordType *type, TupleDesc desc, Row row)
+{
+	void *record = palloc0(type->size);
+
+	for (int i = 0; i < desc->natts; i++)
+	{
+		const Field *field = row.nulls[i] ? NULL : field_of(type, TupleDescAttr(desc, i));
+		Oid column_type = TupleDescAttr(desc, i)->atttypid;
+		Datum value = row.values[i];
+
+		if (field == NULL)
+			continue;
+		switch (field->kind)
+		{
+			case FIELD_TEXT:
+				MEMBER(char *, record, field) =
+					column_type == TEXTOID ? TextDatumGetCString(value) : datum_to_text(value, column_type);
+				break;
+			case FIELD_LIST:
+				MEMBER(List *, record, field) = array_to_texts(value);
+				break;
+			case FIELD_BOOL:
+				MEMBER(bool, record, field) = DatumGetBool(value);
+				break;
+			case FIELD_INT4:
+				MEMBER(int32, record, field) = DatumGetInt32(value);
+				break;
+			case FIELD_INT8:
+			case FIELD_TIME:
+				MEMBER(int64, record, field) = DatumGetInt64(value);
+				break;
+			case FIELD_OID:
+				MEMBER(Oid, record, field) = column_type == TEXTOID ? InvalidOid : DatumGetObjectId(value);
+				break;
+		}
+	}
+	return record;
+}
+
+void *
+record_from_tuple(const RecordType *type, TupleDesc desc, HeapTuple tuple)
+{
+	Row row = make_row(desc->natts);
+
+	heap_deform_tuple(tuple, desc, row.values, row.nulls);
+
+	Stored *record = record_from_row(type, desc, row);
+
+	record->tid = tuple->t_self;
+	record->xmin = HeapTupleHeaderGetRawXmin(tuple->t_data);
+	return record;
+}
+
+/* The rows whose first column in `index` equals `key`; with no index, all rows. */
+List *
+record_find(const RecordType *type, const char *index, Datum key)
+{
+	Relation table = catalog_open(type->table, AccessShareLock);
+	Oid index_id = index ? catalog_relid(index) : InvalidOid;
+	ScanKeyData condition;
+	HeapTuple tuple;
+	List *records = NIL;
+
+	if (index)
+	{
+		Relation opened = index_open(index_id, AccessShareLock);
+		Oid equality = lookup_type_cache(opened->rd_opcintype[0], TYPECACHE_EQ_OPR)->eq_opr;
+
+		ScanKeyEntryInitialize(&condition, 0, opened->rd_index->indkey.values[0], BTEqualStrategyNumber,
+							   InvalidOid, opened->rd_indcollation[0], get_opcode(equality), key);
+		index_close(opened, NoLock);
+	}
+
+	SysScanDesc scan = systable_beginscan(table, index_id, index != NULL, NULL, index ? 1 : 0, &condition);
+
+	while ((tuple = systable_getnext(scan)) != NULL)
+		records = lappend(records, record_from_tuple(type, RelationGetDescr(table), tuple));
+	systable_endscan(scan);
+	table_close(table, NoLock);
+	return records;
+}
+
+void *
+record_find_one(const RecordType *type, const char *index, Datum key)
+{
+	List *records = record_find(type, index, key);
+
+	return records ? linitial(records) : NULL;
+}
+
+bool
+record_in_transaction_snapshot(const RecordType *type, const void *record)
+{
+	Relation table = catalog_open(type->table, AccessShareLock);
+	TupleTableSlot *slot = table_slot_create(table, NULL);
+	ItemPointerData tid = ((const Stored *) record)->tid;
+	bool visible = table_tuple_fetch_row_version(table, &tid, GetTransactionSnapshot(), slot);
+
+	ExecDropSingleTupleTableSlot(slot);
+	table_close(table, NoLock);
+	return visible;
+}
+
+static void
+field_to_datum(const Field *field, const void *record, Oid type, Row row, int index)
+{
+	switch (field->kind)
+	{
+		case FIELD_TEXT:
+			if (MEMBER(char *, record, field))
+				row_set(row, index, text_to_datum(MEMBER(char *, record, field), type));
+			break;
+		case FIELD_LIST:
+			if (MEMBER(List *, record, field))
+				row_set(row, index, texts_to_array(MEMBER(List *, record, field)));
+			break;
+		case FIELD_BOOL:
+			row_set(row, index, BoolGetDatum(MEMBER(bool, record, field)));
+			break;
+		case FIELD_INT4:
+			row_set(row, index, Int32GetDatum(MEMBER(int32, record, field)));
+			break;
+		case FIELD_INT8:
+		case FIELD_TIME:
+			if (field->kind == FIELD_INT8 || MEMBER(int64, record, field) != 0)
+				row_set(row, index, Int64GetDatum(MEMBER(int64, record, field)));
+			break;
+		case FIELD_OID:
+			if (OidIsValid(MEMBER(Oid, record, field)))
+				row_set(row, index, ObjectIdGetDatum(MEMBER(Oid, record, field)));
+			break;
+	}
+}
+
+/* A value for which the installed table has no column would be lost without a word. */
+static void
+require_columns(const RecordType *type, const void *record, Relation table)
+{
+	const void *blank = palloc0(type->size);
+
+	for (const Field *field = type->fields; field->name; field++)
+		if (!record_same_field(field, record, blank) &&
+			get_attnum(RelationGetRelid(table), field->name) == InvalidAttrNumber)
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("the installed version of delta_load cannot store %s", field->name),
+					errhint("Run ALTER EXTENSION delta_load UPDATE."));
+}
+
+/* Inserts or updates. */
+void
+record_save(const RecordType *type, void *record)
+{
+	Relation table = catalog_open(type->table, RowExclusiveLock);
+	TupleDesc desc = RelationGetDescr(table);
+	Stored *stored = record;
+	Row row = make_row(desc->natts);
+
+	require_columns(type, record, table);
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(desc, i);
+		const Field *field = field_of(type, attribute);
+
+		if (field)
+			field_to_datum(field, record, attribute->atttypid, row, i);
+		if (row.nulls[i] && attribute->attnotnull)
+			elog(ERROR, "no value for delta_load.%s.%s", type->table, NameStr(attribute->attname));
+	}
+
+	HeapTuple tuple = heap_form_tuple(desc, row.values, row.nulls);
+
+	if (ItemPointerIsValid(&stored->tid))
+		CatalogTupleUpdate(table, &stored->tid, tuple);
+	else
+		CatalogTupleInsert(table, tuple);
+	stored->tid = tuple->t_self;
+	stored->xmin = GetCurrentTransactionId();
+	table_close(table, NoLock);
+	CommandCounterIncrement();
+}
+
+void
+record_delete(const RecordType *type, void *record)
+{
+	Stored *stored = record;
+
+	if (!ItemPointerIsValid(&stored->tid))
+		return;
+
+	Relation table = catalog_open(type->table, RowExclusiveLock);
+
+	CatalogTupleDelete(table, &stored->tid);
+	ItemPointerSetInvalid(&stored->tid);
+	table_close(table, NoLock);
+	CommandCounterIncrement();
+}
+
+static size_t
+field_size(const Field *field)
+{
+	if (field->kind == FIELD_BOOL)
+		return sizeof(bool);
+	return field->kind == FIELD_INT4 || field->kind == FIELD_OID ? sizeof(int32) : sizeof(int64);
+}
+
+void
+record_copy_field(const Field *field, void *to, const void *from)
+{
+	if (field->kind == FIELD_TEXT)
+		MEMBER(char *, to, field) = MEMBER(char *, from, field) ? pstrdup(MEMBER(char *, from, field)) : NULL;
+	else if (field->kind == FIELD_LIST)
+		MEMBER(List *, to, field) = copy_texts(MEMBER(List *, from, field));
+	else
+		memcpy(&MEMBER(char, to, field), &MEMBER(char, from, field), field_size(field));
+}
+
+void *
+record_copy(const RecordType *type, const void *record)
+{
+	void *copy = memcpy(palloc(type->size), record, type->size);
+
+	for (const Field *field = type->fields; field->name; field++)
+		record_copy_field(field, copy, record);
+	return copy;
+}
+
+bool
+record_same_field(const Field *field, const void *a, const void *b)
+{
+	if (field->kind == FIELD_TEXT)
+		return same_text(MEMBER(char *, a, field), MEMBER(char *, b, field));
+	if (field->kind == FIELD_LIST)
+		return same_texts(MEMBER(List *, a, field), MEMBER(List *, b, field));
+	return memcmp(&MEMBER(char, a, field), &MEMBER(char, b, field), field_size(field)) == 0;
+}
+
+bool
+record_same(const RecordType *type, const void *a, const void *b)
+{
+	for (const Field *field = type->fields; field->name; field++)
+		if (!record_same_field(field, a, b))
+			return false;
+	return true;
+}

@@ -1,0 +1,41 @@
+/* The log of runs. */
+#include "delta_load.h"
+
+#include "catalog/query.h"
+#include "catalog/record.h"
+#include "catalog/run_log.h"
+#include "util/settings.h"
+#include "util/strings.h"
+
+static const Field run_fields[] = {
+	FIELD(RunRecord, INT8, run_id),       FIELD(RunRecord, INT4, load_id),
+	FIELD(RunRecord, TEXT, kind),         FIELD(RunRecord, TEXT, status),
+	FIELD(RunRecord, INT8, rows_read),    FIELD(RunRecord, INT8, rows_inserted),
+	FIELD(RunRecord, INT8, rows_updated), FIELD(RunRecord, INT8, rows_deleted),
+	FIELD(RunRecord, TEXT, mark_from),    FIELD(RunRecord, TEXT, mark_to),
+	FIELD(RunRecord, TIME, started_at),   FIELD(RunRecord, TEXT, duration),
+	FIELD(RunRecord, TEXT, error),        {NULL, 0, 0},
+};
+
+static const RecordType run_type = {"run_log", sizeof(RunRecord), run_fields};
+
+/* Also prunes the load's old runs. The caller holds the load's lock. */
+void
+log_run(RunRecord *record)
+{
+	if (record->run_id == 0)
+		record->run_id = catalog_next("run_ids");
+	if (setting_keep_runs > 0)
+		catalog_query("DELETE FROM delta_load.run_log WHERE load_id = $1::int "
+					  "AND started_at < statement_timestamp() - make_interval(secs => $2::int)",
+					  TEXTS(int_text(record->load_id), int_text(setting_keep_runs)));
+	record_save(&run_type, record);
+}
+
+char *
+elapsed_since(TimestampTz start)
+{
+	Interval elapsed = {.time = Max(GetCurrentTimestamp() - start, 0)};
+
+	return datum_to_text(IntervalPGetDatum(&elapsed), INTERVALOID);
+}

@@ -1,0 +1,28 @@
+/* The log of runs. */
+#ifndef DELTA_LOAD_CATALOG_RUN_LOG_H
+#define DELTA_LOAD_CATALOG_RUN_LOG_H
+
+#include "catalog/record.h"
+
+typedef struct RunRecord
+{
+	Stored stored;
+	int64 run_id; /* 0 until something needs it */
+	int32 load_id;
+	const char *kind;
+	const char *status;
+	int64 rows_read;
+	int64 rows_inserted;
+	int64 rows_updated;
+	int64 rows_deleted;
+	char *mark_from;
+	char *mark_to;
+	TimestampTz started_at;
+	char *duration;
+	char *error;
+} RunRecord;
+
+extern void log_run(RunRecord *record);
+extern char *elapsed_since(TimestampTz start);
+
+#endif

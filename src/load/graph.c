@@ -1,0 +1,75 @@
+/* Which load feeds which. */
+#include "delta_load.h"
+
+#include "catalog/definition.h"
+#include "load/graph.h"
+#include "load/load.h"
+#include "source/source.h"
+#include "util/sql.h"
+
+static List *
+relations_read(const Definition *def)
+{
+	List *roots = list_make1_oid(def->source);
+
+	return relations_behind(OidIsValid(def->history_table) ? lappend_oid(roots, def->history_table) : roots,
+							true);
+}
+
+static bool
+writes_to_any(const Definition *def, const List *relids)
+{
+	ListCell *cell;
+
+	if (OidIsValid(def->target) && get_rel_relkind(def->target) == RELKIND_VIEW)
+		foreach (cell, relations_behind(list_make1_oid(def->target), false))
+			if (list_member_oid(relids, lfirst_oid(cell)) &&
+				get_rel_relkind(lfirst_oid(cell)) != RELKIND_SEQUENCE)
+				return true;
+	return list_member_oid(relids, def->target) || list_member_oid(relids, def->tracking_table);
+}
+
+/* The candidates that write to something that `def` reads, through views and partitions too. */
+List *
+upstream_of(const Definition *def, const List *candidates)
+{
+	List *read = relations_read(def);
+	List *upstream = NIL;
+
+	each (Definition, other, candidates)
+		if (writes_to_any(other, read))
+			upstream = lappend(upstream, other);
+	return upstream;
+}
+
+/* Looks at all owners' loads, but names only the caller's. */
+void
+refuse_cycles(const Load *load)
+{
+	Definition *def = load->def;
+
+	if (upstream_of(def, list_make1(def)))
+		load_error(load->name, ERRCODE_INVALID_OBJECT_DEFINITION, "Choose another target.",
+				   "source %s is, holds or reads the load's own target or tracking_table",
+				   relation_label(def->source));
+
+	List *candidates = list_make1(def);
+	List *reached = list_make1(def);
+
+	each (Definition, other, all_definitions())
+		if (other->load_id != def->load_id)
+			candidates = lappend(candidates, other);
+	for (int i = 0; i < list_length(reached); i++)
+	{
+		Definition *downstream = list_nth(reached, i);
+		List *upstream = upstream_of(downstream, candidates);
+
+		if (list_member_ptr(upstream, def))
+			load_error(load->name, ERRCODE_INVALID_OBJECT_DEFINITION,
+					   "Choose another target, or drop a load of the cycle.",
+					   "its target leads back to its source through %s, which makes a cycle",
+					   may_administer(downstream) ? psprintf("load \"%s\"", downstream->name)
+												  : "another role's load");
+		reached = list_concat_unique_ptr(reached, upstream);
+	}
+}

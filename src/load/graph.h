@@ -1,0 +1,11 @@
+/* Which load feeds which. */
+#ifndef DELTA_LOAD_LOAD_GRAPH_H
+#define DELTA_LOAD_LOAD_GRAPH_H
+
+#include "catalog/definition.h"
+#include "load/load.h"
+
+extern List *upstream_of(const Definition *def, const List *candidates);
+extern void refuse_cycles(const Load *load);
+
+#endif

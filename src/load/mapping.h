@@ -1,0 +1,15 @@
+/* Which source column or expression goes to which target column, and what identifies a row. */
+#ifndef DELTA_LOAD_LOAD_MAPPING_H
+#define DELTA_LOAD_LOAD_MAPPING_H
+
+#include "load/load.h"
+#include "util/column.h"
+
+extern Column *require_column(const Load *load, const List *columns, const char *name, const char *option,
+							  const char *place);
+extern Column *source_column(const Load *load, const char *name, const char *option);
+extern List *managed_columns(const Load *load);
+extern void load_map(Load *load);
+extern void load_match_target(Load *load);
+
+#endif

@@ -1,0 +1,25 @@
+/* The layout of the rows that pass from a reader to a writer. */
+#ifndef DELTA_LOAD_LOAD_ROW_H
+#define DELTA_LOAD_LOAD_ROW_H
+
+/*
+ * A row of the delta is the mapped columns, the order columns, and then these. A NULL flag is false. Rows
+ * that come from a scan go on with the scan's values and its identity columns.
+ */
+typedef enum Extra
+{
+	EXTRA_GONE,     /* the key was deleted; only the key is set */
+	EXTRA_REPLAYED, /* delivered before a rewind */
+	EXTRA_VALID_FROM,
+	EXTRA_VALID_TO,
+	EXTRA_SEQUENCE, /* place in the order of writing */
+	EXTRA_OUTSIDE,  /* fails the filter */
+	DELTA_EXTRAS,
+	EXTRA_UNBORN = DELTA_EXTRAS, /* did not exist at the last position */
+	EXTRA_OPEN,                  /* stays in the open tail */
+	SCAN_EXTRAS
+} Extra;
+
+#define extra_at(load, extra) (list_length((load)->mapped) + list_length((load)->order) + (int) (extra))
+
+#endif

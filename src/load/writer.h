@@ -1,0 +1,32 @@
+/* Write modes. A writer is given the rows of a delta, and knows nothing of how they were found. */
+#ifndef DELTA_LOAD_LOAD_WRITER_H
+#define DELTA_LOAD_LOAD_WRITER_H
+
+#include "load/load.h"
+#include "run/run.h"
+#include "util/column.h"
+#include "util/spool.h"
+
+/* What a writer wants of several rows with one key. */
+typedef enum Repeats
+{
+	KEEP_ALL_ROWS,
+	KEEP_LAST_ROW,
+	KEEP_ORDERED_ROWS, /* all, but their order must be clear */
+} Repeats;
+
+/* All run as the load's owner. Only `finish` is required. */
+typedef struct Writer
+{
+	const char *name;
+	bool doubles_repeats; /* a row that is delivered twice counts twice */
+	Repeats one_row_per_key;
+	/* When the load is defined or changed. */
+	void (*check)(const Load *load);
+	/* Returns whether it has dealt with the row; if not, the row is left in write->rows for finish(). */
+	bool (*take)(Run *run, Row row);
+	/* `keys`, if given, are all that the source has, so that the target's others are deletes. */
+	void (*finish)(Run *run, Spool *keys);
+} Writer;
+
+#endif

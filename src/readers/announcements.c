@@ -1,0 +1,173 @@
+/*
+ * Announcements of complete batches. Each is kept, for loads that are defined later, and is copied at once to
+ * the waiting ids of every queued_only load of its source, so that a run looks only at what waits.
+ */
+#include "delta_load.h"
+
+#include "tcop/utility.h"
+#include "utils/guc.h"
+
+#include "catalog/definition.h"
+#include "catalog/lock.h"
+#include "catalog/position.h"
+#include "catalog/query.h"
+#include "catalog/record.h"
+#include "load/expression.h"
+#include "load/load.h"
+#include "readers/announcements.h"
+#include "util/column.h"
+#include "util/settings.h"
+#include "util/sql.h"
+#include "util/strings.h"
+
+PG_FUNCTION_INFO_V1(delta_load_queue_run_id);
+
+/*
+ * Copies from a relation of announcements to one of loads. The subquery and the fresh plan make each id one
+ * index probe, whatever the statistics say and however the table has grown.
+ */
+static void
+copy_to_loads(const char *with, const char *announcements, const char *loads, int count, const char **texts)
+{
+	catalog_run(catalog_statement(
+		psprintf(
+			"%s INSERT INTO delta_load.known_value (load_id, shard, value, state) "
+			"SELECT DISTINCT d.load_id, d.source, a.value, 'waiting' FROM %s a, %s d "
+			"WHERE d.source = a.source AND queued_only AND coalesce(id_column = delta_column, true) AND ("
+			"  SELECT true FROM delta_load.known_value k WHERE k.load_id = d.load_id AND k.shard = d.source"
+			"  AND left(k.value, 200) = left(a.value, 200) AND k.value = a.value LIMIT 1) IS NULL",
+			with, announcements, loads),
+		count, texts));
+}
+
+/* `column` is the one that holds the id; NULL if the announcer does not say. The lock conflicts with no
+ * other. */
+void
+queue_announce(Oid source, const char *column, const char *id)
+{
+	catalog_lock(LOCK_QUEUE, source, ShareLock, true);
+	copy_to_loads("WITH new AS (INSERT INTO delta_load.announcement VALUES ($1::oid, $2, $3) RETURNING *)",
+				  "new", "delta_load.definition", TEXTS(int_text(source), column, id));
+
+	/* Under an old snapshot the statement misses newer loads, which do not look at announcements again. */
+	each (Definition, def, IsolationUsesXactSnapshot() ? all_definitions() : NIL)
+		if (def->source == source && def->queued_only &&
+			(column == NULL || same_text(column, def->delta_column)) &&
+			!record_in_transaction_snapshot(&definition_type, def))
+			catalog_query("INSERT INTO delta_load.known_value VALUES ($1::int, $2::oid, $3, 'waiting')",
+						  TEXTS(int_text(def->load_id), int_text(source), id));
+}
+
+/* Makes all announcements so far wait for the load, whose definition need not be stored yet. */
+void
+queue_copy(const Definition *def)
+{
+	if (def->queued_only)
+		copy_to_loads(
+			"", "delta_load.announcement",
+			"(SELECT $1::int AS load_id, $2::oid::regclass AS source, $3 AS delta_column, true AS queued_only)",
+			TEXTS(int_text(def->load_id), int_text(def->source), def->delta_column));
+}
+
+/* Copies what was announced before announcers could see the load, until no such announcer can be left. */
+void
+queue_catch_up(const Load *load, Position *position)
+{
+	const Definition *def = load->def;
+
+	if (position->queue_copied)
+		return;
+	position->queue_copied = !IsolationUsesXactSnapshot() &&
+							 !TransactionIdIsCurrentTransactionId(def->stored.xmin) &&
+							 catalog_lock_is_free(LOCK_QUEUE, def->source);
+	queue_copy(def);
+}
+
+/* When queued_only is switched on or off. */
+void
+queue_forget(const Definition *def)
+{
+	catalog_query("DELETE FROM delta_load.known_value WHERE load_id = $1::int AND state = 'waiting'",
+				  TEXTS(int_text(def->load_id)));
+	each (Position, position, positions_of(def->load_id))
+	{
+		position->queue_copied = false;
+		record_save(&position_type, position);
+	}
+	queue_copy(def);
+}
+
+/* Could reading a value of this base type run a domain's check, which any role may have written? */
+static bool
+may_hold_a_domain(Oid type)
+{
+	Oid element = get_element_type(type);
+	char kind = get_typtype(OidIsValid(element) ? element : type);
+
+	return type >= FirstNormalObjectId && kind != TYPTYPE_BASE && kind != TYPTYPE_ENUM;
+}
+
+/*
+ * Refuses an id that the source's loads could not read, and returns the form that every session reads alike.
+ * If their ids are of different types, each will pass over those that are not of its own. This runs as the
+ * caller, so an id that other roles' code would check is left to the loads' owners.
+ */
+static char *
+checked_id(Oid source, char *id)
+{
+	const char *name = NULL;
+	Oid type = InvalidOid;
+
+	each (Definition, def, all_definitions())
+	{
+		Column *column = def->source == source && same_text(def->delta_type, "run_id")
+							 ? find_column(columns_of_relation(source), def->delta_column)
+							 : NULL;
+
+		if (column == NULL)
+			continue;
+		if ((name && column->type != type) || may_hold_a_domain(getBaseType(column->type)))
+			return id;
+		name = may_administer(def) ? def->name : relation_label(source);
+		type = column->type;
+	}
+
+	int guc_level = NewGUCNestLevel();
+
+	use_portable_output();
+	id = name ? canonical_value(name, "run id", id, type) : id;
+	AtEOXact_GUC(false, guc_level);
+	return id;
+}
+
+/* An announcement makes others' loads take a batch for complete. */
+bool
+may_announce(Oid source)
+{
+	return pg_class_aclcheck(source, GetUserId(), ACL_INSERT) == ACLCHECK_OK ||
+		   owns_relation(source, GetUserId()) ||
+		   pg_attribute_aclcheck_all(source, GetUserId(), ACL_INSERT, ACLMASK_ANY) == ACLCHECK_OK;
+}
+
+Datum
+delta_load_queue_run_id(PG_FUNCTION_ARGS)
+{
+	PreventCommandIfReadOnly("queue_run_id()");
+	required_text_arg(fcinfo, 0, "source");
+
+	Oid source = PG_GETARG_OID(0);
+	char *id = required_text_arg(fcinfo, 1, "id");
+
+	LockRelationOid(source, AccessShareLock);
+	if (!may_announce(source))
+		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(source));
+	if (!OidIsValid(get_rel_type_id(source)) || get_rel_relkind(source) == RELKIND_COMPOSITE_TYPE)
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE), errmsg("%s holds no rows", relation_label(source)),
+				errhint("Name the source of the loads that wait for the batch."));
+	if (strlen(id) > MAX_OPTION_BYTES)
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("a run id must not be longer than %d bytes", MAX_OPTION_BYTES));
+
+	queue_announce(source, NULL, checked_id(source, id));
+	PG_RETURN_VOID();
+}

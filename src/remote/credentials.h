@@ -1,0 +1,11 @@
+/* postgres_fdw's rule. */
+#ifndef DELTA_LOAD_REMOTE_CREDENTIALS_H
+#define DELTA_LOAD_REMOTE_CREDENTIALS_H
+
+#include "foreign/foreign.h"
+#include "libpq-fe.h"
+
+extern List *credentials_offer(List *options, const ForeignServer *server, const UserMapping *mapping);
+extern void credentials_check_used(PGconn *conn, const List *options, const UserMapping *mapping);
+
+#endif

@@ -1,0 +1,128 @@
+/*
+ * Narrowing a comparison with another server to the rows that may differ. Both sides sort their rows into
+ * buckets by a hash of the key, and sum a hash of each row's text. Where the two print a value differently,
+ * the only harm is that its bucket is fetched.
+ */
+#include "delta_load.h"
+
+#include "utils/guc.h"
+
+#include "load/load.h"
+#include "run/digests.h"
+#include "run/run.h"
+#include "scan/scan.h"
+#include "source/copy.h"
+#include "source/filter.h"
+#include "source/source.h"
+#include "util/column.h"
+#include "util/execute.h"
+#include "util/settings.h"
+#include "util/spool.h"
+#include "util/sql.h"
+#include "util/strings.h"
+#include "writers/statements.h"
+
+#define ROWS_PER_BUCKET 200
+#define MAX_BUCKETS 65536
+
+static bool
+can_digest(Load *load)
+{
+	each (Column, mapped, load->mapped)
+		if (mapped->plain == NULL)
+			return false;
+	each (Source, source, load->shards)
+	{
+		if (source->remote && load->filter && source->shipped_filter == NULL)
+			remote_ship_filter(source, load->alias, load->filter->sql);
+		if (source->remote == NULL || (load->filter && !source->filter_is_shipped))
+			return false;
+	}
+	return true;
+}
+
+static char *
+text_of(const Load *load, const List *indexes, bool of_target)
+{
+	List *items = NIL;
+
+	if (of_target)
+		return sql_row_text(load, indexes, true);
+	each (Column, mapped, columns_at(load->mapped, indexes))
+		items = lappend(items, sql_column(load->alias, mapped->plain));
+	return psprintf("ROW(%s)::text", join_texts(items, ", "));
+}
+
+static char *
+hash_of(const char *text, int digits)
+{
+	return psprintf("('x' OPERATOR(pg_catalog.||) pg_catalog.left(pg_catalog.md5(%s), %d))::bit(%d)::bigint",
+					text, digits, 4 * digits);
+}
+
+static char *
+bucket_of(const Load *load, const List *identity, int64 buckets, bool of_target)
+{
+	return psprintf("(%s OPERATOR(pg_catalog.%%) %s)", hash_of(text_of(load, identity, of_target), 7),
+					int_text(buckets));
+}
+
+static char *
+digests_sql(const Load *load, const List *identity, int64 buckets, bool of_target, const char *rows)
+{
+	return psprintf(
+		"SELECT %s AS \"%s\", pg_catalog.sum(%s) AS \"%s\" FROM %s GROUP BY 1",
+		bucket_of(load, identity, buckets, of_target), private_name(0),
+		hash_of(text_of(load, list_concat_unique_int(list_copy(identity), load->compared), of_target), 15),
+		private_name(1), rows);
+}
+
+/* Conditions on the source and on the target; NULL for all rows. The target's holds in time zone UTC. */
+Suspects
+suspect_rows(Run *run, const List *identity)
+{
+	Load *load = run->load;
+
+	if (!can_digest(load))
+		return (Suspects){0};
+
+	Snapshot snapshot = run_snapshot(run, linitial(load->shards));
+	char *target = psprintf("%s%s", target_item(load), sql_where(sql_current(load)));
+	int64 rows = strtoi64(sql_value((Statement){.sql = psprintf("SELECT pg_catalog.count(*) FROM %s", target),
+												.snapshot = snapshot}),
+						  NULL, 10);
+	int64 buckets = Min(rows / ROWS_PER_BUCKET + 1, MAX_BUCKETS);
+	List *columns =
+		list_make2(make_column(private_name(0), INT8OID), make_column(private_name(1), NUMERICOID));
+	Spool *theirs = spool_create(columns);
+
+	each (Source, source, load->shards)
+	{
+		SourceScan scan = scan_of(source);
+
+		run_snapshot(run, source);
+		remote_copy(source, digests_sql(load, identity, buckets, false, scan_from(load, &scan)), columns,
+					spool_row, theirs);
+	}
+
+	int guc_level = NewGUCNestLevel();
+
+	set_for_now("TimeZone", "UTC");
+
+	char *differing = sql_value((Statement){
+		.sql = psprintf(
+			"SELECT ARRAY(SELECT bucket FROM (SELECT * FROM " DELTA
+			" UNION ALL SELECT bucket, OPERATOR(pg_catalog.-) total FROM (%s) AS ours (bucket, total)) AS sums (bucket, total) "
+			"GROUP BY bucket HAVING pg_catalog.sum(total) OPERATOR(pg_catalog.<>) 0)",
+			digests_sql(load, identity, buckets, true, target)),
+		.inputs = {DELTA_INPUT(theirs)},
+		.snapshot = snapshot});
+	char *is_among = psprintf("OPERATOR(pg_catalog.=) ANY (%s::bigint[])", quote_literal_cstr(differing));
+
+	AtEOXact_GUC(false, guc_level);
+	spool_end(theirs);
+	if (same_text(differing, "{}"))
+		return (Suspects){"false", "false"};
+	return (Suspects){psprintf("%s %s", bucket_of(load, identity, buckets, false), is_among),
+					  psprintf("%s %s", bucket_of(load, identity, buckets, true), is_among)};
+}

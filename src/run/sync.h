@@ -1,0 +1,18 @@
+/* Runs that commit batch by batch and leave a record of their failures. */
+#ifndef DELTA_LOAD_RUN_SYNC_H
+#define DELTA_LOAD_RUN_SYNC_H
+
+#include "catalog/definition.h"
+
+/* How a background worker keeps control of a load that commits batch by batch. */
+typedef struct Supervisor
+{
+	void (*begin_transaction)(void);
+	Definition *(*lock_for_batch)(bool first); /* NULL: not now */
+	void (*explain_error)(ErrorData *error);
+} Supervisor;
+
+extern void record_failure(int32 load_id, TimestampTz started_at, const char *message);
+extern ErrorData *sync_batches(int32 load_id, const Supervisor *supervisor);
+
+#endif

@@ -1,0 +1,49 @@
+/* The query that reads a delta. */
+#ifndef DELTA_LOAD_SCAN_SCAN_H
+#define DELTA_LOAD_SCAN_SCAN_H
+
+#include "load/load.h"
+#include "load/row.h"
+#include "run/run.h"
+#include "source/source.h"
+#include "util/column.h"
+#include "util/execute.h"
+#include "util/sql.h"
+
+/* A query on one source. Its SQL runs where the source lives, and knows the source's rows as load->alias. */
+typedef struct SourceScan
+{
+	Source *source;
+	Params *params;
+	char *from; /* NULL for the source itself */
+	char *where;
+	List *values;   /* Column */
+	List *identity; /* names of source columns */
+	char *extras[SCAN_EXTRAS];
+	bool ordered;   /* by the values */
+	bool has_nulls; /* among the values; those rows come first */
+	int64 limit;
+	bool keys_only;
+	bool unfiltered;
+} SourceScan;
+
+/* A scan as SQL. */
+typedef struct Fetch
+{
+	Source *source;
+	Params *params;
+	List *inner; /* Column */
+	char *inner_sql;
+	List *outer;
+	char *outer_sql; /* NULL if the inner query says it all */
+} Fetch;
+
+extern SourceScan scan_of(Source *source);
+extern char *scan_from(const Load *load, const SourceScan *scan);
+extern List *scan_columns(const Load *load, const SourceScan *scan);
+extern void fetch_rows(const Fetch *fetch, Snapshot snapshot, RowCallback on_row, void *arg);
+extern void explain_query(Run *run, const Source *source, const char *label, Statement statement);
+extern void scan_tuples(Run *run, const SourceScan *scan, TupleCallback on_tuple);
+extern void scan_run(Run *run, const SourceScan *scan, RowCallback on_row, void *arg);
+
+#endif

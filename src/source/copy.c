@@ -1,0 +1,318 @@
+/*
+ * Streaming a query's rows by binary COPY:
+ *
+ *     COPY (SELECT a::bigint, concat(b) FROM (<query>) q) TO STDOUT (FORMAT binary)
+ *
+ * A column that has no binary form in common travels like b, as the text of its output function, and is read
+ * by the local type's input function, just as postgres_fdw does it. Input functions and domain checks run as
+ * the load's owner.
+ */
+#include "delta_load.h"
+
+#include "libpq/pqformat.h"
+#include "mb/pg_wchar.h"
+#include "port/pg_bswap.h"
+
+#include "remote/connection.h"
+#include "remote/link.h"
+#include "remote/query.h"
+#include "source/copy.h"
+#include "source/source.h"
+#include "util/column.h"
+#include "util/sql.h"
+#include "util/strings.h"
+
+/* The signature, no flags and no extension. */
+static const char copy_header[19] = "PGCOPY\n\377\r\n";
+
+typedef enum Decoding
+{
+	DECODE_INT4,
+	DECODE_INT8,
+	DECODE_TIMESTAMP,
+	DECODE_TEXT,
+	DECODE_RECEIVE,
+	DECODE_INPUT,
+} Decoding;
+
+typedef struct Decoder
+{
+	const Column *column;
+	Decoding decoding;
+	FmgrInfo function;
+	Oid io_parameter;
+	int32 typmod; /* of the base type */
+	bool is_domain;
+	void *domain_cache;
+} Decoder;
+
+typedef struct Copy
+{
+	const Source *source;
+	int width;
+	Decoder *decoders;
+	bool has_domains;
+	Decoder *current; /* NULL between fields */
+	Row row;
+	MemoryContext context;
+} Copy;
+
+static bool
+is_string(Oid type)
+{
+	return type == TEXTOID || type == VARCHAROID || type == BPCHAROID;
+}
+
+/*
+ * Does the binary form mean the same on every server? Not if it holds OIDs (reg*, records), depends on a
+ * setting (money) or changed its meaning (interval, in 17). Nor if it holds text, which a receive function
+ * would take to be in this session's client encoding.
+ */
+static bool
+has_portable_binary(Oid type)
+{
+	static const Oid portable[] = {BOOLOID,    INT2OID,  INT4OID, INT8OID,   FLOAT4OID,    FLOAT8OID,
+								   NUMERICOID, DATEOID,  TIMEOID, TIMETZOID, TIMESTAMPOID, TIMESTAMPTZOID,
+								   UUIDOID,    BYTEAOID, INETOID, CIDROID,   MACADDROID};
+	Oid element = get_element_type(type);
+
+	for (size_t i = 0; i < lengthof(portable); i++)
+		if (type == portable[i] || (element == portable[i] && type == get_array_type(element)))
+			return true;
+	return false;
+}
+
+static Decoding
+binary_decoding(Oid type, int32 typmod)
+{
+	if (type == INT4OID)
+		return DECODE_INT4;
+	if (type == INT8OID)
+		return DECODE_INT8;
+	return (type == TIMESTAMPOID || type == TIMESTAMPTZOID) && typmod < 0 ? DECODE_TIMESTAMP : DECODE_RECEIVE;
+}
+
+/* Returns what to select for the column. The casts change no value; they make sure of the form on the wire.
+ */
+static char *
+prepare_decoder(Decoder *decoder, const Source *source, const Column *column)
+{
+	const char *name = quote_identifier(column->name);
+	ColumnFacts *facts = column->plain ? source_facts(source, column->plain) : NULL;
+	int32 typmod = column->typmod;
+	Oid type = getBaseTypeAndTypmod(column->type, &typmod);
+	bool same_type = facts ? facts->base_type == type : type == BOOLOID;
+	bool binary = same_type && has_portable_binary(type);
+	Oid function;
+
+	*decoder = (Decoder){.column = column, .typmod = typmod, .is_domain = type != column->type};
+	if (binary)
+	{
+		decoder->decoding = binary_decoding(type, typmod);
+		getTypeBinaryInputInfo(type, &function, &decoder->io_parameter);
+	}
+	else
+	{
+		decoder->decoding = is_string(type) && typmod < 0 ? DECODE_TEXT : DECODE_INPUT;
+		getTypeInputInfo(type, &function, &decoder->io_parameter);
+	}
+	fmgr_info(function, &decoder->function);
+	if (binary || (same_type && is_string(type)))
+		return psprintf("%s::%s", name, sql_type(type, -1));
+
+	/* A cast to text is not always the output function, and IS NULL would be true of a row of NULLs. */
+	return psprintf("CASE WHEN %s IS DISTINCT FROM NULL THEN concat(%s) END", name, name);
+}
+
+static void
+check_format(bool holds)
+{
+	if (unlikely(!holds))
+		ereport(ERROR, errcode(ERRCODE_BAD_COPY_FILE_FORMAT),
+				errmsg("the other server sent malformed COPY data"));
+}
+
+static inline char *
+take_bytes(StringInfo data, int length)
+{
+	check_format(length >= 0 && length <= data->len - data->cursor);
+	data->cursor += length;
+	return data->data + data->cursor - length;
+}
+
+static inline int32
+take_int32(StringInfo data)
+{
+	uint32 value;
+
+	memcpy(&value, take_bytes(data, sizeof(value)), sizeof(value));
+	return (int32) pg_ntoh32(value);
+}
+
+static inline int64
+take_int64(StringInfo data)
+{
+	uint64 value;
+
+	memcpy(&value, take_bytes(data, sizeof(value)), sizeof(value));
+	return (int64) pg_ntoh64(value);
+}
+
+/* The other server has converted text to this database's encoding, but is not trusted to have. */
+static inline char *
+take_text(StringInfo field)
+{
+	pg_verifymbstr(field->data, field->len, false);
+	return take_bytes(field, field->len);
+}
+
+static inline Datum
+decode_value(Decoder *decoder, StringInfo field)
+{
+	Timestamp stamp;
+
+	switch (decoder->decoding)
+	{
+		case DECODE_INT4:
+			return Int32GetDatum(take_int32(field));
+		case DECODE_INT8:
+			return Int64GetDatum(take_int64(field));
+		case DECODE_TIMESTAMP:
+			stamp = take_int64(field);
+			check_format(IS_VALID_TIMESTAMP(stamp) || TIMESTAMP_NOT_FINITE(stamp));
+			return TimestampGetDatum(stamp);
+		case DECODE_TEXT:
+			return PointerGetDatum(cstring_to_text_with_len(take_text(field), field->len));
+		case DECODE_RECEIVE:
+			return ReceiveFunctionCall(&decoder->function, field, decoder->io_parameter, decoder->typmod);
+		case DECODE_INPUT:
+			return InputFunctionCall(&decoder->function, take_text(field), decoder->io_parameter,
+									 decoder->typmod);
+	}
+	pg_unreachable();
+}
+
+/* Each field is terminated in place for the functions that expect it; libpq leaves room after the last. */
+static void
+decode_row(Copy *copy, StringInfo message)
+{
+	for (int i = 0; i < copy->width; i++)
+	{
+		Decoder *decoder = &copy->decoders[i];
+		int32 length = take_int32(message);
+
+		copy->row.values[i] = (Datum) 0;
+		copy->row.nulls[i] = length == -1;
+		if (length == -1)
+			continue;
+
+		StringInfoData field = {.data = take_bytes(message, length), .len = length, .maxlen = length + 1};
+		char following = field.data[length];
+
+		copy->current = decoder;
+		field.data[length] = '\0';
+		copy->row.values[i] = decode_value(decoder, &field);
+		field.data[length] = following;
+		check_format(field.cursor == length);
+	}
+	copy->current = NULL;
+}
+
+/* The row of a deleted key is NULL in all other columns, whatever their domains say. */
+static void
+check_domains(Copy *copy)
+{
+	Row row = copy->row;
+	bool absent = false;
+
+	for (int i = 0; i < copy->width; i++)
+		absent |= copy->decoders[i].column->marks_absence && !row.nulls[i] && DatumGetBool(row.values[i]);
+	for (int i = 0; i < copy->width; i++)
+	{
+		Decoder *decoder = copy->current = &copy->decoders[i];
+
+		if (decoder->is_domain && !(row.nulls[i] && (absent || decoder->column->plain == NULL)))
+			domain_check(row.values[i], row.nulls[i], decoder->column->type, &decoder->domain_cache,
+						 copy->context);
+	}
+	copy->current = NULL;
+}
+
+static void
+name_column_in_errors(void *arg)
+{
+	const Copy *copy = arg;
+
+	if (copy->current && copy->current->column->plain)
+		errcontext("column \"%s\" of remote table %s", copy->current->column->plain, copy->source->name);
+	else if (copy->current)
+		errcontext("value computed from remote table %s", copy->source->name);
+}
+
+/* A row never spans two messages. The header shares one with the first row. */
+static void
+receive_rows(Copy *copy, RowCallback on_row, void *arg)
+{
+	Remote *remote = copy->source->remote;
+	MemoryContext row_context =
+		AllocSetContextCreate(copy->context, "delta_load remote row", ALLOCSET_DEFAULT_SIZES);
+	int length;
+
+	for (bool first = true; (length = remote_next_copy_data(remote)) > 0; first = false)
+	{
+		StringInfoData message = {.data = remote->copy_data, .len = length};
+
+		if (first)
+			check_format(
+				memcmp(take_bytes(&message, sizeof(copy_header)), copy_header, sizeof(copy_header)) == 0);
+		while (message.cursor < length)
+		{
+			int16 fields = (int16) pq_getmsgint(&message, sizeof(int16));
+
+			if (fields == -1)
+				break;
+			check_format(fields == copy->width);
+			CHECK_FOR_INTERRUPTS();
+			MemoryContextSwitchTo(row_context);
+			decode_row(copy, &message);
+			if (copy->has_domains)
+				check_domains(copy);
+			on_row(copy->row, arg);
+			MemoryContextSwitchTo(copy->context);
+			MemoryContextReset(row_context);
+		}
+	}
+}
+
+/*
+ * `sql` has no parameters and names its outputs like `columns`, whose order and local types the rows
+ * get. The callback may overwrite the row and run local SQL, but must not use the connection.
+ */
+void
+remote_copy(const Source *source, const char *sql, const List *columns, RowCallback on_row, void *arg)
+{
+	Copy copy = {.source = source, .width = list_length(columns)};
+	ErrorContextCallback errors = {
+		.previous = error_context_stack, .callback = name_column_in_errors, .arg = &copy};
+	List *outputs = NIL;
+
+	copy.context =
+		AllocSetContextCreate(CurrentMemoryContext, "delta_load remote copy", ALLOCSET_DEFAULT_SIZES);
+
+	MemoryContext caller = MemoryContextSwitchTo(copy.context);
+
+	copy.decoders = palloc(copy.width * sizeof(Decoder));
+	copy.row = make_row(copy.width);
+	each (Column, column, columns)
+	{
+		outputs = lappend(outputs, prepare_decoder(&copy.decoders[index_of(column)], source, column));
+		copy.has_domains |= copy.decoders[index_of(column)].is_domain;
+	}
+	remote_start_copy(source->remote, psprintf("COPY (SELECT %s FROM (%s) q) TO STDOUT (FORMAT binary)",
+											   join_texts(outputs, ", "), sql));
+	error_context_stack = &errors;
+	receive_rows(&copy, on_row, arg);
+	error_context_stack = errors.previous;
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(copy.context);
+}

@@ -1,0 +1,317 @@
+/* Describing and querying a source. The same SQL serves this server and others, back to PostgreSQL 10. */
+#include "delta_load.h"
+
+#include "catalog/query.h"
+#include "remote/connection.h"
+#include "remote/options.h"
+#include "remote/query.h"
+#include "source/source.h"
+#include "util/column.h"
+#include "util/execute.h"
+#include "util/sql.h"
+#include "util/strings.h"
+#include "util/types.h"
+
+const char *const relations_behind_sql =
+	"RECURSIVE behind(relid) AS ("
+	"  SELECT unnest($1::text::regclass[])::oid"
+	"  UNION SELECT next FROM behind, LATERAL ("
+	"    SELECT inhrelid FROM pg_inherits WHERE inhparent = relid"
+	"    UNION ALL SELECT refobjid FROM pg_class c, pg_rewrite r, pg_depend"
+	"      WHERE c.oid = relid AND relkind = 'v' AND ev_class = relid AND classid = 'pg_rewrite'::regclass"
+	"      AND objid = r.oid AND refclassid = 'pg_class'::regclass"
+	"    UNION ALL SELECT refobjid FROM pg_attrdef a, pg_depend WHERE adrelid = relid"
+	"      AND classid = 'pg_attrdef'::regclass AND objid = a.oid AND refclassid = 'pg_class'::regclass"
+	"    UNION ALL SELECT objid FROM pg_depend, pg_sequence WHERE refclassid = 'pg_class'::regclass"
+	"      AND refobjid = relid AND classid = 'pg_class'::regclass AND seqrelid = objid) AS step(next))";
+
+/*
+ * Returns a row for the table, then one for each column and one for each index.
+ *
+ * NOT NULL counts only if it is enforced for every row that a scan returns. A child may lack it, a foreign
+ * table never checks it, and since PostgreSQL 18 it may be NOT VALID.
+ *
+ * The rows of an inheritance parent are not unique by its indexes. An index column with a collation or an
+ * operator class other than the column's own has another idea of equality, so it is listed without a name,
+ * like an expression. A default operator class can be such a one too: that of text on citext, or of bpchar on
+ * text.
+ */
+static const char *const describe_sql =
+	"WITH RECURSIVE tree(relid) AS (SELECT $1::regclass::oid"
+	"    UNION SELECT inhrelid FROM tree, pg_inherits WHERE inhparent = relid),"
+	"  nullable(name) AS (SELECT attname FROM tree JOIN pg_class c ON c.oid = relid"
+	"    JOIN pg_attribute ON attrelid = relid AND attnum > 0"
+	"    WHERE (relid = $1::regclass OR relkind = 'f' OR NOT relispartition)"
+	"      AND (NOT attnotnull OR relkind = 'f' OR EXISTS (SELECT FROM pg_constraint"
+	"        WHERE conrelid = relid AND contype = 'n' AND NOT convalidated AND conkey[1] = attnum))),"
+	"  types(number, base, kind, next) AS (SELECT attnum, t.oid, typtype, typbasetype"
+	"      FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = $1::regclass AND attnum > 0"
+	"    UNION ALL SELECT number, t.oid, typtype, typbasetype FROM types JOIN pg_type t ON t.oid = next)"
+	"SELECT 0, 0, ARRAY[(SELECT concat_ws(':', system_identifier, d.oid, c.oid) FROM pg_control_system(), pg_database d"
+	"                    WHERE datname = current_database()),"
+	"    ((relkind IN ('r', 'p') OR (relkind = 'v' AND current_setting('server_version_num')::int >= 110000))"
+	"     AND has_table_privilege(c.oid, 'SELECT'))::text,"
+	"    EXISTS (SELECT FROM pg_extension WHERE extname = 'periods')::text,"
+	"    EXISTS (SELECT FROM pg_extension WHERE extname = 'delta_load' AND has_schema_privilege(extnamespace, 'USAGE')"
+	"            AND NOT pg_is_in_recovery())::text, (relkind = 'v')::text]"
+	"  FROM pg_class c WHERE oid = $1::regclass "
+	"UNION ALL SELECT 1, attnum, ARRAY[attname::text, base::text,"
+	"    format_type(atttypid, atttypmod), (typtype = 'e')::text, (attname NOT IN (TABLE nullable))::text,"
+	"    has_column_privilege(attrelid, attnum, 'SELECT')::text,"
+	"    (pg_get_expr(adbin, adrelid) ~* 'now\\(|_timestamp|localtimestamp|current_date|uuidv7')::text,"
+	"    seqrelid::regclass::text, has_table_privilege(seqrelid, 'SELECT')::text, (seqcache > 1)::text,"
+	"    (SELECT format('%s.%I', collnamespace::regnamespace, collname) FROM pg_collation l"
+	"      WHERE l.oid = attcollation AND (collnamespace, collname) <> ('pg_catalog'::regnamespace, 'default')),"
+	"    (seqincrement < 0 OR seqcycle)::text]"
+	"  FROM pg_attribute JOIN pg_type t ON t.oid = atttypid JOIN types ON number = attnum AND next = 0"
+	"  LEFT JOIN pg_attrdef d ON (adrelid, adnum) = (attrelid, attnum)"
+	"  LEFT JOIN LATERAL (SELECT * FROM pg_sequence WHERE seqrelid IN ("
+	"      SELECT refobjid FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid"
+	"        AND refclassid = 'pg_class'::regclass"
+	"      UNION ALL SELECT objid FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = attrelid"
+	"        AND refobjsubid = attnum AND classid = 'pg_class'::regclass AND deptype = 'i') LIMIT 1) s ON true"
+	"  WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped "
+	"UNION ALL SELECT 2, 0, ARRAY[indisprimary::text,"
+	"    (indisunique AND indimmediate AND NOT EXISTS (SELECT FROM pg_inherits, pg_class p"
+	"       WHERE inhparent = indrelid AND p.oid = indrelid AND p.relkind = 'r'))::text]"
+	"    || ARRAY(SELECT attname::text FROM generate_series(0, cardinality(indclass::oid[]) - 1) n"
+	"      JOIN pg_opclass o ON o.oid = indclass[n] LEFT JOIN types ON number = indkey[n] AND next = 0"
+	"      LEFT JOIN pg_attribute ON (attrelid, attnum) = (indrelid, number) AND attcollation = indcollation[n]"
+	"        AND opcdefault AND (opcintype = base OR (opcintype <> 'bpchar'::regtype AND NOT EXISTS ("
+	"          SELECT FROM pg_opclass own WHERE own.opcmethod = a.oid AND own.opcdefault AND own.opcintype = base)))"
+	"      ORDER BY n)"
+	"  FROM pg_index JOIN pg_class i ON i.oid = indexrelid JOIN pg_am a ON a.oid = i.relam"
+	"  WHERE indrelid = $1::regclass AND indisvalid AND indpred IS NULL AND amname = 'btree' "
+	"ORDER BY 1, 2";
+
+static bool
+says(const List *items, int index)
+{
+	return same_text(list_nth(items, index), "true");
+}
+
+static void
+add_column(Source *source, char *name, const List *items, char *number)
+{
+	ColumnFacts *facts = palloc0(sizeof(ColumnFacts));
+
+	facts->real_name = linitial(items);
+	facts->name = name;
+	facts->number = number;
+	facts->base_type = atooid(lsecond(items));
+	facts->type_name = lthird(items);
+	facts->is_enum = says(items, 3);
+	facts->not_null = says(items, 4);
+	facts->readable = says(items, 5);
+	facts->clock_default = says(items, 6);
+	facts->sequence = list_nth(items, 7);
+	facts->sequence_readable = says(items, 8);
+	facts->sequence_cached = says(items, 9);
+	facts->collation = list_nth(items, 10);
+	facts->sequence_falls = says(items, 11);
+	source->facts = lappend(source->facts, facts);
+}
+
+/* A foreign table may leave a column out, or show it under several names. */
+static void
+add_remote_column(Source *source, const List *local_names, const List *real_names, const List *items,
+				  char *number)
+{
+	each (char, real_name, real_names)
+		if (same_text(real_name, linitial(items)))
+			add_column(source, list_nth(local_names, index_of(real_name)), items, number);
+	if (!has_text(real_names, linitial(items)))
+		add_column(source, NULL, items, number);
+}
+
+static void
+add_index(Source *source, const List *items)
+{
+	List *names = NIL;
+	bool not_null = true;
+
+	each (char, real_name, list_copy_tail(items, 2))
+	{
+		char *name = real_name ? source_local_name(source, real_name) : NULL;
+
+		names = lappend(names, name);
+		not_null = not_null && name && !source_may_be_null(source, name);
+		source->has_expression_index |= real_name == NULL;
+	}
+	if (linitial(names))
+		source->indexed = add_text_once(source->indexed, linitial(names));
+	if (not_null && says(items, 0))
+		source->primary_key = names;
+	if (not_null && says(items, 1))
+		source->unique_keys = lappend(source->unique_keys, names);
+}
+
+static Source *
+describe(Oid relid, Remote *remote, const char *name)
+{
+	Source *source = palloc0(sizeof(Source));
+	List *local_names = NIL;
+	List *real_names = remote ? remote_column_names(relid, &local_names) : NIL;
+
+	source->relid = relid;
+	source->remote = remote;
+	source->name = pstrdup(name);
+	each (char *, row, source_catalog_query(source, describe_sql, TEXTS(name)))
+	{
+		List *items = literal_to_texts(row[2]);
+
+		if (row[0][0] == '1' && remote)
+			add_remote_column(source, local_names, real_names, items, row[1]);
+		else if (row[0][0] == '1')
+			add_column(source, linitial(items), items, row[1]);
+		else if (row[0][0] == '2')
+			add_index(source, items);
+		else
+		{
+			source->origin = linitial(items);
+			source->lockable = says(items, 1);
+			source->has_periods = says(items, 2);
+			source->has_capture = says(items, 3);
+			source->is_view = says(items, 4);
+		}
+	}
+	return source;
+}
+
+/* `remotes` collects the open connections; if it is NULL, a foreign table is read through its wrapper. */
+Source *
+source_describe(Oid relid, List **remotes)
+{
+	if (remotes && is_postgres_fdw_table(relid))
+		return describe(relid, remote_connect(relid, remotes), remote_table_name(relid));
+	return describe(relid, NULL, sql_relation(relid));
+}
+
+/* Another table of the same server, whose columns go by the names of `source`. */
+Source *
+source_describe_beside(const Source *source, const char *name)
+{
+	return describe(source->relid, source->remote, name);
+}
+
+ColumnFacts *
+source_facts(const Source *source, const char *name)
+{
+	each (ColumnFacts, facts, source->facts)
+		if (same_text(facts->name, name))
+			return facts;
+	return NULL;
+}
+
+char *
+source_local_name(const Source *source, const char *real_name)
+{
+	each (ColumnFacts, facts, source->facts)
+		if (same_text(facts->real_name, real_name))
+			return facts->name;
+	return NULL;
+}
+
+bool
+source_is_unique(const Source *source, const List *names)
+{
+	each (List, key, source->unique_keys)
+		if (has_all_texts(names, key))
+			return true;
+	return false;
+}
+
+bool
+source_may_be_null(const Source *source, const char *name)
+{
+	ColumnFacts *facts = name ? source_facts(source, name) : NULL;
+
+	return facts == NULL || !facts->not_null;
+}
+
+/* A FROM item, short of its alias, that has the local column names. */
+char *
+source_relation(const Source *source)
+{
+	List *columns = NIL;
+
+	if (source->remote == NULL)
+		return source->name;
+	each (ColumnFacts, facts, source->facts)
+		if (facts->name && facts->readable)
+			columns = lappend(columns, psprintf("%s AS %s", quote_identifier(facts->real_name),
+												quote_identifier(facts->name)));
+	return psprintf("(SELECT %s FROM %s%s)", join_texts(columns, ", "), source->name,
+					sql_where(source->shipped_filter));
+}
+
+static bool
+type_is_string(Oid type)
+{
+	return type == TEXTOID || type == VARCHAROID;
+}
+
+/*
+ * A plain column in a form that the source orders as the local type would. Another server's own types are
+ * compared as text, because their operators are not on the connection's search_path.
+ */
+char *
+source_comparable(const Source *source, const char *alias, const Column *column)
+{
+	char *reference = sql_column(alias, column->plain);
+	ColumnFacts *facts = source_facts(source, column->plain);
+	Oid type = getBaseType(column->type);
+	bool built_in = type < FirstGenbkiObjectId;
+
+	if (source->remote == NULL || facts == NULL || (built_in && facts->base_type == type) ||
+		(type_is_integer(type) && type_is_integer(facts->base_type)) ||
+		(type_is_string(type) && type_is_string(facts->base_type)) || (facts->is_enum && type_is_enum(type)))
+		return reference;
+	return psprintf("%s::%s", reference, built_in ? sql_type(type, -1) : "text");
+}
+
+char *
+source_operator(const Source *source, Oid type, const char *symbol)
+{
+	return source->remote ? pstrdup(symbol) : sql_operator(type, symbol);
+}
+
+Params *
+source_params(const Source *source)
+{
+	return make_params(source->remote != NULL);
+}
+
+/* With the current role's rights, or its user mapping's. */
+List *
+source_rows(const Source *source, Statement statement)
+{
+	return source->remote ? remote_query(source->remote, statement.sql, 0, NULL) : sql_rows(statement);
+}
+
+/* For fixed statements about the catalogs; they run under search_path pg_catalog. */
+List *
+source_catalog_query(const Source *source, const char *sql, int count, const char **texts)
+{
+	return source->remote ? remote_query(source->remote, sql, count, texts)
+						  : catalog_query(sql, count, texts);
+}
+
+/* With parents, it is every relation through which a write can reach the given ones. */
+List *
+relations_behind(const List *relids, bool with_parents)
+{
+	List *names = NIL;
+	List *found = NIL;
+	ListCell *cell;
+
+	foreach (cell, relids)
+		names = lappend(names, psprintf("%u", lfirst_oid(cell)));
+	each (char *, row,
+		  catalog_query(psprintf("WITH %s SELECT relid FROM behind UNION SELECT parent::oid FROM behind, "
+								 "pg_partition_ancestors(relid) parent WHERE $2::bool",
+								 relations_behind_sql),
+						TEXTS(texts_to_literal(names), with_parents ? "t" : "f")))
+		found = lappend_oid(found, atooid(row[0]));
+	return found;
+}

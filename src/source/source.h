@@ -1,0 +1,66 @@
+/* One place that rows come from: a relation here, or a table behind postgres_fdw that is read over libpq. */
+#ifndef DELTA_LOAD_SOURCE_SOURCE_H
+#define DELTA_LOAD_SOURCE_SOURCE_H
+
+#include "remote/connection.h"
+#include "util/column.h"
+#include "util/execute.h"
+#include "util/sql.h"
+
+/* What the server that holds the rows says about a column. */
+typedef struct ColumnFacts
+{
+	char *name; /* in the local relation; NULL if a foreign table leaves the column out */
+	char *real_name;
+	char *number;
+	Oid base_type; /* an OID of that server */
+	char *type_name;
+	char *collation; /* qualified and quoted; NULL if it has none, or the database's default */
+	bool is_enum;
+	bool not_null; /* no row that a scan returns can have NULL here */
+	bool readable;
+	bool clock_default;
+	char *sequence; /* qualified name */
+	bool sequence_readable;
+	bool sequence_cached;
+	bool sequence_falls; /* it descends or cycles */
+} ColumnFacts;
+
+typedef struct Source
+{
+	Oid relid;
+	Remote *remote;
+	char *name;   /* qualified, on the server that holds the rows */
+	char *origin; /* changes when the table is restored or made anew */
+	bool lockable;
+	bool is_view;
+	bool has_periods; /* the periods extension is installed beside it */
+	bool has_capture; /* delta_load is, and the role can use it */
+	List *facts;
+	List *primary_key;
+	List *unique_keys; /* lists of names; only those that admit no NULL */
+	List *indexed;     /* the leading columns of b-tree indexes */
+	bool has_expression_index;
+	List *tracked_key; /* set by the trigger reader */
+	char *shipped_filter;
+	bool filter_is_shipped; /* all of it */
+} Source;
+
+/* The CTE "behind(relid)": the relations in the text[] $1, and the tables and sequences that they draw on. */
+extern const char *const relations_behind_sql;
+
+extern Source *source_describe(Oid relid, List **remotes);
+extern Source *source_describe_beside(const Source *source, const char *name);
+extern ColumnFacts *source_facts(const Source *source, const char *name);
+extern char *source_local_name(const Source *source, const char *real_name);
+extern bool source_is_unique(const Source *source, const List *names);
+extern bool source_may_be_null(const Source *source, const char *name);
+extern char *source_relation(const Source *source);
+extern char *source_comparable(const Source *source, const char *alias, const Column *column);
+extern char *source_operator(const Source *source, Oid type, const char *symbol);
+extern Params *source_params(const Source *source);
+extern List *source_rows(const Source *source, Statement statement);
+extern List *source_catalog_query(const Source *source, const char *sql, int count, const char **texts);
+extern List *relations_behind(const List *relids, bool with_parents);
+
+#endif

@@ -1,0 +1,397 @@
+/* Running a statement on this server, as the current role. The only file that talks to SPI, bar sync's
+ * commits. */
+#include "delta_load.h"
+
+#include "common/hashfn.h"
+#include "executor/spi.h"
+#include "lib/ilist.h"
+#include "parser/parse_coerce.h"
+#include "utils/hsearch.h"
+#include "utils/plancache.h"
+#include "utils/resowner.h"
+
+#include "util/column.h"
+#include "util/execute.h"
+#include "util/spool.h"
+#include "util/sql.h"
+#include "util/strings.h"
+
+#define MAX_KEPT_PLANS 4096
+
+typedef struct KeptPlan
+{
+	uint64 hash;
+	char *signature;
+	SPIPlanPtr plan;
+	dlist_node use;
+} KeptPlan;
+
+typedef struct Receiver
+{
+	DestReceiver base;
+	const Statement *statement;
+	MemoryContext result_context;
+	MemoryContext row_context;
+	List **rows;
+} Receiver;
+
+static HTAB *kept_plans;
+static dlist_head plans_by_use = DLIST_STATIC_INIT(plans_by_use);
+
+/* Between transactions no kept plan is in use. */
+static void
+evict_plans(XactEvent event, void *arg)
+{
+	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT)
+		return;
+	while (hash_get_num_entries(kept_plans) > MAX_KEPT_PLANS)
+	{
+		KeptPlan *oldest = dlist_container(KeptPlan, use, dlist_pop_head_node(&plans_by_use));
+
+		SPI_freeplan(oldest->plan);
+		pfree(oldest->signature);
+		hash_search(kept_plans, &oldest->hash, HASH_REMOVE, NULL);
+	}
+}
+
+static SPIPlanPtr
+prepare(const Statement *statement)
+{
+	List *types = statement->params ? statement->params->types : NIL;
+	Oid *type_array = palloc(list_length(types) * sizeof(Oid));
+
+	for (int i = 0; i < list_length(types); i++)
+		type_array[i] = list_nth_oid(types, i);
+
+	SPIPlanPtr plan = SPI_prepare(statement->sql, list_length(types), type_array);
+
+	if (plan == NULL)
+		elog(ERROR, "SPI_prepare failed: %s", SPI_result_code_string(SPI_result));
+	return plan;
+}
+
+static SPIPlanPtr
+kept_plan(const Statement *statement)
+{
+	if (kept_plans == NULL)
+	{
+		HASHCTL control = {.keysize = sizeof(uint64), .entrysize = sizeof(KeptPlan)};
+
+		kept_plans = hash_create("delta_load plans", 64, &control, HASH_ELEM | HASH_BLOBS);
+		RegisterXactCallback(evict_plans, NULL);
+	}
+
+	char *signature =
+		psprintf("%u %s %s", GetUserId(), nodeToString(statement->params ? statement->params->types : NIL),
+				 statement->sql);
+	uint64 hash = hash_bytes_extended((unsigned char *) signature, (int) strlen(signature), 0);
+	KeptPlan *kept = hash_search(kept_plans, &hash, HASH_FIND, NULL);
+
+	if (kept && !same_text(kept->signature, signature))
+		return prepare(statement);
+	if (kept)
+		dlist_delete(&kept->use);
+	else
+	{
+		SPIPlanPtr plan = prepare(statement);
+
+		signature = MemoryContextStrdup(TopMemoryContext, signature);
+		SPI_keepplan(plan);
+		kept = hash_search(kept_plans, &hash, HASH_ENTER, NULL);
+		kept->plan = plan;
+		kept->signature = signature;
+	}
+	dlist_push_tail(&plans_by_use, &kept->use);
+	return kept->plan;
+}
+
+static SPIPlanPtr
+connect_and_prepare(const Statement *statement)
+{
+	SPI_connect();
+	for (size_t i = 0; i < lengthof(statement->inputs) && statement->inputs[i].spool; i++)
+	{
+		const Input *input = &statement->inputs[i];
+		EphemeralNamedRelation relation = palloc0(sizeof(EphemeralNamedRelationData));
+
+		relation->md.name = pstrdup(input->name);
+		relation->md.tupdesc = input->spool->desc;
+		relation->md.enrtype = ENR_NAMED_TUPLESTORE;
+		relation->md.enrtuples = (double) input->spool->count;
+		relation->reldata = input->spool->store;
+		SPI_register_relation(relation);
+	}
+	return statement->keep_plan ? kept_plan(statement) : prepare(statement);
+}
+
+static ParamListInfo
+bind_params(const Params *params)
+{
+	int count = params ? list_length(params->texts) : 0;
+
+	/* The server passes NULL for no parameters, and extensions such as Citus rely on that. */
+	if (count == 0)
+		return NULL;
+
+	ParamListInfo bound = makeParamList(count);
+
+	for (int i = 0; i < count; i++)
+	{
+		ParamExternData *one = &bound->params[i];
+		char *text = list_nth(params->texts, i);
+
+		one->ptype = list_nth_oid(params->types, i);
+		one->pflags = PARAM_FLAG_CONST;
+		one->isnull = text == NULL;
+		one->value = text ? text_to_datum(text, one->ptype) : (Datum) 0;
+	}
+	return bound;
+}
+
+static void
+keep_as_text(Receiver *receiver, TupleTableSlot *slot)
+{
+	char **row = palloc0(slot->tts_nvalid * sizeof(char *));
+
+	for (int i = 0; i < slot->tts_nvalid; i++)
+		if (!slot->tts_isnull[i])
+			row[i] =
+				datum_to_text(slot->tts_values[i], TupleDescAttr(slot->tts_tupleDescriptor, i)->atttypid);
+	*receiver->rows = lappend(*receiver->rows, row);
+}
+
+static bool
+receive_slot(TupleTableSlot *slot, DestReceiver *self)
+{
+	Receiver *receiver = (Receiver *) self;
+
+	if (receiver->statement->on_tuple)
+	{
+		receiver->statement->on_tuple(slot, receiver->statement->arg);
+		return true;
+	}
+
+	MemoryContext executor =
+		MemoryContextSwitchTo(receiver->rows ? receiver->result_context : receiver->row_context);
+
+	slot_getallattrs(slot);
+	if (receiver->rows)
+		keep_as_text(receiver, slot);
+	else if (receiver->statement->on_row)
+		receiver->statement->on_row((Row){slot->tts_values, slot->tts_isnull}, receiver->statement->arg);
+	MemoryContextSwitchTo(executor);
+	MemoryContextReset(receiver->row_context);
+	return true;
+}
+
+/* Nothing locks a user's functions between resolving a load and running it, and a wrong type would be a wild
+ * pointer. */
+static void
+receiver_start(DestReceiver *self, int operation, TupleDesc desc)
+{
+	const Statement *statement = ((Receiver *) self)->statement;
+
+	each (Column, column,
+		  statement->on_row == spool_row ? ((Spool *) statement->arg)->columns : statement->expects)
+	{
+		Oid given = index_of(column) < desc->natts
+						? getBaseType(TupleDescAttr(desc, index_of(column))->atttypid)
+						: VOIDOID;
+
+		if (!IsBinaryCoercible(given, getBaseType(column->type)))
+			ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+					errmsg("a value of type %s came where type %s was expected", format_type_be(given),
+						   format_type_be(column->type)),
+					errhint("If a function or table that the load uses was just changed, run it again."));
+	}
+}
+
+static void
+receiver_end(DestReceiver *self)
+{
+}
+
+static int
+execute_holding_triggers(SPIPlanPtr plan, ParamListInfo bound)
+{
+	int count = bound ? bound->numParams : 0;
+	Datum *values = palloc(count * sizeof(Datum));
+	char *nulls = palloc(count);
+
+	for (int i = 0; i < count; i++)
+	{
+		values[i] = bound->params[i].value;
+		nulls[i] = bound->params[i].isnull ? 'n' : ' ';
+	}
+	return SPI_execute_snapshot(plan, values, nulls, InvalidSnapshot, InvalidSnapshot, false, false, 0);
+}
+
+static uint64
+execute(const Statement *statement, List **rows)
+{
+	Receiver receiver = {
+		.base = {receive_slot, receiver_start, receiver_end, receiver_end, DestTuplestore},
+		.statement = statement,
+		.result_context = CurrentMemoryContext,
+		.rows = rows,
+	};
+	SPIPlanPtr plan = connect_and_prepare(statement);
+	SPIExecuteOptions options = {
+		.params = bind_params(statement->params),
+		.read_only = statement->snapshot != NULL,
+		.dest = &receiver.base,
+	};
+
+	receiver.row_context =
+		AllocSetContextCreate(CurrentMemoryContext, "delta_load row", ALLOCSET_DEFAULT_SIZES);
+	if (statement->snapshot)
+		PushActiveSnapshot(statement->snapshot);
+
+	int outcome = statement->hold_triggers ? execute_holding_triggers(plan, options.params)
+										   : SPI_execute_plan_extended(plan, &options);
+	uint64 processed = SPI_processed;
+
+	if (outcome < 0)
+		elog(ERROR, "SPI failed: %s", SPI_result_code_string(outcome));
+	if (statement->snapshot)
+		PopActiveSnapshot();
+	SPI_finish();
+	return processed;
+}
+
+/* SPI quotes the whole statement on a line of the context. This puts the label in that line's place. */
+static void
+label_error(ErrorData *error, const Statement *statement)
+{
+	char *start = error->context ? strstr(error->context, statement->sql) : NULL;
+
+	if (start)
+	{
+		char *end = start + strlen(statement->sql);
+
+		while (start > error->context && start[-1] != '\n')
+			start--;
+		error->context = psprintf("%.*s%s%s", (int) (start - error->context), error->context,
+								  statement->label, end + strcspn(end, "\n"));
+	}
+	if (same_text(error->internalquery, statement->sql))
+	{
+		error->internalquery = NULL;
+		error->internalpos = 0;
+		error->context =
+			error->context ? psprintf("%s\n%s", statement->label, error->context) : pstrdup(statement->label);
+	}
+}
+
+static uint64
+execute_labelled(const Statement *statement, List **rows)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	volatile uint64 processed = 0;
+
+	if (statement->label == NULL)
+		return execute(statement, rows);
+	PG_TRY();
+	{
+		processed = execute(statement, rows);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(caller);
+
+		ErrorData *error = CopyErrorData();
+
+		FlushErrorState();
+		label_error(error, statement);
+		ReThrowError(error);
+	}
+	PG_END_TRY();
+	return processed;
+}
+
+/* Returns the number of rows that were inserted, updated or deleted. */
+uint64
+sql_run(Statement statement)
+{
+	return execute_labelled(&statement, NULL);
+}
+
+/* A list of char *[], so only for few rows. */
+List *
+sql_rows(Statement statement)
+{
+	List *rows = NIL;
+
+	execute_labelled(&statement, &rows);
+	return rows;
+}
+
+char *
+first_value(const List *rows)
+{
+	return rows ? ((char **) linitial(rows))[0] : NULL;
+}
+
+char *
+sql_value(Statement statement)
+{
+	return first_value(sql_rows(statement));
+}
+
+/* Parses and rewrites without running; returns the Query nodes. */
+List *
+sql_analyze(Statement statement)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	SPIPlanPtr plan = connect_and_prepare(&statement);
+	List *queries = NIL;
+
+	MemoryContextSwitchTo(caller);
+	each (CachedPlanSource, source, SPI_plan_get_plan_sources(plan))
+		queries = list_concat(queries, copyObject(source->query_list));
+	SPI_finish();
+	return queries;
+}
+
+/* Returns the error that `action` raised, if any, after undoing what it did. */
+ErrorData *
+try_in_subtransaction(void (*action)(void *), void *arg)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	ErrorData *volatile error = NULL;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		action(arg);
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+	return error;
+}
+
+/* A RowCallback for a set-returning function, after InitMaterializedSRF(). */
+void
+return_row(Row row, void *result)
+{
+	tuplestore_putvalues(((ReturnSetInfo *) result)->setResult, ((ReturnSetInfo *) result)->setDesc,
+						 row.values, row.nulls);
+}
+
+/* A RowCallback. */
+void
+spool_row(Row row, void *spool)
+{
+	spool_put(spool, row);
+}

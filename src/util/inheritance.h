@@ -1,0 +1,8 @@
+/* The parents and children of a table, without locking them. */
+#ifndef DELTA_LOAD_UTIL_INHERITANCE_H
+#define DELTA_LOAD_UTIL_INHERITANCE_H
+
+extern List *with_ancestors(Oid relid);
+extern List *with_descendants(Oid relid);
+
+#endif

@@ -1,0 +1,128 @@
+/* One face for tuplestores and tuplesorts. */
+#include "delta_load.h"
+
+#include "utils/datum.h"
+#include "utils/typcache.h"
+
+#include "util/column.h"
+#include "util/spool.h"
+
+static Spool *
+allocate(List *columns)
+{
+	Spool *spool = palloc0(sizeof(Spool));
+
+	spool->columns = columns;
+	spool->desc = desc_of_columns(columns);
+	spool->in = MakeSingleTupleTableSlot(spool->desc, &TTSOpsVirtual);
+	spool->out = MakeSingleTupleTableSlot(spool->desc, &TTSOpsMinimalTuple);
+	return spool;
+}
+
+Spool *
+spool_create(List *columns)
+{
+	Spool *spool = allocate(columns);
+
+	spool->store = tuplestore_begin_heap(false, false, work_mem);
+	return spool;
+}
+
+/* `keys` is an integer list of indexes into `columns`. A sorted spool can be read once. */
+Spool *
+spool_create_sorted(List *columns, const List *keys)
+{
+	Spool *spool = allocate(columns);
+	int count = list_length(keys);
+	AttrNumber *numbers = palloc(count * sizeof(AttrNumber));
+	Oid *operators = palloc(count * sizeof(Oid));
+	Oid *collations = palloc(count * sizeof(Oid));
+	bool *nulls_first = palloc(count * sizeof(bool));
+
+	for (int i = 0; i < count; i++)
+	{
+		Column *column = list_nth(columns, list_nth_int(keys, i));
+		TypeCacheEntry *type = lookup_type_cache(column->type, TYPECACHE_LT_OPR | TYPECACHE_GT_OPR);
+
+		numbers[i] = (AttrNumber) (list_nth_int(keys, i) + 1);
+		operators[i] = column->descending ? type->gt_opr : type->lt_opr;
+		collations[i] = column->collation;
+		nulls_first[i] = column->nulls_first;
+	}
+	spool->sort = tuplesort_begin_heap(spool->desc, count, numbers, operators, collations, nulls_first,
+									   work_mem, NULL, TUPLESORT_NONE);
+	return spool;
+}
+
+/* Takes as many of the row's leading values as the spool has columns. */
+void
+spool_put(Spool *spool, Row row)
+{
+	spool->count++;
+	if (spool->store)
+	{
+		tuplestore_putvalues(spool->store, spool->desc, row.values, row.nulls);
+		return;
+	}
+	ExecClearTuple(spool->in);
+	memcpy(spool->in->tts_values, row.values, spool->desc->natts * sizeof(Datum));
+	memcpy(spool->in->tts_isnull, row.nulls, spool->desc->natts * sizeof(bool));
+	tuplesort_puttupleslot(spool->sort, ExecStoreVirtualTuple(spool->in));
+}
+
+/* The row is valid until the next call. */
+bool
+spool_next(Spool *spool, Row *row)
+{
+	CHECK_FOR_INTERRUPTS();
+	if (spool->sort && !spool->reading)
+		tuplesort_performsort(spool->sort);
+	spool->reading = true;
+
+	/* A row that comes from disk is allocated here, and freed by the slot. */
+	MemoryContext caller = MemoryContextSwitchTo(spool->out->tts_mcxt);
+
+	if (spool->store)
+	{
+		/* Queries read the store through pointers of their own. */
+		tuplestore_select_read_pointer(spool->store, 0);
+		tuplestore_gettupleslot(spool->store, true, false, spool->out);
+	}
+	else
+		tuplesort_gettupleslot(spool->sort, true, false, spool->out, NULL);
+	MemoryContextSwitchTo(caller);
+
+	if (TupIsNull(spool->out))
+		return false;
+	slot_getallattrs(spool->out);
+	*row = (Row){spool->out->tts_values, spool->out->tts_isnull};
+	return true;
+}
+
+void
+spool_rewind(Spool *spool)
+{
+	tuplestore_select_read_pointer(spool->store, 0);
+	tuplestore_rescan(spool->store);
+}
+
+void
+spool_clear(Spool *spool)
+{
+	ExecClearTuple(spool->out);
+	tuplestore_clear(spool->store);
+	spool->count = 0;
+}
+
+/* Accepts NULL. */
+void
+spool_end(Spool *spool)
+{
+	if (spool == NULL)
+		return;
+	ExecClearTuple(spool->out);
+	if (spool->store)
+		tuplestore_end(spool->store);
+	else
+		tuplesort_end(spool->sort);
+}

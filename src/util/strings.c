@@ -1,0 +1,168 @@
+/* Strings, lists of strings, and their conversion to and from SQL values. */
+#include "delta_load.h"
+
+#include "parser/scansup.h"
+#include "utils/array.h"
+
+#include "util/strings.h"
+
+bool
+same_text(const char *a, const char *b)
+{
+	return a == NULL || b == NULL ? a == b : strcmp(a, b) == 0;
+}
+
+bool
+same_texts(const List *a, const List *b)
+{
+	if (list_length(a) != list_length(b))
+		return false;
+	each (char, text, a)
+		if (!same_text(text, list_nth(b, index_of(text))))
+			return false;
+	return true;
+}
+
+int
+text_position_in(const List *list, const char *text)
+{
+	each (char, member, list)
+		if (same_text(member, text))
+			return index_of(member);
+	return -1;
+}
+
+bool
+has_all_texts(const List *list, const List *wanted)
+{
+	each (char, text, wanted)
+		if (!has_text(list, text))
+			return false;
+	return true;
+}
+
+List *
+add_text_once(List *list, const char *text)
+{
+	return has_text(list, text) ? list : lappend(list, pstrdup(text));
+}
+
+List *
+copy_texts(const List *list)
+{
+	List *copy = NIL;
+
+	each (char, text, list)
+		copy = lappend(copy, text ? pstrdup(text) : NULL);
+	return copy;
+}
+
+char *
+join_texts(const List *list, const char *separator)
+{
+	StringInfoData joined;
+
+	initStringInfo(&joined);
+	each (char, text, list)
+		appendStringInfo(&joined, "%s%s", index_of(text) > 0 ? separator : "", text ? text : "NULL");
+	return joined.data;
+}
+
+/* Without outer white space; NULL if nothing is left. */
+char *
+trimmed(const char *text)
+{
+	if (text == NULL)
+		return NULL;
+	while (scanner_isspace(*text))
+		text++;
+
+	size_t length = strlen(text);
+
+	while (length > 0 && scanner_isspace(text[length - 1]))
+		length--;
+	return length > 0 ? pnstrdup(text, length) : NULL;
+}
+
+char *
+int_text(int64 number)
+{
+	return psprintf(INT64_FORMAT, number);
+}
+
+Datum
+texts_to_array(const List *list)
+{
+	ArrayBuildState *array = initArrayResult(TEXTOID, CurrentMemoryContext, true);
+
+	each (char, text, list)
+		accumArrayResult(array, text ? CStringGetTextDatum(text) : (Datum) 0, text == NULL, TEXTOID,
+						 CurrentMemoryContext);
+	return makeArrayResult(array, CurrentMemoryContext);
+}
+
+List *
+array_to_texts(Datum array)
+{
+	Datum *values;
+	bool *nulls;
+	int count;
+	List *list = NIL;
+
+	deconstruct_array(DatumGetArrayTypeP(array), TEXTOID, -1, false, TYPALIGN_INT, &values, &nulls, &count);
+	for (int i = 0; i < count; i++)
+		list = lappend(list, nulls[i] ? NULL : TextDatumGetCString(values[i]));
+	return list;
+}
+
+char *
+texts_to_literal(const List *list)
+{
+	return datum_to_text(texts_to_array(list), TEXTARRAYOID);
+}
+
+List *
+literal_to_texts(const char *literal)
+{
+	return literal ? array_to_texts(text_to_datum(literal, TEXTARRAYOID)) : NIL;
+}
+
+char *
+datum_to_text(Datum value, Oid type)
+{
+	Oid output;
+	bool is_varlena;
+
+	getTypeOutputInfo(type, &output, &is_varlena);
+	return OidOutputFunctionCall(output, value);
+}
+
+Datum
+text_to_datum(const char *text, Oid type)
+{
+	Oid input;
+	Oid parameter;
+
+	getTypeInputInfo(type, &input, &parameter);
+	return OidInputFunctionCall(input, pstrdup(text), parameter, -1);
+}
+
+/* An argument of any type, as text. */
+char *
+required_text_arg(FunctionCallInfo fcinfo, int number, const char *name)
+{
+	if (PG_ARGISNULL(number))
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+				errmsg("argument \"%s\" must not be NULL", name));
+	return datum_to_text(PG_GETARG_DATUM(number), get_fn_expr_argtype(fcinfo->flinfo, number));
+}
+
+/* A month counts as 30 days. The result is capped at some 3,000 years, so that it can be added to a time. */
+int64
+interval_microseconds(const Interval *interval)
+{
+	double total =
+		((double) interval->month * DAYS_PER_MONTH + interval->day) * USECS_PER_DAY + (double) interval->time;
+
+	return (int64) Max(Min(total, 1e17), -1e17);
+}

@@ -1,0 +1,149 @@
+/* The board: the shared memory in which the scheduler, its workers and ordinary connections meet. */
+#include "delta_load.h"
+
+#include "common/hashfn.h"
+#include "storage/ipc.h"
+#include "storage/shmem.h"
+
+#include "monitor/progress.h"
+#include "monitor/segment.h"
+#include "worker/board.h"
+#include "worker/crash.h"
+#include "worker/handover.h"
+
+bool preloaded;
+
+static Board *segment;
+static bool segment_is_private;
+static shmem_request_hook_type next_request_hook;
+
+static void
+request_space(void)
+{
+	if (next_request_hook)
+		next_request_hook();
+	RequestAddinShmemSpace(sizeof(Board) + progress_shared_size());
+}
+
+void
+shared_reserve(void)
+{
+	next_request_hook = shmem_request_hook;
+	shmem_request_hook = request_space;
+}
+
+/* Names the segment. The sizes are part of it, so that most changes count even if LAYOUT_NAME is forgotten.
+ */
+const char *
+shared_layout(void)
+{
+	static const uint32 sizes[] = {sizeof(Board), sizeof(Seat), sizeof(LostRun), sizeof(Finding),
+								   sizeof(Report)};
+	static char name[SHMEM_INDEX_KEYSIZE];
+
+	if (name[0] == '\0')
+		snprintf(name, sizeof(name), "%s %08x", LAYOUT_NAME,
+				 hash_bytes((const unsigned char *) sizes, sizeof(sizes)));
+	return name;
+}
+
+/* Without room in shared memory the process gets a segment of its own, in which nothing is scheduled. */
+static Board *
+attach(void)
+{
+	bool found = false;
+
+	if (segment)
+		return segment;
+	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
+	segment = segment_find_or_allocate(shared_layout(), sizeof(Board), &found);
+	segment_is_private = segment == NULL;
+	if (segment_is_private)
+		segment = MemoryContextAlloc(TopMemoryContext, sizeof(Board));
+	if (segment_is_private || !found)
+	{
+		memset(segment, 0, sizeof(Board));
+
+		LWLockInitialize(&segment->lock,
+						 segment_is_private ? LWTRANCHE_FIRST_USER_DEFINED : LWLockNewTrancheId());
+		crash_restore_switched(&segment->switched);
+		if (!segment_is_private)
+			segment->inherited = handover_dismiss_schedulers();
+	}
+	LWLockRelease(AddinShmemInitLock);
+	if (!segment_is_private)
+		LWLockRegisterTranche(segment->lock.tranche, EXTENSION_NAME);
+	return segment;
+}
+
+/* If so, no other process sees this one's board, and nothing can be scheduled until a restart. */
+bool
+shared_is_missing(void)
+{
+	attach();
+	return segment_is_private;
+}
+
+Board *
+board_lock(LWLockMode mode)
+{
+	LWLockAcquire(&attach()->lock, mode);
+	return segment;
+}
+
+void
+board_unlock(void)
+{
+	LWLockRelease(&segment->lock);
+}
+
+static int
+position_among(const Oid *databases, int count, Oid database)
+{
+	for (int i = 0; i < count; i++)
+		if (databases[i] == database)
+			return i;
+	return -1;
+}
+
+bool
+board_serves(const Board *board, Oid database)
+{
+	return preloaded != (position_among(board->switched.databases, board->switched.count, database) >= 0);
+}
+
+/* Reverses what board_serves() says. */
+void
+board_switch(Board *board, Oid database)
+{
+	Switched *switched = &board->switched;
+	int position = position_among(switched->databases, switched->count, database);
+
+	if (position >= 0)
+		switched->databases[position] = switched->databases[--switched->count];
+	else if (switched->count < MAX_SWITCHED_DATABASES)
+		switched->databases[switched->count++] = database;
+	else
+		ereport(
+			ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+			errmsg("start_worker() and stop_worker() can switch at most %d databases",
+				   MAX_SWITCHED_DATABASES),
+			errhint(
+				"Add delta_load to shared_preload_libraries, and set delta_load.paused for single databases."));
+	crash_save_switched(switched);
+	board_note_change(board, database);
+}
+
+void
+board_note_change(Board *board, Oid database)
+{
+	if (board->changes <= MAX_CHANGED_DATABASES &&
+		position_among(board->changed, board->changes, database) < 0)
+	{
+		if (board->changes < MAX_CHANGED_DATABASES)
+			board->changed[board->changes] = database;
+		board->changes++;
+	}
+	if (board->scheduler)
+		SetLatch(board->scheduler);
+}

@@ -1,0 +1,24 @@
+/* The workers, from the scheduler's side. */
+#ifndef DELTA_LOAD_WORKER_POOL_H
+#define DELTA_LOAD_WORKER_POOL_H
+
+#include "worker/queue.h"
+#include "worker/timing.h"
+
+typedef enum Placement
+{
+	PLACED,
+	PLACE_SOON, /* a worker is about to be free */
+	PLACE_OFF_LIMITS,
+	PLACE_NO_WORKER,
+	PLACE_NO_PROCESS,
+} Placement;
+
+extern bool pool_make_room(void);
+extern Placement pool_place(Job *job, Instant now);
+extern void pool_collect(void);
+extern void pool_evacuate(Oid database);
+extern List *pool_databases(void);
+extern void pool_abandon(void);
+
+#endif

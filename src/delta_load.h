@@ -1,4 +1,5 @@
-/* What every file needs: the common server headers, the limits, a loop over lists, and errors about a load. */
+/* What every file needs: the common server headers, the limits, a loop over lists, and errors about a load.
+ */
 #ifndef DELTA_LOAD_H
 #define DELTA_LOAD_H
 
@@ -38,7 +39,6 @@
 #define MAX_LOAD_WORKERS 64
 #define MIN_SCHEDULE_MS 100
 
-
 /* Loops over a list of pointers; index_of(var) counts from 0. */
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define each(type, var, list)                                                                                \
@@ -54,7 +54,5 @@
 	ereport(level, errcode(code), errmsg("load \"%s\": %s", name, psprintf(__VA_ARGS__)), errhint("%s", hint))
 #define load_error(name, code, hint, ...) load_report(ERROR, name, code, hint, __VA_ARGS__)
 #define option_error(name, hint, ...) load_error(name, ERRCODE_INVALID_PARAMETER_VALUE, hint, __VA_ARGS__)
-
-
 
 #endif

@@ -14,15 +14,17 @@
 #include "catalog/state.h"
 #include "load/expression.h"
 #include "load/load.h"
+#include "load/writer.h"
 #include "readers/values.h"
 #include "readers/watermark.h"
+#include "run/registry.h"
+#include "run/resolve.h"
 #include "run/run.h"
 #include "source/source.h"
 #include "util/column.h"
 #include "util/settings.h"
 #include "util/sql.h"
 #include "util/strings.h"
-#include "writers/write.h"
 
 PG_FUNCTION_INFO_V1(delta_load_run);
 PG_FUNCTION_INFO_V1(delta_load_pending);
@@ -109,10 +111,10 @@ static void
 warn_of_missing_indexes(Run *run)
 {
 	Load *load = run->load;
-	Column *leading = load->value ? linitial(load->value) : NULL;
-	List *key = column_names(columns_at(load->stored, load->key));
+	Column *leading = load->map.value ? linitial(load->map.value) : NULL;
+	List *key = column_names(columns_at(load->map.stored, load->map.key));
 
-	each (Source, source, leading ? load->shards : NIL)
+	each (Source, source, leading ? load->source.shards : NIL)
 	{
 		bool can_have_index = get_rel_relkind(source->relid) != RELKIND_VIEW &&
 							  (source->remote || get_rel_relkind(source->relid) != RELKIND_FOREIGN_TABLE);
@@ -124,13 +126,14 @@ warn_of_missing_indexes(Run *run)
 							 source->name, leading->plain ? leading->sql : "the delta value"),
 					"Create a b-tree index on it.");
 	}
-	if (load->writer != &merge_writer && load->writer != &history_writer)
+	if (!load->writer->finds_by_key)
 		return;
 	each (char, name, source_describe(load->def->target, NULL)->indexed)
 		if (has_text(key, name))
 			return;
 	warn_of(run,
-			psprintf("no index of %s starts with the key, so every run reads the whole target", load->target),
+			psprintf("no index of %s starts with the key, so every run reads the whole target",
+					 load->target.name),
 			"Create a b-tree index on the key columns.");
 }
 
@@ -194,12 +197,12 @@ typed_mark(const Load *load, FunctionCallInfo fcinfo, const char *zone, const ch
 
 	if (!PG_ARGISNULL(2))
 		typed = lappend(typed, required_text_arg(fcinfo, 2, "aux_value"));
-	if (list_length(typed) > list_length(load->value))
+	if (list_length(typed) > list_length(load->map.value))
 		option_error(load->name, "Leave aux_value out.", "aux_value needs an aux_column");
 	each (char, text, typed)
 		mark = lappend(mark, as_caller_means(load, index_of(text) == 0 ? "value" : "aux_value", text,
-											 ((Column *) list_nth(load->value, index_of(text)))->type, zone,
-											 order));
+											 ((Column *) list_nth(load->map.value, index_of(text)))->type,
+											 zone, order));
 	return mark;
 }
 
@@ -211,7 +214,7 @@ delta_load_set_watermark(PG_FUNCTION_ARGS)
 	Oid chosen = PG_ARGISNULL(3) ? InvalidOid : PG_GETARG_OID(3);
 	bool found = false;
 
-	if (!same_text(def->delta_type, "watermark") && !same_text(def->delta_type, "temporal"))
+	if (!(reader_named(def->delta_type)->options & FOR_MARK))
 		load_error(def->name, ERRCODE_WRONG_OBJECT_TYPE, "Use reset to forget its position.",
 				   "delta_type %s has no watermark", def->delta_type);
 

@@ -25,13 +25,15 @@
 #include "capture/capture.h"
 #include "capture/entry.h"
 #include "capture/install.h"
+#include "capture/roster.h"
 #include "capture/shadow.h"
 #include "capture/track.h"
 #include "catalog/definition.h"
 #include "catalog/lock.h"
 #include "catalog/query.h"
 #include "catalog/record.h"
-#include "readers/subscription.h"
+#include "load/reader.h"
+#include "run/registry.h"
 #include "util/column.h"
 #include "util/execute.h"
 #include "util/inheritance.h"
@@ -146,6 +148,19 @@ tracked_tables_emptied_by(Oid relid)
 	return tracked && may_have_rows(relid) ? tracked : NIL;
 }
 
+/* Tells the loads that read `table` of a foreign table that is being dropped, or has joined or left it. */
+static void
+follow_foreign_table(Oid relid, Oid table, bool dropped)
+{
+	each (Definition, def, loads_reading(table))
+	{
+		const Reader *reader = reader_named(def->delta_type);
+
+		if (reader->follow_shard)
+			reader->follow_shard(def, relid, dropped || !list_member_oid(with_ancestors(relid), def->source));
+	}
+}
+
 static void
 note_drop(Oid relid)
 {
@@ -157,7 +172,7 @@ note_drop(Oid relid)
 
 	/* This cannot wait for the command's end, when nothing says any more where the table's rows are. */
 	if (kind == RELKIND_FOREIGN_TABLE && catalog_has("definition_pkey"))
-		trigger_release_foreign_table(relid);
+		follow_foreign_table(relid, relid, true);
 
 	List *emptied = kind == RELKIND_RELATION ? tracked_tables_emptied_by(relid) : NIL;
 	Note *note = take_note(RELATION_DROPPED, relid, InvalidOid);
@@ -201,12 +216,6 @@ captures_of(const List *relids)
 			captures = lappend(captures, capture);
 	}
 	return captures;
-}
-
-static const char *
-load_label(const Definition *def)
-{
-	return may_administer(def) ? psprintf("load \"%s\"", def->name) : "another role's load";
 }
 
 static void
@@ -275,7 +284,7 @@ follow_parent(const Note *note)
 		return;
 	foreach (cell, with_descendants(note->relid))
 		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
-			trigger_follow_foreign_partition(lfirst_oid(cell), note->other);
+			follow_foreign_table(lfirst_oid(cell), note->other, false);
 	each (Capture, capture, captures_of(with_ancestors(note->other)))
 	{
 		bool joined = list_member_oid(with_ancestors(note->relid), capture->source);

@@ -7,10 +7,11 @@
 #include "utils/guc.h"
 #include "utils/syscache.h"
 
+#include "api/consequences.h"
+#include "api/defaults.h"
 #include "api/define.h"
 #include "api/options.h"
-#include "capture/capture.h"
-#include "capture/track.h"
+#include "api/vetting.h"
 #include "catalog/definition.h"
 #include "catalog/identity.h"
 #include "catalog/lock.h"
@@ -22,13 +23,12 @@
 #include "load/graph.h"
 #include "load/load.h"
 #include "load/mapping.h"
+#include "load/policy.h"
 #include "load/reader.h"
 #include "load/writer.h"
-#include "readers/announcements.h"
-#include "readers/subscription.h"
 #include "run/drift.h"
+#include "run/registry.h"
 #include "run/run.h"
-#include "run/target.h"
 #include "scan/ranges.h"
 #include "util/column.h"
 #include "util/execute.h"
@@ -37,7 +37,7 @@
 #include "util/strings.h"
 #include "worker/control.h"
 #include "writers/logged.h"
-#include "writers/write.h"
+#include "writers/target.h"
 
 PG_FUNCTION_INFO_V1(delta_load_create_load);
 PG_FUNCTION_INFO_V1(delta_load_drop_load);
@@ -59,33 +59,6 @@ static const Field request_fields[] = {
 	{NULL, 0, 0},
 };
 static const RecordType request_type = {"loads", sizeof(Request), request_fields};
-
-/* Options by what their change does. */
-static const char *const operating_options[] = {"name", "schedule", "active", "enable_reload", NULL};
-static const char *const position_options[] = {"source",        "delta_type",       "delta_column",
-											   "aux_column",    "alternate_column", "delta_expression",
-											   "history_table", "period_columns",   NULL};
-static const char *const content_options[] = {"target",    "write_mode",    "key_columns",
-											  "columns",   "target_filter", "tracking_table",
-											  "time_zone", "date_order",    NULL};
-
-static bool
-is_among(const char *name, const char *const *names)
-{
-	while (*names && !same_text(*names, name))
-		names++;
-	return *names != NULL;
-}
-
-/* The first option that differs and is (or is not) among `names`. */
-static const char *
-changed_option(const Definition *a, const Definition *b, const char *const *names, bool among)
-{
-	for (const Field *field = definition_type.fields; field->name; field++)
-		if (is_among(field->name, names) == among && !record_same_field(field, a, b))
-			return field->name;
-	return NULL;
-}
 
 char *
 session_date_order(void)
@@ -136,7 +109,7 @@ provide_tables(Load *load, const Request *request)
 	Definition *def = load->def;
 	bool creates_target = !OidIsValid(def->target) && request->target;
 
-	if (load->writer == &command_writer ? creates_target : !OidIsValid(def->target) && !creates_target)
+	if (!load->writer->writes_target ? creates_target : !OidIsValid(def->target) && !creates_target)
 		load_error(def->name, ERRCODE_UNDEFINED_TABLE,
 				   creates_target
 					   ? "Only you know the shape of a command's target. Create it first, or pass NULL."
@@ -146,10 +119,9 @@ provide_tables(Load *load, const Request *request)
 		def->on_schema_change = creates_target ? "add" : "ignore";
 	if (creates_target)
 	{
-		Load untargeted = *load;
-
-		load_match_target(&untargeted);
-		target_create(&untargeted, request->target);
+		/* Matched against no target, the load has the source's own types. */
+		load_match_target(load);
+		target_create(load, request->target);
 	}
 	else if (OidIsValid(def->target) && same_text(def->on_schema_change, "add"))
 		provide_managed_columns(load);
@@ -158,13 +130,14 @@ provide_tables(Load *load, const Request *request)
 
 	if (!OidIsValid(def->tracking_table) && request->tracking_table == NULL)
 		return;
-	if (load->key == NIL)
+	if (load->map.key == NIL)
 		option_error(def->name, "Set key_columns.", "tracking_table needs a key");
 	if (!OidIsValid(def->tracking_table))
 		def->tracking_table = target_lookup(def->name, "tracking_table", request->tracking_table);
 	if (OidIsValid(def->tracking_table) && def->tracking_table == def->target)
 		option_error(def->name, "Choose another tracking_table.", "tracking_table is the target");
 	tracking_table_create(load, OidIsValid(def->tracking_table) ? NULL : request->tracking_table);
+	policy_complete(load);
 }
 
 /* Stores names as the tables spell them, so that a column added later cannot make them ambiguous. */
@@ -180,15 +153,10 @@ store_exact_names(Load *load)
 		if (*options[i])
 			*options[i] = source_column(load, *options[i], names[i])->name;
 	each (char, name, def->ignore_changes)
-		ignored = add_text_once(ignored, match_column(load->stored, name, def->name, "ignore_changes")->name);
+		ignored =
+			add_text_once(ignored, match_column(load->map.stored, name, def->name, "ignore_changes")->name);
 	def->ignore_changes = ignored;
-	def->key_columns = column_names(columns_at(load->stored, load->key));
-}
-
-static void
-start_query(void *sql)
-{
-	sql_run((Statement){.sql = psprintf("%s LIMIT 0", (char *) sql)});
+	def->key_columns = column_names(columns_at(load->map.stored, load->map.key));
 }
 
 static void
@@ -200,8 +168,8 @@ start_expressions(const Load *load, const char *option, const List *columns)
 		if (column && column->sql && !column->plain)
 			expressions = lappend(expressions, column->sql);
 	if (expressions && load->remotes == NIL)
-		with_option_errors(
-			load->name, option, start_query,
+		check_query_rights(
+			load, option,
 			psprintf("SELECT %s FROM %s", join_texts(expressions, ", "), sql_relation(load->def->source)));
 }
 
@@ -210,12 +178,10 @@ start_expressions(const Load *load, const char *option, const List *columns)
 static void
 check_expression_rights(const Load *load)
 {
-	start_expressions(load, "columns", load->mapped);
-	start_expressions(load, "order_by", load->order);
-	start_expressions(load, "filter", list_make1(load->filter));
-	start_expressions(load, "delta_expression", load->def->delta_expression ? load->value : NIL);
-	if (load->max_query)
-		with_option_errors(load->name, "max_expression", start_query, load->max_query);
+	start_expressions(load, "columns", load->map.mapped);
+	start_expressions(load, "order_by", load->map.order);
+	start_expressions(load, "filter", list_make1(load->map.filter));
+	start_expressions(load, "delta_expression", load->def->delta_expression ? load->map.value : NIL);
 }
 
 /* Completes `def`, creates what it needs and returns it resolved. */
@@ -237,9 +203,9 @@ validate(Definition *def, const Request *request)
 
 	Load *load = load_open_source(def);
 
-	options_fill_defaults(load);
+	defaults_fill(load);
 	options_check(def);
-	load_map(load);
+	load_map(load, reader_named(def->delta_type), writer_named(def->write_mode));
 	provide_tables(load, request);
 	load_check_source_rights(load);
 	store_exact_names(load);
@@ -279,103 +245,12 @@ create_load(Definition *def, Request *request)
 }
 
 static void
-ask_for_reload(State *state, const char *option)
-{
-	state->need_reload = true;
-	state->reload_reason = psprintf("%s was changed", option);
-}
-
-/* An option that only follows the new name of its source column has not changed. */
-static Definition *
-with_new_names(const Load *load, const Definition *old, const State *state)
-{
-	Definition *renamed = record_copy(&definition_type, old);
-
-	renamed->delta_column = drift_new_name(load, state, old->delta_column);
-	renamed->aux_column = drift_new_name(load, state, old->aux_column);
-	renamed->alternate_column = drift_new_name(load, state, old->alternate_column);
-	each (char, name, old->columns ? NIL : old->key_columns)
-		if (!has_text(load->def->key_columns, name))
-			lfirst(list_nth_cell(renamed->key_columns, index_of(name))) = drift_new_name(load, state, name);
-	return renamed;
-}
-
-/* Returns an option under whose former value the load wrote other rows than it would now; NULL if none. */
-static const char *
-changed_behaviour(const Load *load, const Definition *before)
-{
-	const Definition *def = load->def;
-	bool rereads_all = load->reader == &full_reader;
-	bool compares_keys = load->compares_keys || (rereads_all && load->general);
-	bool kept_deleted_rows = same_text(before->deletes, "ignore") ||
-							 (same_text(before->deletes, "auto") && load->writer == &append_writer);
-
-	if (load->general && !same_text(before->filter, def->filter))
-		return "filter";
-	if (load->general && !same_text(before->subset, def->subset))
-		return "subset";
-
-	/* The deletes that were passed over do not come again, and marked rows would pass for live ones. */
-	if (!same_text(before->deletes, def->deletes) && !(compares_keys && load->deletes_rows) &&
-		((kept_deleted_rows && load->reader->sees_deletes && (load->deletes_rows || load->marks_deletes)) ||
-		 (same_text(before->deletes, "mark") && load->writer != &history_writer)))
-		return "deletes";
-	if (!rereads_all && !has_all_texts(def->ignore_changes, before->ignore_changes))
-		return "ignore_changes";
-
-	/* The order decides which of a key's rows wins. */
-	if (!rereads_all && !same_text(before->order_by, def->order_by) && load->key && !load->key_is_unique &&
-		load->writer->one_row_per_key != KEEP_ALL_ROWS)
-		return "order_by";
-	return NULL;
-}
-
-/* What a changed definition means for what has been loaded. */
-static void
-apply_consequences(const Load *load, const Definition *old, State *state)
-{
-	const Definition *def = load->def;
-	const Definition *before = with_new_names(load, old, state);
-	const char *moved = changed_option(before, def, position_options, true);
-	const char *reshaped = changed_option(before, def, content_options, true);
-
-	if (reshaped == NULL)
-		reshaped = changed_behaviour(load, before);
-	if (def->source != before->source)
-		state->source_names = NIL;
-	if (def->target != before->target)
-		state->target_names = NIL;
-	if (moved || before->queued_only != def->queued_only)
-		queue_forget(def);
-	if (moved)
-		forget_positions(def->load_id, false);
-	if (moved || reshaped)
-		drift_accept(load, state);
-	if (!state->started || !(moved || reshaped))
-		return;
-	ask_for_reload(state, moved ? moved : reshaped);
-	if (moved)
-	{
-		state->position_lost = load->writer->doubles_repeats && load->reader != &full_reader;
-		state->mark = state->held_by = state->unfinished = NULL;
-	}
-}
-
-/*
- * Ends a trigger load's reading of its source. If a restore has left the source out, the load and the capture
- * refer to it by different OIDs, so every capture without a table is tried.
- */
-static void
 release_source(const Definition *def, bool source_is_gone)
 {
-	if (source_is_gone || get_rel_name(def->source))
-	{
-		trigger_release(def, source_is_gone);
-		return;
-	}
-	each (Capture, capture, record_find(&capture_type, NULL, 0))
-		if (get_rel_name(capture->source) == NULL)
-			capture_release(capture->source, def->reader_id);
+	const Reader *reader = reader_named(def->delta_type);
+
+	if (reader->release)
+		reader->release(def, source_is_gone);
 }
 
 static void
@@ -387,8 +262,7 @@ redefine(Definition *def, const Definition *before, const Request *request, Stat
 	apply_consequences(load, before, state);
 	load_close(load);
 	act_end(caller);
-	if (same_text(before->delta_type, "trigger") &&
-		(def->source != before->source || !same_text(def->delta_type, "trigger")))
+	if (def->source != before->source || !same_text(def->delta_type, before->delta_type))
 		release_source(before, false);
 }
 
@@ -445,7 +319,7 @@ update_load(TupleDesc desc, HeapTuple old_tuple, HeapTuple new_tuple)
 		state->reload_reason = request->need_reload ? "need_reload was set by hand" : NULL;
 		state->position_lost &= request->need_reload;
 	}
-	if (request->target || request->tracking_table || changed_option(before, def, operating_options, false))
+	if (request->target || request->tracking_table || !changes_only_operation(before, def))
 		redefine(def, before, request, state);
 	else
 		options_check_operation(def);
@@ -478,8 +352,7 @@ remove_load(Definition *def, bool source_is_gone)
 	forget_positions(load_id, false);
 	catalog_query("DELETE FROM delta_load.run_log WHERE load_id = $1::int", TEXTS(int_text(load_id)));
 	logged_forget(load_id);
-	if (same_text(def->delta_type, "trigger"))
-		release_source(def, source_is_gone);
+	release_source(def, source_is_gone);
 	scheduler_wake(def);
 }
 

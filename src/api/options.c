@@ -1,31 +1,32 @@
-/* Cleaning up options, filling in their defaults, and refusing those that contradict each other. */
+/* Cleaning up options, and refusing those that contradict each other. */
 #include "delta_load.h"
 
-#include "access/relation.h"
 #include "parser/scansup.h"
 #include "utils/float.h"
-#include "utils/partcache.h"
 
 #include "api/options.h"
 #include "catalog/definition.h"
 #include "catalog/record.h"
-#include "load/load.h"
-#include "load/mapping.h"
-#include "readers/subscription.h"
-#include "readers/temporal.h"
-#include "source/source.h"
-#include "util/column.h"
+#include "load/policy.h"
+#include "load/reader.h"
+#include "load/writer.h"
+#include "run/registry.h"
 #include "util/strings.h"
 
-#define IS(option, value) same_text(def->option, value)
+static void
+check_length(const Definition *def, const char *option, size_t bytes)
+{
+	if (bytes > MAX_OPTION_BYTES)
+		load_error(def->name, ERRCODE_PROGRAM_LIMIT_EXCEEDED, "Move the logic into a view or function.",
+				   "%s is longer than %d bytes", option, MAX_OPTION_BYTES);
+}
 
-/* `choices` is a list that reads well in a hint. A space or hyphen may stand for an underscore. */
+/* Returns the choice that was typed, in any letter case and with a space or hyphen for an underscore. */
 static char *
-choose(const Definition *def, const char *option, const char *typed, const char *fallback,
-	   const char *choices)
+choose(const Definition *def, const char *option, const char *typed, const char *choices)
 {
 	if (typed == NULL)
-		return fallback ? pstrdup(fallback) : NULL;
+		return NULL;
 
 	char *value = downcase_identifier(typed, (int) strlen(typed), false, false);
 
@@ -38,35 +39,35 @@ choose(const Definition *def, const char *option, const char *typed, const char 
 	return value;
 }
 
+/* Checks the size of one option, trims it, and gives it its usual spelling or its fixed default. */
 static void
-check_length(const Definition *def, const char *option, size_t bytes)
+clean_up(Definition *def, const OptionRule *rule)
 {
-	if (bytes > MAX_OPTION_BYTES)
-		load_error(def->name, ERRCODE_PROGRAM_LIMIT_EXCEEDED, "Move the logic into a view or function.",
-				   "%s is longer than %d bytes", option, MAX_OPTION_BYTES);
-}
+	const char *option = rule->field->name;
+	void *member = (char *) def + rule->field->offset;
 
-static void
-clean_up(Definition *def)
-{
-	for (const Field *field = definition_type.fields; field->name; field++)
+	if (rule->field->kind == FIELD_LIST)
 	{
-		void *member = (char *) def + field->offset;
+		List *list = *(List **) member;
 
-		if (field->kind == FIELD_LIST)
-		{
-			if (has_text(*(List **) member, NULL))
-				option_error(def->name, "Remove the NULL.", "%s contains a NULL", field->name);
-			check_length(def, field->name, strlen(join_texts(*(List **) member, "")));
-		}
-		else if (field->kind == FIELD_TEXT && *(char **) member)
-		{
-			check_length(def, field->name, strlen(*(char **) member));
+		if (has_text(list, NULL))
+			option_error(def->name, "Remove the NULL.", "%s contains a NULL", option);
+		check_length(def, option, strlen(join_texts(list, "")));
+	}
+	else if (rule->field->kind == FIELD_TEXT)
+	{
+		char **text = member;
 
-			/* An empty search_path is a path, and must not become the default. */
-			if (member != &def->search_path)
-				*(char **) member = trimmed(*(char **) member);
-		}
+		if (*text)
+			check_length(def, option, strlen(*text));
+
+		/* An empty search_path is a path, and must not become the default. */
+		if (text != &def->search_path)
+			*text = trimmed(*text);
+		if (rule->choices)
+			*text = choose(def, option, *text, rule->choices);
+		if (*text == NULL && rule->fallback)
+			*text = pstrdup(rule->fallback);
 	}
 }
 
@@ -81,17 +82,10 @@ options_normalize(Definition *def)
 				errmsg("the name of a load must not be longer than %d bytes", MAX_NAME_BYTES));
 	if (!OidIsValid(def->source))
 		option_error(def->name, "Name the table or view to read.", "source is NULL");
-	clean_up(def);
-	def->delta_type = choose(def, "delta_type", def->delta_type, NULL,
-							 "full, watermark, distinct, run_id, trigger, temporal");
-	def->write_mode =
-		choose(def, "write_mode", def->write_mode, NULL, "append, merge, replace, history, command");
-	def->subset = choose(def, "subset", def->subset, "general", "general, delta");
-	def->deletes = choose(def, "deletes", def->deletes, "auto", "auto, delete, mark, ignore");
-	def->on_schema_change = choose(def, "on_schema_change", def->on_schema_change, NULL, "add, ignore, fail");
-	def->date_order = choose(def, "date_order", def->date_order, NULL, "dmy, mdy, ymd");
-	if (def->workers == NULL)
-		def->workers = "1";
+	each (OptionRule, rule, option_rules())
+		clean_up(def, rule);
+	def->delta_type = choose(def, "delta_type", def->delta_type, join_texts(reader_names(FOR_ALL), ", "));
+	def->write_mode = choose(def, "write_mode", def->write_mode, join_texts(writer_names(FOR_ALL), ", "));
 	if (def->columns && (def->columns[0] != '{' || same_text(def->columns, "{}")))
 		option_error(def->name, "Write {\"target column\": \"expression\", ...}.",
 					 "columns must be a JSON object with an entry");
@@ -106,117 +100,6 @@ options_normalize(Definition *def)
 				   "partition_bounds has more than %d values", MAX_PARTITION_BOUNDS);
 }
 
-/* Shards may each use the same ids, so their key includes what tells them apart. */
-static List *
-key_of_source(const Load *load)
-{
-	Source *first = linitial(load->shards);
-	List *key = first->primary_key;
-
-	if (key == NIL || same_text(load->def->delta_type, "trigger"))
-	{
-		List *tracked = tracked_key(first);
-
-		key = tracked ? tracked : key;
-	}
-	if (key == NIL || !load->sharded)
-		return key;
-
-	Relation parent = relation_open(load->def->source, NoLock);
-	PartitionKey partitioning = RelationGetPartitionKey(parent);
-
-	key = list_copy(key);
-	for (int i = 0; i < partitioning->partnatts; i++)
-		if (partitioning->partattrs[i] != InvalidAttrNumber)
-			key = add_text_once(key, get_attname(load->def->source, partitioning->partattrs[i], false));
-	relation_close(parent, NoLock);
-	return key;
-}
-
-/* The source's key under the target's names, if all of it gets there; else the target's own. */
-static List *
-default_key(const Load *load)
-{
-	const Definition *def = load->def;
-	List *source_key = key_of_source(load);
-	List *key = NIL;
-	bool has_target = OidIsValid(def->target) && !IS(write_mode, "command");
-	List *target_columns = has_target ? columns_of_relation(def->target) : NIL;
-
-	each (char, name, source_key)
-	{
-		Column *carrier = NULL;
-
-		each (Column, wanted, load->wanted)
-			if (same_text(wanted->plain, name) ||
-				(carrier == NULL && same_texts(wanted->reads, list_make1(name)) &&
-				 same_text(wanted->name, name)))
-				carrier = wanted;
-		if (carrier && (!has_target || match_column(target_columns, carrier->name, def->name, "the source")))
-			key = lappend(key, carrier->name);
-	}
-	if (key && list_length(key) == list_length(source_key))
-		return key;
-	if (!has_target)
-		return NIL;
-
-	key = list_copy(source_describe(def->target, NULL)->primary_key);
-	if (IS(write_mode, "history") && has_text(key, VALID_FROM))
-		key = list_delete_nth_cell(key, text_position_in(key, VALID_FROM));
-	each (char, name, key)
-		if (match_column(load->wanted, name, def->name, "the target") == NULL)
-			return NIL;
-	return key;
-}
-
-static const char *
-default_delta_type(const Load *load)
-{
-	const Definition *def = load->def;
-	bool all_tracked = true;
-
-	if (def->delta_column || def->delta_expression)
-		return "watermark";
-	if (OidIsValid(def->history_table) || def->period_columns)
-		return "temporal";
-	each (Source, source, load->shards)
-		all_tracked = all_tracked && tracked_key(source) != NIL;
-	if (all_tracked)
-		return "trigger";
-	return !load->sharded && versioning_of(linitial(load->shards)) ? "temporal" : "full";
-}
-
-/* The key and the write mode depend on each other, so the key is looked for under a provisional mode. */
-void
-options_fill_defaults(Load *load)
-{
-	Definition *def = load->def;
-	bool mode_is_open = def->write_mode == NULL && def->command == NULL;
-
-	if (def->delta_type == NULL)
-		def->delta_type = pstrdup(default_delta_type(load));
-	if (def->write_mode == NULL)
-		def->write_mode = def->command ? "command" : "merge";
-	if (def->key_columns == NIL)
-	{
-		Load provisional = *load;
-
-		load_map(&provisional);
-		load->remotes = provisional.remotes;
-		def->key_columns = default_key(&provisional);
-	}
-	if (mode_is_open && def->key_columns == NIL)
-		def->write_mode = IS(delta_type, "full") ? "replace" : "append";
-}
-
-static void
-only_with(const Definition *def, bool given, const char *option, bool allowed, const char *condition)
-{
-	if (given && !allowed)
-		option_error(def->name, psprintf("Remove %s, or use %s.", option, condition), "%s works only with %s",
-					 option, condition);
-}
-
 static void
 contradiction(const Definition *def, bool found, const char *problem, const char *hint)
 {
@@ -224,79 +107,94 @@ contradiction(const Definition *def, bool found, const char *problem, const char
 		option_error(def->name, hint, "%s", problem);
 }
 
-static void
-check_reading(const Definition *def)
+/* Returns "a, b or c". */
+static char *
+alternatives(List *names)
 {
-	bool watermark = IS(delta_type, "watermark");
-	bool temporal = IS(delta_type, "temporal");
+	char *last = llast(names);
 
-	only_with(def, def->delta_column, "delta_column",
-			  watermark || IS(delta_type, "distinct") || IS(delta_type, "run_id"),
-			  "delta_type watermark, distinct or run_id");
-	only_with(def, def->delta_expression, "delta_expression", watermark, "delta_type watermark");
-	only_with(def, def->max_expression, "max_expression", watermark, "delta_type watermark");
-	only_with(def, def->aux_column, "aux_column", watermark && def->delta_column,
-			  "delta_type watermark and a delta_column");
-	only_with(def, def->alternate_column, "alternate_column", watermark && def->delta_column,
-			  "delta_type watermark and a delta_column");
-	only_with(def, def->lookback, "lookback", watermark || temporal, "delta_type watermark or temporal");
-	only_with(def, OidIsValid(def->history_table), "history_table", temporal, "delta_type temporal");
-	only_with(def, def->period_columns, "period_columns", temporal, "delta_type temporal");
-	only_with(def, def->queued_only, "queued_only", IS(delta_type, "run_id"), "delta_type run_id");
-	contradiction(def, def->delta_column && def->delta_expression,
-				  "delta_column and delta_expression exclude each other", "Remove one of them.");
-	contradiction(def, def->skip_initial_load && IS(delta_type, "full"),
-				  "skip_initial_load needs a position, which delta_type full does not have",
-				  "Remove skip_initial_load, or choose another delta_type.");
+	if (list_length(names) == 1)
+		return last;
+	return psprintf("%s or %s", join_texts(list_delete_last(names), ", "), last);
+}
+
+/* Refuses an option that neither the delta type nor the write mode would look at. */
+static void
+check_groups(const Definition *def, const Reader *reader, const Writer *writer)
+{
+	const Definition none = {0};
+	uint32 accepted = reader->options | writer->options;
+
+	if (def->delta_column == NULL)
+		accepted &= ~FOR_SECOND_COLUMN;
+	each (OptionRule, rule, option_rules())
+	{
+		if ((accepted & rule->group) == rule->group || record_same_field(rule->field, def, &none))
+			continue;
+
+		List *readers = reader_names(rule->group);
+		char *condition = psprintf("%s %s%s", readers ? "delta_type" : "write_mode",
+								   alternatives(readers ? readers : writer_names(rule->group)),
+								   rule->group == FOR_SECOND_COLUMN ? " and a delta_column" : "");
+
+		option_error(def->name, psprintf("Remove %s, or use %s.", rule->field->name, condition),
+					 "%s works only with %s", rule->field->name, condition);
+	}
 }
 
 static void
-check_writing(const Definition *def)
+check_reading(const Definition *def, const Reader *reader)
 {
-	bool command = IS(write_mode, "command");
-	bool by_key = IS(write_mode, "merge") || IS(write_mode, "history");
-
-	only_with(def, def->command, "command", command, "write_mode command");
-	only_with(def, def->ignore_changes, "ignore_changes", by_key, "write_mode merge or history");
-	contradiction(def, command && !def->command, "write_mode command needs a command",
-				  "Set command to the SQL to run.");
+	contradiction(def, def->delta_column && def->delta_expression,
+				  "delta_column and delta_expression exclude each other", "Remove one of them.");
 	contradiction(
-		def, by_key && !def->key_columns,
+		def, def->skip_initial_load && reader->reads_all_rows,
+		psprintf("skip_initial_load needs a position, which delta_type %s does not have", reader->name),
+		"Remove skip_initial_load, or choose another delta_type.");
+}
+
+static void
+check_writing(const Definition *def, const Writer *writer, const Policy *policy)
+{
+	contradiction(def, (writer->options & FOR_COMMAND) && !def->command,
+				  psprintf("write_mode %s needs a command", writer->name), "Set command to the SQL to run.");
+	contradiction(
+		def, writer->finds_by_key && !def->key_columns,
 		psprintf(
 			"write_mode %s needs a key, and neither source nor target has a primary key that the load copies",
-			def->write_mode),
+			writer->name),
 		"Set key_columns, or use write_mode append.");
-	contradiction(def, command && def->target_filter, "target_filter has no effect on a command",
-				  "Put the condition into the command.");
-	contradiction(def, IS(write_mode, "replace") && def->batch_size,
-				  "with batch_size, readers would see write_mode replace half done",
+	contradiction(def, !writer->writes_target && def->target_filter,
+				  "target_filter has no effect on a command", "Put the condition into the command.");
+	contradiction(def, writer->empties_target && def->batch_size,
+				  psprintf("with batch_size, readers would see write_mode %s half done", writer->name),
 				  "Remove batch_size, or use write_mode merge.");
 	contradiction(def,
-				  IS(write_mode, "history") && IS(delta_type, "temporal") &&
-					  (def->ignore_changes || def->order_by || IS(deletes, "ignore")),
+				  policy->keeps_periods &&
+					  (def->ignore_changes || def->order_by || same_text(def->deletes, "ignore")),
 				  "history from a temporal source keeps the source's own periods",
 				  "Remove ignore_changes, order_by and deletes => 'ignore'.");
 }
 
 static void
-check_deleting(const Definition *def)
+check_deleting(const Definition *def, const Writer *writer, const Policy *policy)
 {
-	bool always = IS(deletes, "delete") || IS(deletes, "mark");
-	bool seen = IS(delta_type, "trigger") || IS(delta_type, "temporal");
+	bool ignores = same_text(def->deletes, "ignore");
+	bool always = !ignores && !same_text(def->deletes, "auto");
 	char *setting = psprintf("deletes => '%s'", def->deletes);
 
-	contradiction(def, IS(write_mode, "replace") && !IS(deletes, "auto") && !IS(deletes, "delete"),
-				  psprintf("%s contradicts write_mode replace, which empties the target", setting),
+	contradiction(def, writer->empties_target && !policy->deletes_rows,
+				  psprintf("%s contradicts write_mode %s, which empties the target", setting, writer->name),
 				  "Remove deletes, or use write_mode merge.");
-	contradiction(def, always && !def->key_columns && !IS(write_mode, "replace"),
+	contradiction(def, always && !def->key_columns && !writer->empties_target,
 				  psprintf("%s needs a key", setting), "Set key_columns.");
-	contradiction(def, always && !seen && IS(subset, "delta"),
+	contradiction(def, policy->compares_keys && !policy->general,
 				  psprintf("%s goes by absent keys, which mean nothing under subset => 'delta'", setting),
 				  "Remove one of the two, or use delta_type trigger.");
-	contradiction(def, always && !seen && IS(write_mode, "command"),
+	contradiction(def, policy->compares_keys && !writer->writes_target,
 				  psprintf("%s compares keys with the target, which a command does not allow", setting),
 				  "Use delta_type trigger or temporal, whose deletes reach the command.");
-	contradiction(def, def->max_delete_fraction && (IS(write_mode, "command") || IS(deletes, "ignore")),
+	contradiction(def, def->max_delete_fraction && (!writer->writes_target || ignores),
 				  "max_delete_fraction has no effect with a command or with deletes => 'ignore'",
 				  "Remove max_delete_fraction.");
 }
@@ -323,14 +221,19 @@ options_check_operation(const Definition *def)
 							 MIN_SCHEDULE_MS * INT64CONST(1000))
 		option_error(def->name, "Use NULL for no schedule.", "schedule must be at least %d ms",
 					 MIN_SCHEDULE_MS);
-	check_reading(def);
 }
 
-/* After the defaults are filled in. */
+/* Refuses options that do not go together. The defaults have been filled in. */
 void
 options_check(const Definition *def)
 {
+	const Reader *reader = reader_named(def->delta_type);
+	const Writer *writer = writer_named(def->write_mode);
+	Policy policy = policy_of_pair(def, reader, writer);
+
 	options_check_operation(def);
-	check_writing(def);
-	check_deleting(def);
+	check_groups(def, reader, writer);
+	check_reading(def, reader);
+	check_writing(def, writer, &policy);
+	check_deleting(def, writer, &policy);
 }

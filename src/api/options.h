@@ -3,10 +3,8 @@
 #define DELTA_LOAD_API_OPTIONS_H
 
 #include "catalog/definition.h"
-#include "load/load.h"
 
 extern void options_normalize(Definition *def);
-extern void options_fill_defaults(Load *load);
 extern void options_check_operation(const Definition *def);
 extern void options_check(const Definition *def);
 

@@ -2,8 +2,12 @@
 #include "delta_load.h"
 
 #include "capture/capture.h"
+#include "catalog/query.h"
 #include "catalog/record.h"
+#include "source/source.h"
+#include "util/execute.h"
 #include "util/sql.h"
+#include "util/strings.h"
 
 static const Field capture_fields[] = {
 	FIELD(Capture, INT4, capture_id),
@@ -42,4 +46,27 @@ capture_required(Oid source)
 				errhint("SELECT delta_load.track(%s) starts capturing its changes.",
 						quote_literal_cstr(relation_label(source))));
 	return capture;
+}
+
+/* Under the local column names; NIL if the source is not tracked. */
+List *
+tracked_key(const Source *source)
+{
+	Capture *capture = source->remote ? NULL : capture_of(source->relid);
+	List *key = NIL;
+
+	if (source->remote == NULL || !source->has_capture)
+		return capture ? capture->key_columns : NIL;
+	each (char, real_name,
+		  literal_to_texts(first_value(source_catalog_query(
+			  source, "SELECT delta_load.capture_key($1::regclass)", TEXTS(source->name)))))
+	{
+		if (source_local_name(source, real_name) == NULL)
+			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+					errmsg("foreign table %s lacks column \"%s\", by which %s is tracked",
+						   relation_label(source->relid), real_name, source->name),
+					errhint("Add the column to the foreign table."));
+		key = lappend(key, source_local_name(source, real_name));
+	}
+	return key;
 }

@@ -8,6 +8,7 @@
 #include "utils/array.h"
 
 #include "catalog/record.h"
+#include "source/source.h"
 
 typedef struct Capture
 {
@@ -36,5 +37,6 @@ extern const RecordType subscription_type;
 
 extern Capture *capture_of(Oid source);
 extern Capture *capture_required(Oid source);
+extern List *tracked_key(const Source *source);
 
 #endif

@@ -123,16 +123,16 @@ check_room_for_reader(const Capture *capture)
 			errhint("Drop some of its loads, or remove readers with delta_load.untrack(source, reader)."));
 }
 
-/* Returns the trigger loads of this database that have the table as their source or as a part of it. */
+/* Returns the loads whose source is the relation, or a table that it is a partition or child of. */
 List *
-local_readers(Oid relid)
+loads_reading(Oid relid)
 {
 	List *loads = NIL;
 	ListCell *cell;
 
 	foreach (cell, with_ancestors(relid))
 		each (Definition, def, definitions_using(lfirst_oid(cell)))
-			if (def->source == lfirst_oid(cell) && same_text(def->delta_type, "trigger"))
+			if (def->source == lfirst_oid(cell))
 				loads = lappend(loads, def);
 	return loads;
 }
@@ -185,7 +185,7 @@ List *
 subscriptions_by_label(const Capture *capture)
 {
 	List *subscriptions = subscriptions_of(capture);
-	List *loads = local_readers(capture->source);
+	List *loads = loads_reading(capture->source);
 	int id_length = SHORT_ID_LENGTH;
 
 	each (Subscription, subscription, subscriptions)

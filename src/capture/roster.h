@@ -13,7 +13,7 @@
 extern Subscription *subscription_of(const Capture *capture, const char *reader_id);
 extern List *subscriptions_of(const Capture *capture);
 extern void check_room_for_reader(const Capture *capture);
-extern List *local_readers(Oid relid);
+extern List *loads_reading(Oid relid);
 extern Definition *load_of_subscription(const List *loads, const Subscription *subscription);
 extern List *subscriptions_by_label(const Capture *capture);
 

@@ -378,7 +378,7 @@ delta_load_untrack(PG_FUNCTION_ARGS)
 	check_may_change(capture);
 
 	List *leaving = name ? list_make1(reader_called(capture, name)) : subscriptions_by_label(capture);
-	List *loads = local_readers(capture->source);
+	List *loads = loads_reading(capture->source);
 
 	each (Subscription, subscription, leaving)
 	{

@@ -9,51 +9,37 @@
 #include "util/strings.h"
 
 static const Field definition_fields[] = {
+#define OPTION(name, kind, fallback, choices, group, effect) FIELD(Definition, kind, name),
+#include "catalog/option_list.h"
+#undef OPTION
 	FIELD(Definition, INT4, load_id),
-	FIELD(Definition, TEXT, name),
-	FIELD(Definition, OID, source),
-	FIELD(Definition, OID, target),
-	FIELD(Definition, TEXT, delta_type),
-	FIELD(Definition, TEXT, write_mode),
-	FIELD(Definition, LIST, key_columns),
-	FIELD(Definition, TEXT, delta_column),
-	FIELD(Definition, TEXT, aux_column),
-	FIELD(Definition, TEXT, alternate_column),
-	FIELD(Definition, TEXT, delta_expression),
-	FIELD(Definition, TEXT, max_expression),
-	FIELD(Definition, TEXT, lookback),
-	FIELD(Definition, OID, history_table),
-	FIELD(Definition, LIST, period_columns),
-	FIELD(Definition, BOOL, queued_only),
-	FIELD(Definition, BOOL, skip_initial_load),
-	FIELD(Definition, TEXT, filter),
-	FIELD(Definition, TEXT, subset),
-	FIELD(Definition, TEXT, target_filter),
-	FIELD(Definition, TEXT, columns),
-	FIELD(Definition, LIST, ignore_changes),
-	FIELD(Definition, TEXT, order_by),
-	FIELD(Definition, TEXT, deletes),
-	FIELD(Definition, TEXT, max_delete_fraction),
-	FIELD(Definition, TEXT, run_id_column),
-	FIELD(Definition, OID, tracking_table),
-	FIELD(Definition, TEXT, command),
-	FIELD(Definition, TEXT, batch_size),
-	FIELD(Definition, TEXT, workers),
-	FIELD(Definition, TEXT, partition_column),
-	FIELD(Definition, LIST, partition_bounds),
-	FIELD(Definition, TEXT, on_schema_change),
-	FIELD(Definition, BOOL, enable_reload),
-	FIELD(Definition, TEXT, schedule),
-	FIELD(Definition, BOOL, active),
-	FIELD(Definition, OID, owner),
-	FIELD(Definition, TEXT, search_path),
-	FIELD(Definition, TEXT, time_zone),
-	FIELD(Definition, TEXT, date_order),
 	FIELD(Definition, TEXT, reader_id),
 	{NULL, 0, 0},
 };
 
 const RecordType definition_type = {"definition", sizeof(Definition), definition_fields};
+
+/* Returns an OptionRule for each option, in the order of the list. */
+List *
+option_rules(void)
+{
+	static const OptionRule rules[] = {
+#define OPTION(name, kind, fallback, choices, group, effect) {NULL, fallback, choices, group, effect},
+#include "catalog/option_list.h"
+#undef OPTION
+	};
+	List *list = NIL;
+
+	for (size_t i = 0; i < lengthof(rules); i++)
+	{
+		OptionRule *rule = palloc(sizeof(OptionRule));
+
+		*rule = rules[i];
+		rule->field = &definition_fields[i];
+		list = lappend(list, rule);
+	}
+	return list;
+}
 
 bool
 may_administer(const Definition *definition)
@@ -149,4 +135,11 @@ definition_locked(const Definition *definition, bool wait)
 	if (current == NULL || !may_administer(current))
 		report_missing_load(definition->name);
 	return current;
+}
+
+/* Names a load in a message. Only those who administer it learn its name. */
+const char *
+load_label(const Definition *def)
+{
+	return may_administer(def) ? psprintf("load \"%s\"", def->name) : "another role's load";
 }

@@ -4,56 +4,54 @@
 
 #include "catalog/record.h"
 
-/* A load's options, with the defaults filled in. Numbers and intervals are in text form, so that NULL is
- * NULL. */
+/* Options that only some delta types or write modes accept. Each of those lists the groups that it does. */
+typedef enum OptionGroup
+{
+	FOR_ALL = 0,
+	FOR_DELTA_COLUMN = 1 << 0,   /* readers that go by a column's value */
+	FOR_SECOND_COLUMN = 1 << 1,  /* ...which a second column can complete; needs a delta_column too */
+	FOR_COMPUTED_VALUE = 1 << 2, /* ...or which an expression can give or limit */
+	FOR_MARK = 1 << 3,           /* readers whose position is a mark */
+	FOR_PERIODS = 1 << 4,        /* readers of a table that keeps its old versions */
+	FOR_ANNOUNCEMENTS = 1 << 5,  /* readers that can wait until a batch is announced */
+	FOR_COMMAND = 1 << 6,        /* writers that run the user's SQL */
+	FOR_COMPARING = 1 << 7,      /* writers that compare a row with the target's */
+} OptionGroup;
+
+/* What changing an option means for a load that has run. */
+typedef enum OptionEffect
+{
+	CHANGES_OPERATION,  /* nothing; it can be changed even while source or target is out of order */
+	CHANGES_LATER_RUNS, /* the load is checked again, and what it has loaded stays right */
+	MAY_CHANGE_ROWS,    /* it needs a reload in the cases that api/consequences.c lists */
+	CHANGES_ROWS,       /* it needs a reload */
+	CHANGES_POSITION,   /* it needs a reload, and its position is void */
+} OptionEffect;
+
+/* A line of option_list.h. */
+typedef struct OptionRule
+{
+	const Field *field;
+	const char *fallback;
+	const char *choices;
+	OptionGroup group;
+	OptionEffect effect;
+} OptionRule;
+
+/* A load's options, with the defaults filled in. */
 typedef struct Definition
 {
 	Stored stored;
+#define OPTION(name, kind, fallback, choices, group, effect) FIELD_TYPE_##kind name;
+#include "catalog/option_list.h"
+#undef OPTION
 	int32 load_id;
-	char *name;
-	Oid source;
-	Oid target;
-	char *delta_type;
-	char *write_mode;
-	List *key_columns;
-	char *delta_column;
-	char *aux_column;
-	char *alternate_column;
-	char *delta_expression;
-	char *max_expression;
-	char *lookback;
-	Oid history_table;
-	List *period_columns;
-	bool queued_only;
-	bool skip_initial_load;
-	char *filter;
-	char *subset;
-	char *target_filter;
-	char *columns;
-	List *ignore_changes;
-	char *order_by;
-	char *deletes;
-	char *max_delete_fraction;
-	char *run_id_column;
-	Oid tracking_table;
-	char *command;
-	char *batch_size;
-	char *workers;
-	char *partition_column;
-	List *partition_bounds;
-	char *on_schema_change;
-	bool enable_reload;
-	char *schedule;
-	bool active;
-	Oid owner;
-	char *search_path;
-	char *time_zone;
-	char *date_order;
-	char *reader_id; /* its name as a reader of captured changes, unique across servers */
+	char *reader_id; /* its name as a subscriber to captured changes, unique across servers */
 } Definition;
 
 extern const RecordType definition_type;
 
+extern List *option_rules(void);
 extern bool may_administer(const Definition *definition);
 extern List *all_definitions(void);
 extern List *definitions_using(Oid relid);
@@ -61,5 +59,6 @@ extern Definition *definition_by_id(int32 load_id);
 extern void report_missing_load(const char *name);
 extern Definition *definition_by_name(const char *name);
 extern Definition *definition_locked(const Definition *definition, bool wait);
+extern const char *load_label(const Definition *def);
 
 #endif

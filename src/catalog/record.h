@@ -15,6 +15,12 @@ typedef enum FieldKind
 	FIELD_TIME, /* TimestampTz; 0 is NULL */
 } FieldKind;
 
+/* The C types of the kinds that an option can have. */
+#define FIELD_TYPE_TEXT char *
+#define FIELD_TYPE_LIST List *
+#define FIELD_TYPE_BOOL bool
+#define FIELD_TYPE_OID Oid
+
 typedef struct Field
 {
 	const char *name;

@@ -15,6 +15,7 @@
 #include "load/expression.h"
 #include "load/load.h"
 #include "util/column.h"
+#include "util/execute.h"
 #include "util/sql.h"
 #include "util/strings.h"
 #include "util/types.h"
@@ -277,7 +278,7 @@ analyze_sort_item(Parsing *parsing, const char *text, List *tokens, const SortBy
 	parsing->text = pnstrdup(text + start, end - start);
 
 	Column *named =
-		match_column(parsing->load->source_columns, parsing->text, parsing->load->name, "order_by");
+		match_column(parsing->load->source.columns, parsing->text, parsing->load->name, "order_by");
 
 	if (named)
 		parsing->column = copy_column(named);
@@ -351,4 +352,17 @@ parse_single_value(const Load *load, const char *option, const char *text, Oid *
 	with_option_errors(load->name, option, analyze_single_value, &parsing);
 	*type = parsing.column->type;
 	return pstrdup(parsing.text);
+}
+
+static void
+start_query(void *sql)
+{
+	sql_run((Statement){.sql = psprintf("%s LIMIT 0", (char *) sql)});
+}
+
+/* Starts the executor on a query without reading a row, which checks the rights that it needs. */
+void
+check_query_rights(const Load *load, const char *option, char *sql)
+{
+	with_option_errors(load->name, option, start_query, sql);
 }

@@ -19,5 +19,6 @@ extern Column *parse_expression(const Load *load, const char *option, const char
 extern Column *parse_condition(const Load *load, const char *option, const char *text, Oid relid);
 extern List *parse_order_by(const Load *load);
 extern char *parse_single_value(const Load *load, const char *option, const char *text, Oid *type);
+extern void check_query_rights(const Load *load, const char *option, char *sql);
 
 #endif

@@ -1,72 +1,23 @@
-/* Resolving a definition, and keeping the result until something that it rests on changes. */
+/* The first step of resolving a definition: opening its source, and checking the owner's right to read it. */
 #include "delta_load.h"
 
 #include "access/relation.h"
 #include "catalog/pg_inherits.h"
-#include "utils/hsearch.h"
+
 #include "utils/rls.h"
 #include "utils/syscache.h"
 
 #include "catalog/definition.h"
-#include "catalog/record.h"
 #include "load/load.h"
-#include "load/mapping.h"
 #include "remote/connection.h"
-#include "source/premises.h"
 #include "source/source.h"
 #include "util/column.h"
 #include "util/sql.h"
 #include "util/strings.h"
 
-#define MAX_CACHED_LOADS 2048
-
-typedef struct CachedLoad
-{
-	int32 load_id;
-	Load *load;
-	MemoryContext context;
-	List *relids; /* NIL stands for all */
-	bool stale;
-} CachedLoad;
-
-static HTAB *cache;
-static uint64 invalidations;
-
-static void
-relation_changed(Datum arg, Oid relid)
-{
-	HASH_SEQ_STATUS scan;
-	CachedLoad *cached;
-
-	invalidations++;
-	hash_seq_init(&scan, cache);
-	while ((cached = hash_seq_search(&scan)) != NULL)
-		cached->stale |=
-			!OidIsValid(relid) || cached->relids == NIL || list_member_oid(cached->relids, relid);
-}
-
-static void
-object_changed(Datum arg, int cache_id, uint32 hash)
-{
-	relation_changed(arg, InvalidOid);
-}
-
-static void
-create_cache(void)
-{
-	HASHCTL control = {.keysize = sizeof(int32), .entrysize = sizeof(CachedLoad)};
-	static const int catalogs[] = {PROCOID,          TYPEOID,        OPEROID,  NAMESPACEOID,
-								   FOREIGNSERVEROID, USERMAPPINGOID, SEQRELID, ENUMOID};
-
-	cache = hash_create("delta_load loads", 16, &control, HASH_ELEM | HASH_BLOBS);
-	CacheRegisterRelcacheCallback(relation_changed, 0);
-	for (size_t i = 0; i < lengthof(catalogs); i++)
-		CacheRegisterSyscacheCallback(catalogs[i], object_changed, 0);
-}
-
 /* The lock keeps the relation's shape for the rest of the transaction, and blocks no writer. */
-static void
-lock_relation(const Definition *def, Oid relid, const char *option)
+void
+load_lock_relation(const Definition *def, Oid relid, const char *option)
 {
 	if (!OidIsValid(relid))
 		return;
@@ -113,7 +64,7 @@ load_check_source_rights(const Load *load)
 
 	for (size_t i = 0; i < lengthof(relids) && OidIsValid(relids[i]); i++)
 	{
-		if (!may_select(relids[i], load->needed))
+		if (!may_select(relids[i], load->source.needed))
 			aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(relids[i]));
 		check_enable_rls(relids[i], InvalidOid, false);
 	}
@@ -148,19 +99,19 @@ static void
 hide_dropped_remote_columns(Load *load)
 {
 	const Definition *def = load->def;
-	Source *source = linitial(load->shards);
+	Source *source = linitial(load->source.shards);
 	List *named =
 		list_make4(def->delta_column, def->aux_column, def->alternate_column, def->partition_column);
 	List *present = NIL;
 
-	if (source->remote == NULL || load->sharded || def->columns)
+	if (source->remote == NULL || load->source.sharded || def->columns)
 		return;
 	named = list_concat(list_concat(list_concat(named, def->key_columns), def->ignore_changes),
 						def->period_columns);
-	each (Column, column, load->source_columns)
+	each (Column, column, load->source.columns)
 		if (source_facts(source, column->name) || has_text(named, column->name))
 			present = lappend(present, column);
-	load->source_columns = present;
+	load->source.columns = present;
 }
 
 /* The first step of resolving. The caller acts as the owner, here and below. */
@@ -172,121 +123,26 @@ load_open_source(Definition *def)
 
 	load->def = def;
 	load->name = def->name;
-	lock_relation(def, def->source, "source");
+	load_lock_relation(def, def->source, "source");
 	check_source_kind(def);
 	load_check_source_rights(load);
-	load->alias = get_rel_name(def->source);
-	load->source_columns = columns_of_relation(def->source);
-	load->relations = list_make1_oid(def->source);
+	load->source.alias = get_rel_name(def->source);
+	load->source.columns = columns_of_relation(def->source);
+	load->source.relations = list_make1_oid(def->source);
 
 	List *relids = shard_relids(def->source);
 
-	load->sharded = relids != NIL;
+	load->source.sharded = relids != NIL;
 
 	/* A delta expression is written for this server, so its rows have to come through the wrapper. */
-	foreach (cell, load->sharded ? relids : load->relations)
-		load->shards = lappend(
-			load->shards, source_describe(lfirst_oid(cell), def->delta_expression ? NULL : &load->remotes));
+	foreach (cell, load->source.sharded ? relids : load->source.relations)
+		load->source.shards =
+			lappend(load->source.shards,
+					source_describe(lfirst_oid(cell), def->delta_expression ? NULL : &load->remotes));
 
 	/* For a load that is not stored yet, such a column is a mistake in the foreign table. */
 	if (ItemPointerIsValid(&def->stored.tid))
 		hide_dropped_remote_columns(load);
-	return load;
-}
-
-static Load *
-resolve(Definition *def)
-{
-	Load *load = load_open_source(def);
-
-	load_map(load);
-	load_match_target(load);
-	return load;
-}
-
-/*
- * A user's expression may draw on any table, also on one that is created later. A composite type is a
- * relation too, of which only the premises know.
- */
-static List *
-relids_rested_on(const Load *load)
-{
-	const Definition *def = load->def;
-
-	if (def->columns || def->order_by || def->delta_expression)
-		return NIL;
-	each (Premise, premise, load->premises)
-		if (premise->effect == CHANGES_TYPE)
-			return NIL;
-	return list_concat(relations_behind(load->relations, false),
-					   list_make2_oid(def->target, def->history_table));
-}
-
-static void
-remember(Load *load, MemoryContext context, uint64 invalidations_before)
-{
-	MemoryContext caller = MemoryContextSwitchTo(context);
-	List *relids = relids_rested_on(load);
-	CachedLoad *cached = hash_search(cache, &load->def->load_id, HASH_ENTER, NULL);
-
-	MemoryContextSwitchTo(caller);
-	MemoryContextSetParent(context, CacheMemoryContext);
-	*cached = (CachedLoad){load->def->load_id, load, context, relids, invalidations != invalidations_before};
-}
-
-/* An outer run may still be using the load, so its memory lasts until the transaction ends. */
-static void
-forget(CachedLoad *cached)
-{
-	MemoryContextSetParent(cached->context, TopTransactionContext);
-	hash_search(cache, &cached->load_id, HASH_REMOVE, NULL);
-}
-
-static void
-forget_all(void)
-{
-	HASH_SEQ_STATUS scan;
-	CachedLoad *cached;
-
-	hash_seq_init(&scan, cache);
-	while ((cached = hash_seq_search(&scan)) != NULL)
-		forget(cached);
-}
-
-/* Loads that connect to other servers are resolved every time: nothing tells us of a change there. */
-Load *
-load_open(Definition *def)
-{
-	if (cache == NULL)
-		create_cache();
-	lock_relation(def, def->source, "source");
-	lock_relation(def, def->target, "target");
-	lock_relation(def, def->history_table, "history_table");
-	lock_relation(def, def->tracking_table, "tracking_table");
-
-	CachedLoad *cached = hash_search(cache, &def->load_id, HASH_FIND, NULL);
-
-	if (cached && !cached->stale && cached->load->def->stored.xmin == def->stored.xmin &&
-		ItemPointerEquals(&cached->load->def->stored.tid, &def->stored.tid))
-	{
-		load_check_source_rights(cached->load);
-		return cached->load;
-	}
-	if (cached)
-		forget(cached);
-	if (hash_get_num_entries(cache) >= MAX_CACHED_LOADS)
-		forget_all();
-
-	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "delta_load load", ALLOCSET_START_SMALL_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(context);
-	uint64 invalidations_before = invalidations;
-	Load *load = resolve(record_copy(&definition_type, def));
-
-	MemoryContextSwitchTo(caller);
-	load_check_source_rights(load);
-	if (load->remotes == NIL && !load->sharded)
-		remember(load, context, invalidations_before);
 	return load;
 }
 

@@ -3,6 +3,7 @@
 #define DELTA_LOAD_LOAD_LOAD_H
 
 #include "catalog/definition.h"
+#include "load/policy.h"
 #include "source/source.h"
 #include "util/column.h"
 
@@ -10,58 +11,65 @@
 #define VALID_FROM "_valid_from"
 #define VALID_TO "_valid_to"
 
+/* Where the rows come from. load_open_source() fills it in, and the reader adds what it needs. */
+typedef struct LoadSource
+{
+	char *alias;      /* the source's name in users' expressions */
+	List *columns;    /* Column */
+	List *shards;     /* Source: the source itself, or each partition if some are foreign */
+	bool sharded;     /* the shards are partitions */
+	List *relations;  /* OIDs of the source and of the tables that the delta value draws on */
+	Source *history;  /* the table of old versions, if the reader has periods */
+	List *period;     /* Column: then the start and end of a version, or one range */
+	List *change_key; /* names of the columns by which the reader learns of changed rows, if any */
+	List *needed;     /* names of the columns that a run reads */
+	List *premises;   /* Premise: what the values of those columns depend on */
+} LoadSource;
+
+/* What becomes of a source row on its way to the target. */
+typedef struct Mapping
+{
+	List *value;        /* Column: the parts of the delta value */
+	Column *filter;     /* NULL if all rows are wanted */
+	List *wanted;       /* Column: what the source offers the target */
+	List *order;        /* Column; those without SQL are the parts of the delta value, in turn */
+	List *mapped;       /* Column: the wanted ones that the target takes, under its names */
+	List *stored;       /* Column: the same, with the target's types */
+	List *key;          /* indexes into both lists */
+	List *compared;     /* indexes of the columns whose change counts as a change of the row */
+	List *updated;      /* indexes of the columns that an update sets */
+	bool key_is_unique; /* no two rows of the source have the same key */
+} Mapping;
+
+/* Where the rows go. All is empty if the writer does not write a target itself. */
+typedef struct Target
+{
+	char *name;     /* qualified and quoted */
+	char *alias;    /* its name in target_filter and in the generated statements */
+	List *columns;  /* Column */
+	Column *filter; /* NULL if the load owns all rows */
+} Target;
+
+/* A load may be cached and used by many runs, so nothing about a single run belongs here. */
 typedef struct Load
 {
 	Definition *def;
 	char *name;
 	const struct Reader *reader;
 	const struct Writer *writer;
-
-	/* The source; see load_open_source(). */
-	char *alias; /* its name in users' expressions */
-	List *source_columns;
-	List *shards; /* Source: one, or each partition if some are foreign */
-	bool sharded;
-	List *remotes;   /* open connections */
-	List *watched;   /* Source: tables on other servers that are read through postgres_fdw itself */
-	List *relations; /* OIDs of the source and of the tables that the delta value draws on */
-	bool blind;      /* some rows come through a wrapper that cannot show open transactions */
-	Source *history; /* of a temporal source */
-
-	/* Reading; see load_map(). */
-	List *value;   /* Column: the parts of the delta value */
-	List *period;  /* Column: start and end, or one range */
-	List *tracked; /* names of the source columns by which changes are captured */
-	char *max_query;
-	Column *filter;
-	List *wanted;       /* Column: what the source offers the target */
-	List *order;        /* Column; those without SQL are the parts of the delta value, in turn */
-	bool deletes_rows;  /* a delete removes a row or closes a version */
-	bool marks_deletes; /* a delete sets _deleted_at */
-	bool compares_keys; /* on every run */
-	bool general;       /* an absent key is a deleted key */
-	bool keeps_periods; /* history from a temporal source */
-	int64 batch_size;   /* 0 if none */
+	Policy policy;
+	LoadSource source;
+	Mapping map;
+	Target target;
+	int64 batch_size; /* 0 if there is none */
 	int workers;
-
-	/* Writing; see load_match_target(). */
-	char *target;       /* qualified name */
-	char *target_alias; /* its name in target_filter */
-	List *target_columns;
-	List *mapped;   /* Column: the wanted ones that the target takes, under its names */
-	List *stored;   /* Column: the same, with the target's types */
-	List *key;      /* indexes into both */
-	List *compared; /* indexes of the columns whose change is a change */
-	List *updated;  /* indexes of the columns that an update sets */
-	bool key_is_unique;
-	Column *target_filter;
-	List *needed;   /* names of the source columns that a run reads */
-	List *premises; /* Premise: what their values depend on */
+	void *reader_data; /* what the reader's resolve() keeps for its other callbacks */
+	List *remotes;
 } Load;
 
+extern void load_lock_relation(const Definition *def, Oid relid, const char *option);
 extern void load_check_source_rights(const Load *load);
 extern Load *load_open_source(Definition *def);
-extern Load *load_open(Definition *def);
 extern void load_close(Load *load);
 
 #endif

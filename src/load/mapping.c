@@ -10,8 +10,9 @@
 #include "load/expression.h"
 #include "load/load.h"
 #include "load/mapping.h"
+#include "load/policy.h"
 #include "load/reader.h"
-#include "load/values.h"
+#include "load/writer.h"
 #include "source/filter.h"
 #include "source/premises.h"
 #include "source/source.h"
@@ -19,7 +20,6 @@
 #include "util/sql.h"
 #include "util/strings.h"
 #include "util/types.h"
-#include "writers/write.h"
 
 Column *
 require_column(const Load *load, const List *columns, const char *name, const char *option, const char *place)
@@ -36,7 +36,7 @@ require_column(const Load *load, const List *columns, const char *name, const ch
 Column *
 source_column(const Load *load, const char *name, const char *option)
 {
-	return copy_column(require_column(load, load->source_columns, name, option, "the source"));
+	return copy_column(require_column(load, load->source.columns, name, option, "the source"));
 }
 
 /* The target columns that the writer fills itself. */
@@ -45,35 +45,18 @@ managed_columns(const Load *load)
 {
 	List *columns = NIL;
 
-	if (load->writer == &command_writer)
+	if (!load->writer->writes_target)
 		return NIL;
 	if (load->def->run_id_column)
 		columns = lappend(columns, make_column(load->def->run_id_column, INT8OID));
-	if (load->writer == &history_writer)
+	if (load->writer->keeps_versions)
 	{
 		columns = lappend(columns, make_column(VALID_FROM, TIMESTAMPTZOID));
 		columns = lappend(columns, make_column(VALID_TO, TIMESTAMPTZOID));
 	}
-	else if (load->marks_deletes)
+	else if (load->policy.marks_deletes)
 		columns = lappend(columns, make_column(DELETED_AT, TIMESTAMPTZOID));
 	return columns;
-}
-
-static void
-decide_deletes(Load *load)
-{
-	const char *deletes = load->def->deletes;
-	bool marks = same_text(deletes, "mark");
-	bool always = marks || same_text(deletes, "delete");
-	bool history = load->writer == &history_writer;
-
-	load->general = same_text(load->def->subset, "general");
-	load->marks_deletes = marks && !history;
-	/* A log keeps its rows unless it is told otherwise. */
-	load->deletes_rows =
-		!load->marks_deletes && (always || (same_text(deletes, "auto") && load->writer != &append_writer));
-	load->compares_keys = always && !load->reader->sees_deletes;
-	load->keeps_periods = history && load->reader == &temporal_reader;
 }
 
 /* jsonb forgets the order of its keys, so the columns follow the source columns that they are made from. */
@@ -92,7 +75,7 @@ explicit_mapping(Load *load)
 	each (char *, row, entries)
 	{
 		char *text = row[1] ? row[1] : "NULL";
-		Column *named = row[1] ? match_column(load->source_columns, text, load->name, "columns") : NULL;
+		Column *named = row[1] ? match_column(load->source.columns, text, load->name, "columns") : NULL;
 		Column *column = named ? copy_column(named)
 							   : parse_expression(load, psprintf("columns entry \"%s\"", row[0]), text,
 												  load->def->source, NULL);
@@ -103,11 +86,18 @@ explicit_mapping(Load *load)
 						 "\"%s\" in columns is not a column name", row[0]);
 		columns = lappend(columns, column);
 	}
-	each (Column, origin, load->source_columns)
+	each (Column, origin, load->source.columns)
 		each (Column, column, columns)
 			if (column->reads && same_text(linitial(column->reads), origin->name))
 				ordered = lappend(ordered, column);
 	return list_concat_unique_ptr(ordered, columns);
+}
+
+/* Returns the columns that the source offers a target: those of the option "columns", or else its own. */
+List *
+offered_columns(Load *load)
+{
+	return load->def->columns ? explicit_mapping(load) : load->source.columns;
 }
 
 static void
@@ -115,13 +105,13 @@ choose_wanted(Load *load)
 {
 	List *managed = managed_columns(load);
 
-	load->wanted = NIL;
-	each (Column, column, load->def->columns ? explicit_mapping(load) : load->source_columns)
+	load->map.wanted = NIL;
+	each (Column, column, offered_columns(load))
 	{
 		Column *clash = find_column(managed, column->name);
 
 		if (clash == NULL)
-			load->wanted = lappend(load->wanted, column);
+			load->map.wanted = lappend(load->map.wanted, column);
 		else if (load->def->columns || clash->type != INT8OID)
 			load_error(load->name, ERRCODE_DUPLICATE_COLUMN,
 					   "Use columns to leave it out or to give it another name.",
@@ -129,48 +119,50 @@ choose_wanted(Load *load)
 					   column->name);
 		/* The id of an upstream run gives way to this load's. Other data must not. */
 		else if (!type_is_integer(getBaseType(column->type)) ||
-				 same_texts(((Source *) linitial(load->shards))->primary_key, list_make1(column->name)))
+				 same_texts(((Source *) linitial(load->source.shards))->primary_key,
+							list_make1(column->name)))
 			load_error(load->name, ERRCODE_DUPLICATE_COLUMN, "Choose another name for run_id_column.",
 					   "run_id_column would take the place of source column \"%s\"", column->name);
 	}
-	if (load->wanted == NIL && load->writer != &command_writer)
+	if (load->map.wanted == NIL && load->writer->writes_target)
 		option_error(load->name, "Choose another source.", "the source has no column to load");
 }
 
 /* The second step of resolving: all that does not depend on the target. */
 void
-load_map(Load *load)
+load_map(Load *load, const struct Reader *reader, const struct Writer *writer)
 {
 	Definition *def = load->def;
 
-	load->reader = reader_named(def->delta_type);
-	load->writer = writer_named(def->write_mode);
+	load->reader = reader;
+	load->writer = writer;
+	load->policy = policy_of_pair(def, reader, writer);
 	load->batch_size = def->batch_size ? strtoi64(def->batch_size, NULL, 10) : 0;
 	load->workers = pg_strtoint32(def->workers);
-	decide_deletes(load);
+
 	if (load->reader->resolve)
 		load->reader->resolve(load);
 	choose_wanted(load);
 	if (def->filter)
-		load->filter = parse_condition(load, "filter", def->filter, def->source);
+		load->map.filter = parse_condition(load, "filter", def->filter, def->source);
 
 	/* A reader that sees deletes must also see the rows that have left the filter. */
-	each (Source, source, load->filter && !load->reader->sees_deletes ? load->shards : NIL)
+	each (Source, source, load->map.filter && !load->policy.sees_deletes ? load->source.shards : NIL)
 		if (source->remote)
-			remote_ship_filter(source, load->alias, load->filter->sql);
+			remote_ship_filter(source, load->source.alias, load->map.filter->sql);
 
-	each (Column, part, def->order_by == NULL || load->reader == &run_id_reader ? load->value : NIL)
+	each (Column, part, def->order_by == NULL || load->policy.has_batch_ids ? load->map.value : NIL)
 	{
 		Column *item = copy_column(part);
 
 		item->sql = NULL;
 		item->nulls_first = true;
 		if (type_is_sortable(item->type))
-			load->order = lappend(load->order, item);
+			load->map.order = lappend(load->map.order, item);
 	}
 	if (def->order_by)
-		load->order = list_concat(load->order, parse_order_by(load));
-	if (list_length(load->wanted) + list_length(load->order) > MAX_ROW_COLUMNS)
+		load->map.order = list_concat(load->map.order, parse_order_by(load));
+	if (list_length(load->map.wanted) + list_length(load->map.order) > MAX_ROW_COLUMNS)
 		load_error(load->name, ERRCODE_TOO_MANY_COLUMNS, "Shorten order_by, or leave some out with columns.",
 				   "the loaded columns and the items of order_by are more than %d together", MAX_ROW_COLUMNS);
 }
@@ -180,7 +172,7 @@ add_mapped(Load *load, const Column *wanted, const Column *stored)
 {
 	Column *mapped = copy_column(wanted);
 
-	if (find_column(load->mapped, stored->name))
+	if (find_column(load->map.mapped, stored->name))
 		load_error(load->name, ERRCODE_DUPLICATE_COLUMN, "Use columns to say which one is meant.",
 				   "two columns go to target column \"%s\"", stored->name);
 	mapped->name = stored->name;
@@ -197,8 +189,8 @@ add_mapped(Load *load, const Column *wanted, const Column *stored)
 				   "Change the target column's type, or add a cast in columns.",
 				   "column \"%s\" is of type %s in the target, but the source gives %s", stored->name,
 				   format_type_be(stored->type), format_type_be(mapped->type));
-	load->mapped = lappend(load->mapped, mapped);
-	load->stored = lappend(load->stored, copy_column(stored));
+	load->map.mapped = lappend(load->map.mapped, mapped);
+	load->map.stored = lappend(load->map.stored, copy_column(stored));
 }
 
 static void
@@ -207,24 +199,24 @@ match_columns(Load *load, TupleDesc target)
 	List *managed = managed_columns(load);
 
 	each (Column, column, managed)
-		if (find_column(load->target_columns, column->name) == NULL)
+		if (find_column(load->target.columns, column->name) == NULL)
 			load_error(load->name, ERRCODE_UNDEFINED_COLUMN,
 					   psprintf("ALTER TABLE %s ADD %s %s", relation_label(load->def->target),
 								quote_identifier(column->name), format_type_be(column->type)),
 					   "%s needs column \"%s\", which does not exist in the target",
 					   column->type == INT8OID ? "run_id_column"
-											   : (load->marks_deletes ? "deletes" : "write_mode"),
+											   : (load->policy.marks_deletes ? "deletes" : "write_mode"),
 					   column->name);
-	each (Column, wanted, load->wanted)
+	each (Column, wanted, load->map.wanted)
 	{
 		Column *stored =
 			load->def->columns
-				? require_column(load, load->target_columns, wanted->name, "columns", "the target")
-				: match_column(load->target_columns, wanted->name, load->name, "the source");
+				? require_column(load, load->target.columns, wanted->name, "columns", "the target")
+				: match_column(load->target.columns, wanted->name, load->name, "the source");
 
 		/* A loose match yields to the source column that has exactly that name. */
 		if (stored == NULL || find_column(managed, stored->name) ||
-			(!same_text(stored->name, wanted->name) && find_column(load->wanted, stored->name)))
+			(!same_text(stored->name, wanted->name) && find_column(load->map.wanted, stored->name)))
 			continue;
 
 		Form_pg_attribute attribute = TupleDescAttr(target, get_attnum(load->def->target, stored->name) - 1);
@@ -236,9 +228,9 @@ match_columns(Load *load, TupleDesc target)
 			continue;
 		add_mapped(load, wanted, stored);
 		if (attribute->attidentity != ATTRIBUTE_IDENTITY_ALWAYS)
-			load->updated = lappend_int(load->updated, list_length(load->mapped) - 1);
+			load->map.updated = lappend_int(load->map.updated, list_length(load->map.mapped) - 1);
 	}
-	if (load->mapped == NIL)
+	if (load->map.mapped == NIL)
 		option_error(load->name, "Use columns to say what goes where.",
 					 "source and target %s have no column in common", relation_label(load->def->target));
 }
@@ -267,36 +259,38 @@ resolve_key(Load *load)
 	each (char, name, load->def->key_columns)
 	{
 		Column *column =
-			require_column(load, load->stored, name, "key_columns", "what the load writes to the target");
-		int index = column_index(load->stored, column->name);
-		Column *mapped = list_nth(load->mapped, index);
+			require_column(load, load->map.stored, name, "key_columns", "what the load writes to the target");
+		int index = column_index(load->map.stored, column->name);
+		Column *mapped = list_nth(load->map.mapped, index);
 
 		if (!type_is_sortable(column->type))
 			load_error(load->name, ERRCODE_DATATYPE_MISMATCH,
 					   "Choose other key_columns, or cast this one in columns.",
 					   "column \"%s\" in key_columns is of type %s, which has no order", column->name,
 					   format_type_be(column->type));
-		load->key = list_append_unique_int(load->key, index);
+		load->map.key = list_append_unique_int(load->map.key, index);
 		if (equal_means_identical(column))
-			load->updated = list_delete_int(load->updated, index);
+			load->map.updated = list_delete_int(load->map.updated, index);
 		if (mapped->plain && type_widens(mapped, column) &&
 			(mapped->collation == column->collation || equal_means_identical(column)))
 			unchanged = lappend(unchanged, mapped->plain);
 	}
-	load->key_is_unique = !load->sharded && source_is_unique(linitial(load->shards), unchanged) &&
-						  has_all_texts(unchanged, load->tracked);
+	load->map.key_is_unique = !load->source.sharded &&
+							  source_is_unique(linitial(load->source.shards), unchanged) &&
+							  has_all_texts(unchanged, load->source.change_key);
 
-	load->compared = list_copy(load->updated);
+	policy_complete(load);
+	load->map.compared = list_copy(load->map.updated);
 	each (char, name, load->def->ignore_changes)
 	{
-		Column *column =
-			require_column(load, load->stored, name, "ignore_changes", "what the load writes to the target");
-		int index = column_index(load->stored, column->name);
+		Column *column = require_column(load, load->map.stored, name, "ignore_changes",
+										"what the load writes to the target");
+		int index = column_index(load->map.stored, column->name);
 
-		if (list_member_int(load->key, index))
+		if (list_member_int(load->map.key, index))
 			option_error(load->name, "Remove it from ignore_changes.", "column \"%s\" is part of the key",
 						 column->name);
-		load->compared = list_delete_int(load->compared, index);
+		load->map.compared = list_delete_int(load->map.compared, index);
 	}
 }
 
@@ -306,25 +300,26 @@ order_shows(const Load *load, Relation target)
 {
 	TupleConstr *constraints = RelationGetDescr(target)->constr;
 
-	if (load->def->order_by || load->writer != &merge_writer || !load->key_is_unique || target->trigdesc ||
-		target->rd_rel->relkind != RELKIND_RELATION)
+	if (load->def->order_by || !load->writer->updates_in_place || !load->map.key_is_unique ||
+		target->trigdesc || target->rd_rel->relkind != RELKIND_RELATION)
 		return true;
-	return constraints &&
-		   list_length(load->target_columns) > list_length(load->mapped) + list_length(managed_columns(load));
+	return constraints && list_length(load->target.columns) >
+							  list_length(load->map.mapped) + list_length(managed_columns(load));
 }
 
 static void
 list_needed(Load *load)
 {
-	List *expressions = list_concat(list_concat_copy(load->mapped, load->order), load->value);
+	List *expressions = list_concat(list_concat_copy(load->map.mapped, load->map.order), load->map.value);
 
-	expressions = list_concat(expressions, load->period);
+	expressions = list_concat(expressions, load->source.period);
 	if (load->def->partition_column)
 		expressions =
 			lappend(expressions, source_column(load, load->def->partition_column, "partition_column"));
-	load->needed = columns_read_by(load->filter ? lappend(expressions, load->filter) : expressions);
-	each (Source, source, load->shards)
-		each (char, name, source->remote ? load->needed : NIL)
+	load->source.needed =
+		columns_read_by(load->map.filter ? lappend(expressions, load->map.filter) : expressions);
+	each (Source, source, load->source.shards)
+		each (char, name, source->remote ? load->source.needed : NIL)
 		{
 			ColumnFacts *facts = source_facts(source, name);
 
@@ -342,11 +337,11 @@ list_needed(Load *load)
 		}
 
 	/* A full load reads every value again in each run, whatever has changed it. */
-	load->premises = NIL;
-	if (load->reader == &full_reader)
+	load->source.premises = NIL;
+	if (load->policy.whole_source)
 		return;
-	each (Source, source, load->shards)
-		load->premises = list_concat(load->premises, premises_of(source, load->needed));
+	each (Source, source, load->source.shards)
+		load->source.premises = list_concat(load->source.premises, premises_of(source, load->source.needed));
 }
 
 /* The last step of resolving. */
@@ -355,13 +350,13 @@ load_match_target(Load *load)
 {
 	Definition *def = load->def;
 
-	load->mapped = load->stored = load->key = load->updated = NIL;
-	if (load->writer == &command_writer || !OidIsValid(def->target))
+	load->map.mapped = load->map.stored = load->map.key = load->map.updated = NIL;
+	if (!load->writer->writes_target || !OidIsValid(def->target))
 	{
-		each (Column, wanted, load->wanted)
+		each (Column, wanted, load->map.wanted)
 		{
 			add_mapped(load, wanted, wanted);
-			load->updated = lappend_int(load->updated, index_of(wanted));
+			load->map.updated = lappend_int(load->map.updated, index_of(wanted));
 		}
 		resolve_key(load);
 		list_needed(load);
@@ -370,15 +365,15 @@ load_match_target(Load *load)
 
 	Relation target = relation_open(def->target, AccessShareLock);
 
-	load->target = sql_relation(def->target);
-	load->target_alias = pstrdup(quote_identifier(RelationGetRelationName(target)));
-	load->target_columns = columns_of_desc(RelationGetDescr(target));
+	load->target.name = sql_relation(def->target);
+	load->target.alias = pstrdup(quote_identifier(RelationGetRelationName(target)));
+	load->target.columns = columns_of_desc(RelationGetDescr(target));
 	match_columns(load, RelationGetDescr(target));
 	resolve_key(load);
 	if (def->target_filter)
-		load->target_filter = parse_condition(load, "target_filter", def->target_filter, def->target);
+		load->target.filter = parse_condition(load, "target_filter", def->target_filter, def->target);
 	if (!order_shows(load, target))
-		load->order = NIL;
+		load->map.order = NIL;
 	relation_close(target, NoLock);
 	list_needed(load);
 }

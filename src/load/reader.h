@@ -2,6 +2,7 @@
 #ifndef DELTA_LOAD_LOAD_READER_H
 #define DELTA_LOAD_LOAD_READER_H
 
+#include "catalog/definition.h"
 #include "load/load.h"
 #include "run/run.h"
 
@@ -9,7 +10,27 @@
 typedef struct Reader
 {
 	const char *name;
-	bool sees_deletes;
+	uint32 options; /* the OptionGroups that it accepts */
+
+	bool reads_all_rows; /* every run delivers the whole source */
+	bool sees_deletes;   /* it delivers deletes */
+	bool rereads_keys;   /* it notices any update, and then delivers all rows of the key */
+	bool has_periods;    /* it can deliver a row's old versions, with their periods */
+	bool has_batch_ids;  /* it delivers whole batches, in the order of their ids */
+	bool uses_capture;   /* it goes by the key that the source is tracked by */
+
+	/* For a definition that names no delta type: do its options ask for this one? Else, does its source? */
+	bool (*is_implied)(const Definition *def);
+	bool (*suits)(const Load *load);
+
+	/* Is told that a stored load has been edited, while it keeps this reader and its source. */
+	void (*edited)(const Definition *def, const Definition *before);
+
+	/* Gives up what the load holds on its source, which may be gone already. */
+	void (*release)(const Definition *def, bool source_is_gone);
+
+	/* Is told that a foreign table is about to leave the source, or has become a part of it. */
+	void (*follow_shard)(const Definition *def, Oid relid, bool leaves);
 	/* Finds its columns. Has no effect outside `load`. */
 	void (*resolve)(Load *load);
 	/* When the load is defined or changed: checks, warns and sets up. */
@@ -25,12 +46,5 @@ typedef struct Reader
 	/* After the write, also in a dry run. */
 	void (*finish)(Run *run, Shard *shard);
 } Reader;
-
-extern const Reader full_reader;
-extern const Reader watermark_reader;
-extern const Reader distinct_reader;
-extern const Reader run_id_reader;
-extern const Reader trigger_reader;
-extern const Reader temporal_reader;
 
 #endif

@@ -20,6 +20,7 @@ typedef enum Extra
 	SCAN_EXTRAS
 } Extra;
 
-#define extra_at(load, extra) (list_length((load)->mapped) + list_length((load)->order) + (int) (extra))
+#define extra_at(load, extra)                                                                                \
+	(list_length((load)->map.mapped) + list_length((load)->map.order) + (int) (extra))
 
 #endif

@@ -5,25 +5,11 @@
 
 #include "load/load.h"
 #include "load/mapping.h"
-#include "load/reader.h"
 #include "load/values.h"
 #include "source/source.h"
 #include "util/column.h"
 #include "util/sql.h"
-#include "util/strings.h"
 #include "util/types.h"
-
-const Reader *
-reader_named(const char *name)
-{
-	static const Reader *const readers[] = {&full_reader,   &watermark_reader, &distinct_reader,
-											&run_id_reader, &trigger_reader,   &temporal_reader};
-
-	for (size_t i = 0; i < lengthof(readers); i++)
-		if (same_text(readers[i]->name, name))
-			return readers[i];
-	elog(ERROR, "unknown delta type \"%s\"", name);
-}
 
 /* Marks and bounds are values of the base type: they need not satisfy a domain's constraints. */
 Column *
@@ -55,12 +41,12 @@ delta_values(const Load *load, const Source *source)
 {
 	List *values = NIL;
 
-	each (Column, part, load->value)
+	each (Column, part, load->map.value)
 	{
 		Column *value = copy_column(part);
 
 		if (source->remote && part->plain)
-			value->sql = source_comparable(source, load->alias, part);
+			value->sql = source_comparable(source, load->source.alias, part);
 		values = lappend(values, value);
 	}
 	return values;
@@ -88,12 +74,12 @@ batch_order(const Load *load, const Source *source, const List *names)
 
 	each (char, name, names)
 	{
-		Column *value = value_column(find_column(load->source_columns, name), load->alias);
+		Column *value = value_column(find_column(load->source.columns, name), load->source.alias);
 
 		if (!type_is_sortable(value->type))
 			return NIL;
 		if (source->remote)
-			value->sql = source_comparable(source, load->alias, value);
+			value->sql = source_comparable(source, load->source.alias, value);
 		values = lappend(values, value);
 	}
 	return values;

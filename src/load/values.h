@@ -3,11 +3,9 @@
 #define DELTA_LOAD_LOAD_VALUES_H
 
 #include "load/load.h"
-#include "load/reader.h"
 #include "source/source.h"
 #include "util/column.h"
 
-extern const Reader *reader_named(const char *name);
 extern Column *value_column(const Column *column, const char *alias);
 extern Column *required_delta_column(const Load *load);
 extern List *delta_values(const Load *load, const Source *source);

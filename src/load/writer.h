@@ -19,7 +19,15 @@ typedef enum Repeats
 typedef struct Writer
 {
 	const char *name;
-	bool doubles_repeats; /* a row that is delivered twice counts twice */
+	uint32 options; /* the OptionGroups that it accepts */
+
+	bool writes_target;    /* it writes the target itself, by the load's mapping */
+	bool finds_by_key;     /* it looks up each row's key in the target, so it needs a key */
+	bool updates_in_place; /* a changed row overwrites its key's */
+	bool keeps_versions;   /* a changed row ends its key's open version, in _valid_to */
+	bool keeps_log;        /* it adds each row, and leaves earlier ones alone */
+	bool empties_target;   /* each run that has rows first deletes the earlier ones */
+	bool doubles_repeats;  /* a row that is delivered twice counts twice */
 	Repeats one_row_per_key;
 	/* When the load is defined or changed. */
 	void (*check)(const Load *load);

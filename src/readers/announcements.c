@@ -12,15 +12,9 @@
 #include "catalog/position.h"
 #include "catalog/query.h"
 #include "catalog/record.h"
-#include "load/expression.h"
 #include "load/load.h"
 #include "readers/announcements.h"
-#include "util/column.h"
-#include "util/settings.h"
-#include "util/sql.h"
 #include "util/strings.h"
-
-PG_FUNCTION_INFO_V1(delta_load_queue_run_id);
 
 /*
  * Copies from a relation of announcements to one of loads. The subquery and the fresh plan make each id one
@@ -97,49 +91,6 @@ queue_forget(const Definition *def)
 	queue_copy(def);
 }
 
-/* Could reading a value of this base type run a domain's check, which any role may have written? */
-static bool
-may_hold_a_domain(Oid type)
-{
-	Oid element = get_element_type(type);
-	char kind = get_typtype(OidIsValid(element) ? element : type);
-
-	return type >= FirstNormalObjectId && kind != TYPTYPE_BASE && kind != TYPTYPE_ENUM;
-}
-
-/*
- * Refuses an id that the source's loads could not read, and returns the form that every session reads alike.
- * If their ids are of different types, each will pass over those that are not of its own. This runs as the
- * caller, so an id that other roles' code would check is left to the loads' owners.
- */
-static char *
-checked_id(Oid source, char *id)
-{
-	const char *name = NULL;
-	Oid type = InvalidOid;
-
-	each (Definition, def, all_definitions())
-	{
-		Column *column = def->source == source && same_text(def->delta_type, "run_id")
-							 ? find_column(columns_of_relation(source), def->delta_column)
-							 : NULL;
-
-		if (column == NULL)
-			continue;
-		if ((name && column->type != type) || may_hold_a_domain(getBaseType(column->type)))
-			return id;
-		name = may_administer(def) ? def->name : relation_label(source);
-		type = column->type;
-	}
-
-	int guc_level = NewGUCNestLevel();
-
-	use_portable_output();
-	id = name ? canonical_value(name, "run id", id, type) : id;
-	AtEOXact_GUC(false, guc_level);
-	return id;
-}
-
 /* An announcement makes others' loads take a batch for complete. */
 bool
 may_announce(Oid source)
@@ -147,27 +98,4 @@ may_announce(Oid source)
 	return pg_class_aclcheck(source, GetUserId(), ACL_INSERT) == ACLCHECK_OK ||
 		   owns_relation(source, GetUserId()) ||
 		   pg_attribute_aclcheck_all(source, GetUserId(), ACL_INSERT, ACLMASK_ANY) == ACLCHECK_OK;
-}
-
-Datum
-delta_load_queue_run_id(PG_FUNCTION_ARGS)
-{
-	PreventCommandIfReadOnly("queue_run_id()");
-	required_text_arg(fcinfo, 0, "source");
-
-	Oid source = PG_GETARG_OID(0);
-	char *id = required_text_arg(fcinfo, 1, "id");
-
-	LockRelationOid(source, AccessShareLock);
-	if (!may_announce(source))
-		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(source));
-	if (!OidIsValid(get_rel_type_id(source)) || get_rel_relkind(source) == RELKIND_COMPOSITE_TYPE)
-		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE), errmsg("%s holds no rows", relation_label(source)),
-				errhint("Name the source of the loads that wait for the batch."));
-	if (strlen(id) > MAX_OPTION_BYTES)
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				errmsg("a run id must not be longer than %d bytes", MAX_OPTION_BYTES));
-
-	queue_announce(source, NULL, checked_id(source, id));
-	PG_RETURN_VOID();
 }

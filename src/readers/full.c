@@ -6,7 +6,7 @@
 #include "load/load.h"
 #include "load/reader.h"
 #include "load/values.h"
-#include "load/writer.h"
+#include "readers/full.h"
 #include "readers/ledger.h"
 #include "readers/sweep.h"
 #include "run/delta.h"
@@ -20,9 +20,9 @@
 static List *
 order_columns(const Load *load, const Source *source)
 {
-	List *key = columns_read_by(columns_at(load->mapped, load->key));
+	List *key = columns_read_by(columns_at(load->map.mapped, load->map.key));
 
-	if (source->unique_keys == NIL || (key && !load->key_is_unique))
+	if (source->unique_keys == NIL || (key && !load->map.key_is_unique))
 		return key;
 	return source->primary_key ? source->primary_key : linitial(source->unique_keys);
 }
@@ -43,7 +43,7 @@ full_prepare(Run *run, Shard *shard)
 {
 	Position *position = shard->position;
 
-	if (position->stamp && !has_all_texts(column_names(run->load->source_columns), position->stamp))
+	if (position->stamp && !has_all_texts(column_names(run->load->source.columns), position->stamp))
 	{
 		run_lose_position(run, "a source column that ordered the batches is gone");
 		position->mark = position->stamp = NIL;
@@ -51,7 +51,7 @@ full_prepare(Run *run, Shard *shard)
 
 	/* Where a repeat does no harm, what an unfinished pass has read is read again: at once, or after its
 	 * batches. */
-	if (!run->load->writer->doubles_repeats &&
+	if (!run->load->policy.doubles_repeats &&
 		(position->mark || position->ledger_rows > 0 || position->swept))
 	{
 		run->resumes_pass = run->limited;
@@ -93,6 +93,8 @@ full_finish(Run *run, Shard *shard)
 
 const Reader full_reader = {
 	.name = "full",
+	.reads_all_rows = true,
+	.rereads_keys = true,
 	.prepare = full_prepare,
 	.read = full_read,
 	.finish = full_finish,

@@ -9,6 +9,7 @@
 #include "load/graph.h"
 #include "load/load.h"
 #include "readers/provenance.h"
+#include "readers/settle.h"
 #include "source/source.h"
 #include "util/column.h"
 #include "util/execute.h"
@@ -21,9 +22,9 @@
 static ColumnFacts *
 sole_column(const Load *load, const Source *source)
 {
-	Column *value = linitial(load->value);
+	Column *value = linitial(load->map.value);
 
-	return list_length(load->value) == 1 && value->plain ? source_facts(source, value->plain) : NULL;
+	return list_length(load->map.value) == 1 && value->plain ? source_facts(source, value->plain) : NULL;
 }
 
 /*
@@ -55,8 +56,8 @@ value_is_from_sequence(const Load *load, const Source *source)
 bool
 value_is_an_instant(const Load *load, const Source *source)
 {
-	Column *value = linitial(load->value);
-	ColumnFacts *facts = load->history ? source_facts(source, value->name) : sole_column(load, source);
+	Column *value = linitial(load->map.value);
+	ColumnFacts *facts = load->source.history ? source_facts(source, value->name) : sole_column(load, source);
 
 	return value->type == TIMESTAMPTZOID && facts &&
 		   (facts->base_type == TIMESTAMPTZOID || facts->base_type == TSTZRANGEOID);
@@ -67,13 +68,13 @@ value_is_an_instant(const Load *load, const Source *source)
 char *
 sequence_disorder(const Load *load, const Source *source)
 {
-	each (char, name, columns_read_by(load->value))
+	each (char, name, columns_read_by(load->map.value))
 	{
 		ColumnFacts *facts = source_facts(source, name);
 
 		if (facts == NULL)
 			continue;
-		if (facts->sequence_falls && same_text(name, ((Column *) linitial(load->value))->plain))
+		if (facts->sequence_falls && same_text(name, ((Column *) linitial(load->map.value))->plain))
 			return psprintf("sequence %s descends or cycles, so its values do not keep rising",
 							facts->sequence);
 		if (facts->sequence_cached && load->def->lookback == NULL)
@@ -95,8 +96,8 @@ report_disorder(const Load *load, int level, const char *problem)
 static void
 warn_of_unordered_type(const Load *load)
 {
-	Column *value = linitial(load->value);
-	ColumnFacts *facts = value->plain ? source_facts(linitial(load->shards), value->plain) : NULL;
+	Column *value = linitial(load->map.value);
+	ColumnFacts *facts = value->plain ? source_facts(linitial(load->source.shards), value->plain) : NULL;
 	char category;
 	bool preferred;
 
@@ -114,7 +115,7 @@ is_materialized(const Load *load)
 {
 	ListCell *cell;
 
-	foreach (cell, relations_behind(load->relations, false))
+	foreach (cell, relations_behind(load->source.relations, false))
 		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_MATVIEW)
 			return true;
 	return false;
@@ -125,7 +126,7 @@ void
 provenance_warn(const Load *load)
 {
 	warn_of_unordered_type(load);
-	each (Source, source, load->shards)
+	each (Source, source, load->source.shards)
 	{
 		char *disorder = sequence_disorder(load, source);
 
@@ -134,14 +135,14 @@ provenance_warn(const Load *load)
 	}
 	if (load->def->lookback)
 		return;
-	if (load->blind)
+	if (mark_setup(load)->blind)
 		report_disorder(
 			load, WARNING,
 			"the source's wrapper cannot show open transactions, so only lookback protects against late commits");
 	if (is_materialized(load))
 		report_disorder(load, NOTICE,
 						"the source is a materialized view, which gets late commits out of order");
-	each (Source, source, load->shards)
+	each (Source, source, load->source.shards)
 		if (is_true(first_value(source_catalog_query(
 				source,
 				psprintf(
@@ -188,25 +189,25 @@ check_zone_of(const Load *load, const Source *source, const ColumnFacts *facts)
 void
 provenance_check_zones(const Load *load)
 {
-	List *names = columns_read_by(load->history ? load->period : load->value);
+	List *names = columns_read_by(load->source.history ? load->source.period : load->map.value);
 	long offset;
 
 	if (pg_get_timezone_offset(session_timezone, &offset) && offset == 0)
 		return;
 	each (char, name, names)
 	{
-		each (Source, source, load->shards)
+		each (Source, source, load->source.shards)
 			check_zone_of(load, source, source_facts(source, name));
-		if (load->history)
-			check_zone_of(load, load->history, source_facts(load->history, name));
-		each (Source, source, load->watched)
+		if (load->source.history)
+			check_zone_of(load, load->source.history, source_facts(load->source.history, name));
+		each (Source, source, mark_setup(load)->watched)
 		{
 			ColumnFacts *facts = source_facts(source, name);
 
 			/* If a view has renamed a time, it may be any of the table's columns. */
 			if (facts)
 				check_zone_of(load, source, facts);
-			else if (type_is_clock(((Column *) linitial(load->value))->type))
+			else if (type_is_clock(((Column *) linitial(load->map.value))->type))
 			{
 				each (ColumnFacts, other, source->facts)
 					check_zone_of(load, source, other);

@@ -39,7 +39,6 @@
 #include "util/sql.h"
 #include "util/strings.h"
 #include "util/types.h"
-#include "writers/write.h"
 
 /* The clocks of two time zones differ by no more than this. */
 #define ZONE_SPREAD (26 * USECS_PER_HOUR)
@@ -50,7 +49,7 @@
 static Oid
 leading_type(const Load *load)
 {
-	return ((Column *) linitial(load->value))->type;
+	return ((Column *) linitial(load->map.value))->type;
 }
 
 static bool
@@ -87,21 +86,22 @@ find_wrapped_tables(Load *load)
 {
 	ListCell *cell;
 
-	if (!load->sharded && ((Source *) linitial(load->shards))->remote)
+	if (!load->source.sharded && ((Source *) linitial(load->source.shards))->remote)
 		return;
-	foreach (cell, relations_behind(load->relations, false))
+	foreach (cell, relations_behind(load->source.relations, false))
 	{
 		Oid relid = lfirst_oid(cell);
 		bool read_directly = false;
 
-		each (Source, source, load->shards)
+		each (Source, source, load->source.shards)
 			read_directly |= source->relid == relid && source->remote;
 		if (read_directly || get_rel_relkind(relid) != RELKIND_FOREIGN_TABLE)
 			continue;
 		if (is_postgres_fdw_table(relid))
-			load->watched = lappend(load->watched, source_describe(relid, &load->remotes));
+			mark_setup(load)->watched =
+				lappend(mark_setup(load)->watched, source_describe(relid, &load->remotes));
 		else
-			load->blind = true;
+			mark_setup(load)->blind = true;
 	}
 }
 
@@ -112,12 +112,6 @@ settle_resolve(Load *load)
 		check_lookback(load);
 	find_wrapped_tables(load);
 	provenance_check_zones(load);
-}
-
-void
-settle_define(Load *load)
-{
-	provenance_warn(load);
 }
 
 /*
@@ -217,12 +211,12 @@ in_repeated_hour(Timestamp local, Timestamp *start)
 static bool
 may_recur(const Load *load, const Source *source, const List *values)
 {
-	Oid last = ((Column *) llast(load->value))->type;
+	Oid last = ((Column *) llast(load->map.value))->type;
 	List *plain = NIL;
 
 	if (last == TIMESTAMPOID || last == TIMESTAMPTZOID || last == TIMEOID)
 		return strchr(llast(values), '.') == NULL;
-	each (Column, value, load->value)
+	each (Column, value, load->map.value)
 		plain = lappend(plain, value->plain);
 	return last == DATEOID || !source_is_unique(source, plain);
 }
@@ -249,7 +243,7 @@ as_delta_value(const Load *load, TimestampTz time)
 	char *text = datum_to_text(TimestampTzGetDatum(time), TIMESTAMPTZOID);
 	List *values = NIL;
 
-	each (Column, value, load->value)
+	each (Column, value, load->map.value)
 		if (index_of(value) == 0 ||
 			(leading_type(load) == DATEOID && (value->type == TIMEOID || type_is_clock(value->type))))
 			values = lappend(values, datum_to_text(text_to_datum(text, value->type), value->type));
@@ -297,17 +291,19 @@ watch_writers(const Run *run, const Source *source)
 	/* A procedure that commits keeps its statement_timestamp(). */
 	if (ActivePortal && called_by_routine())
 		activity.own_start = Min(activity.own_start, GetCurrentStatementStartTimestamp());
-	foreach (cell, load->relations)
-		local = lappend(local, int_text(load->sharded && !source->remote && foreach_current_index(cell) == 0
-											? source->relid
-											: lfirst_oid(cell)));
-	if (source->remote == NULL || load->sharded)
+	foreach (cell, load->source.relations)
+		local = lappend(local,
+						int_text(load->source.sharded && !source->remote && foreach_current_index(cell) == 0
+									 ? source->relid
+									 : lfirst_oid(cell)));
+	if (source->remote == NULL || load->source.sharded)
 		activity_watch(&activity, NULL, local, source->remote != NULL);
 	if (source->remote)
-		activity_watch(
-			&activity, source,
-			load->history ? list_make2(source->name, load->history->name) : list_make1(source->name), false);
-	each (Source, watched, load->watched)
+		activity_watch(&activity, source,
+					   load->source.history ? list_make2(source->name, load->source.history->name)
+											: list_make1(source->name),
+					   false);
+	each (Source, watched, mark_setup(load)->watched)
 		activity_watch(&activity, watched, list_make1(watched->name), false);
 	return activity;
 }
@@ -406,7 +402,7 @@ settle(Run *run, Shard *shard, Settling *settling)
 
 	/* The planner would skip a foreign child table on the word of its NOT NULL. This lasts until the run
 	 * ends. */
-	if (load->blind || load->watched)
+	if (mark_setup(load)->blind || mark_setup(load)->watched)
 		set_config_option("constraint_exclusion", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
 						  false);
 	settling->settled = mark_of(position);
@@ -420,7 +416,8 @@ settle(Run *run, Shard *shard, Settling *settling)
 		return;
 
 	Activity activity = watch_writers(run, shard->source);
-	bool old_snapshot = load->watched || (shard->source->remote == NULL && IsolationUsesXactSnapshot());
+	bool old_snapshot =
+		mark_setup(load)->watched || (shard->source->remote == NULL && IsolationUsesXactSnapshot());
 
 	activity_look(&activity);
 
@@ -466,7 +463,9 @@ settle_read(Run *run, Shard *shard, const Settling *settling, SourceScan scan)
 	Position *position = shard->position;
 	Mark top = {settling->top, false};
 	bool exhaustive = run->purpose == PURPOSE_EXPLAIN || run->purpose == PURPOSE_VERIFY;
-	Sweep sweep = {.scan = scan, .settled = settling->settled};
+	Sweep sweep = {.scan = scan,
+				   .settled = settling->settled,
+				   .guards_late_rows = load->policy.late_rows_overwrite && !load->policy.sees_deletes};
 
 	if (mark_is_higher(load, &settling->scan, top, (Mark){position->highest, false}))
 		position->highest = settling->top;
@@ -483,7 +482,7 @@ settle_read(Run *run, Shard *shard, const Settling *settling, SourceScan scan)
 			sweep.scan.has_nulls ? psprintf("%s OR %s", allowed, sql_any_null(scan.values)) : allowed;
 		sweep.partial_view = !same_texts(position->highest, settling->top);
 	}
-	if (position->replay_until && replay_matters(load))
+	if (position->replay_until && load->policy.replay_matters)
 		sweep.scan.extras[EXTRA_REPLAYED] = sql_compare(&scan, "<=", position->replay_until);
 	if (sweep_read(run, shard, &sweep) && !sweep.partial_view)
 		position->replay_until = NIL;

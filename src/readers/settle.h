@@ -7,6 +7,16 @@
 #include "scan/marks.h"
 #include "scan/scan.h"
 
+/* The reader_data of a load that has a mark. */
+typedef struct MarkSetup
+{
+	List *watched;   /* Source: tables on other servers that are read through postgres_fdw itself */
+	bool blind;      /* some rows come through a wrapper that cannot show open transactions */
+	char *max_query; /* max_expression as a query; NULL if there is none */
+} MarkSetup;
+
+#define mark_setup(load) ((MarkSetup *) (load)->reader_data)
+
 typedef struct Settling
 {
 	SourceScan scan; /* values and FROM item */
@@ -17,7 +27,6 @@ typedef struct Settling
 } Settling;
 
 extern void settle_resolve(Load *load);
-extern void settle_define(Load *load);
 extern List *settle_probe(Run *run, Settling *settling, const char *symbol, const List *limit,
 						  Snapshot snapshot);
 extern void settle(Run *run, Shard *shard, Settling *settling);

@@ -17,10 +17,8 @@
 #include "catalog/identity.h"
 #include "catalog/lock.h"
 #include "catalog/position.h"
-#include "catalog/query.h"
 #include "catalog/record.h"
 #include "load/load.h"
-#include "load/writer.h"
 #include "readers/subscription.h"
 #include "readers/sweep.h"
 #include "remote/connection.h"
@@ -29,39 +27,14 @@
 #include "source/source.h"
 #include "util/column.h"
 #include "util/execute.h"
-#include "util/inheritance.h"
 #include "util/sql.h"
 #include "util/strings.h"
-#include "writers/write.h"
-
-/* Under the local column names; NIL if the source is not tracked. */
-List *
-tracked_key(const Source *source)
-{
-	Capture *capture = source->remote ? NULL : capture_of(source->relid);
-	List *key = NIL;
-
-	if (source->remote == NULL || !source->has_capture)
-		return capture ? capture->key_columns : NIL;
-	each (char, real_name,
-		  literal_to_texts(first_value(source_catalog_query(
-			  source, "SELECT delta_load.capture_key($1::regclass)", TEXTS(source->name)))))
-	{
-		if (source_local_name(source, real_name) == NULL)
-			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-					errmsg("foreign table %s lacks column \"%s\", by which %s is tracked",
-						   relation_label(source->relid), real_name, source->name),
-					errhint("Add the column to the foreign table."));
-		key = lappend(key, source_local_name(source, real_name));
-	}
-	return key;
-}
 
 void
 trigger_resolve(Load *load)
 {
-	load->tracked = NIL;
-	each (Source, source, load->shards)
+	load->source.change_key = NIL;
+	each (Source, source, load->source.shards)
 	{
 		if (source->remote == NULL && get_rel_relkind(source->relid) != RELKIND_RELATION &&
 			get_rel_relkind(source->relid) != RELKIND_PARTITIONED_TABLE)
@@ -79,21 +52,14 @@ trigger_resolve(Load *load)
 					quote_literal_cstr(source->name)),
 				"remote table %s is not tracked by delta_load.track on its server", source->name);
 		each (char, name, source->tracked_key)
-			load->tracked = add_text_once(load->tracked, name);
+			load->source.change_key = add_text_once(load->source.change_key, name);
 	}
 }
 
 static List *
 key_sources(const Load *load)
 {
-	return columns_read_by(columns_at(load->mapped, load->key));
-}
-
-static bool
-needs_deleted_keys(const Load *load)
-{
-	return load->key && (OidIsValid(load->def->tracking_table) ||
-						 (load->writer != &replace_writer && (load->deletes_rows || load->marks_deletes)));
+	return columns_read_by(columns_at(load->map.mapped, load->map.key));
 }
 
 /* A load that keeps one row for several of the source's has to see them all when one of them changes. */
@@ -104,19 +70,17 @@ netting_key(const Load *load, const Source *source)
 	bool narrower = list_length(key) < list_length(source->tracked_key) &&
 					has_all_texts(source->tracked_key, key) && !source_is_unique(source, key);
 
-	return key && narrower && (load->writer == &merge_writer || load->writer == &history_writer)
-			   ? key
-			   : source->tracked_key;
+	return key && narrower && load->policy.finds_by_key ? key : source->tracked_key;
 }
 
 /* A local source is tracked by the load's key, unless the source's own will do. */
 static Capture *
 start_capture(const Load *load, const Source *source)
 {
-	bool own_key_will_do = source->primary_key && (!needs_deleted_keys(load) ||
+	bool own_key_will_do = source->primary_key && (!(load->map.key && load->policy.needs_deleted_keys) ||
 												   has_all_texts(source->primary_key, key_sources(load)));
 
-	if (capture_of(source->relid) == NULL && load->key == NIL && source->primary_key == NIL &&
+	if (capture_of(source->relid) == NULL && load->map.key == NIL && source->primary_key == NIL &&
 		source->unique_keys == NIL)
 		load_error(load->name, ERRCODE_INVALID_TABLE_DEFINITION,
 				   "Set key_columns, or use delta_type watermark or full.",
@@ -128,7 +92,8 @@ start_capture(const Load *load, const Source *source)
 void
 check_tracked_key(const Load *load, const Source *source)
 {
-	if (!needs_deleted_keys(load) || has_all_texts(source->tracked_key, key_sources(load)))
+	if (!(load->map.key && load->policy.needs_deleted_keys) ||
+		has_all_texts(source->tracked_key, key_sources(load)))
 		return;
 
 	const char *hint =
@@ -153,7 +118,7 @@ check_tracked_key(const Load *load, const Source *source)
 void
 trigger_define(Load *load)
 {
-	each (Source, source, load->shards)
+	each (Source, source, load->source.shards)
 	{
 		if (source->remote == NULL)
 		{
@@ -197,7 +162,7 @@ trigger_mend(Run *run)
 
 	if (!run->load->def->enable_reload)
 		return false;
-	each (Source, source, run->load->shards)
+	each (Source, source, run->load->source.shards)
 	{
 		Capture *capture = source->remote ? NULL : capture_of(source->relid);
 
@@ -213,7 +178,7 @@ refuse_amid_write(const Load *load, const Source *source)
 	bool in_trigger = DatumGetInt32(OidFunctionCall0(F_PG_TRIGGER_DEPTH)) > 0;
 	ListCell *cell;
 
-	if (!in_trigger || !load->writer->doubles_repeats)
+	if (!in_trigger || !load->policy.doubles_repeats)
 		return;
 	foreach (cell, find_all_inheritors(source->relid, NoLock, NULL))
 		if (AfterTriggerPendingOnRel(lfirst_oid(cell)))
@@ -392,6 +357,15 @@ trigger_release(const Definition *def, bool source_is_gone)
 {
 	ListCell *cell;
 
+	/* If a restore has left the source out, the load and the capture refer to it by different OIDs. */
+	if (!source_is_gone && get_rel_name(def->source) == NULL)
+	{
+		each (Capture, capture, record_find(&capture_type, NULL, 0))
+			if (get_rel_name(capture->source) == NULL)
+				capture_release(capture->source, def->reader_id);
+		return;
+	}
+
 	foreach (cell,
 			 source_is_gone ? list_make1_oid(def->source) : find_all_inheritors(def->source, NoLock, NULL))
 	{
@@ -448,33 +422,22 @@ plan_farewell(const Definition *def, Oid relid)
 }
 
 /*
- * Releases the readers behind a foreign table that is about to be dropped. It connects now, while the
- * catalogs still say how, and tells the server just before the commit, so that a rollback costs no reload.
+ * Releases the reader behind a foreign table that is about to be dropped or has been detached, or keeps it if
+ * the table has returned. It connects now, while the catalogs still say how, and tells the server just before
+ * the commit, so that a rollback costs no reload.
  */
 void
-trigger_release_foreign_table(Oid relid)
-{
-	each (Definition, def, local_readers(relid))
-		if (is_postgres_fdw_table(relid))
-			plan_farewell(def, relid);
-}
-
-/* Does the same for a foreign table that has left `parent`, and takes it back if the table has returned. */
-void
-trigger_follow_foreign_partition(Oid relid, Oid parent)
+trigger_follow_shard(const Definition *def, Oid relid, bool leaves)
 {
 	ListCell *cell;
 
-	each (Definition, def, local_readers(parent))
+	foreach (cell, farewells)
 	{
-		foreach (cell, farewells)
-		{
-			Farewell *farewell = lfirst(cell);
+		Farewell *farewell = lfirst(cell);
 
-			if (farewell->relid == relid && farewell->def->load_id == def->load_id)
-				farewells = foreach_delete_current(farewells, cell);
-		}
-		if (!list_member_oid(with_ancestors(relid), def->source) && is_postgres_fdw_table(relid))
-			plan_farewell(def, relid);
+		if (farewell->relid == relid && farewell->def->load_id == def->load_id)
+			farewells = foreach_delete_current(farewells, cell);
 	}
+	if (leaves && is_postgres_fdw_table(relid))
+		plan_farewell(def, relid);
 }

@@ -8,7 +8,6 @@
 #include "source/source.h"
 #include "util/sql.h"
 
-extern List *tracked_key(const Source *source);
 extern void trigger_resolve(Load *load);
 extern List *netting_key(const Load *load, const Source *source);
 extern void check_tracked_key(const Load *load, const Source *source);
@@ -20,7 +19,6 @@ extern void trigger_prepare(Run *run, Shard *shard);
 extern void trigger_finish(Run *run, Shard *shard);
 extern void trigger_acknowledge_committed(int32 load_id);
 extern void trigger_release(const Definition *def, bool source_is_gone);
-extern void trigger_release_foreign_table(Oid relid);
-extern void trigger_follow_foreign_partition(Oid relid, Oid parent);
+extern void trigger_follow_shard(const Definition *def, Oid relid, bool leaves);
 
 #endif

@@ -7,9 +7,7 @@
 
 #include "catalog/position.h"
 #include "load/load.h"
-#include "load/reader.h"
 #include "load/row.h"
-#include "load/writer.h"
 #include "readers/ledger.h"
 #include "readers/sweep.h"
 #include "run/delta.h"
@@ -20,7 +18,6 @@
 #include "util/spool.h"
 #include "util/sql.h"
 #include "util/strings.h"
-#include "writers/write.h"
 
 typedef struct Pass
 {
@@ -51,9 +48,9 @@ typedef struct Pass
 static List *
 identity_columns(const Load *load)
 {
-	if (load->key && load->writer->doubles_repeats)
-		return columns_read_by(columns_at(load->mapped, load->key));
-	return columns_read_by(load->mapped);
+	if (load->map.key && load->policy.doubles_repeats)
+		return columns_read_by(columns_at(load->map.mapped, load->map.key));
+	return columns_read_by(load->map.mapped);
 }
 
 /* A ledger can be read only with the columns that it was made from. */
@@ -62,14 +59,12 @@ sweep_check_ledger(Run *run, Shard *shard)
 {
 	Load *load = run->load;
 	Position *position = shard->position;
-	bool readable = has_all_texts(column_names(load->source_columns), position->ledger_columns);
-	bool repeats_are_harmless =
-		!load->writer->doubles_repeats && (load->writer != &history_writer || load->key_is_unique);
+	bool readable = has_all_texts(column_names(load->source.columns), position->ledger_columns);
 
 	if (position->ledger_rows == 0 || same_texts(position->ledger_columns, identity_columns(load)) ||
-		(readable && !repeats_are_harmless))
+		(readable && !load->policy.repeats_are_harmless))
 		return;
-	if (load->writer->doubles_repeats)
+	if (load->policy.doubles_repeats)
 		run_lose_position(run, "a source column that told delivered rows apart is gone");
 	if (!is_dry(run))
 		ledger_forget(position);
@@ -273,16 +268,6 @@ match_ledger(Pass *pass, const Position *position, bool keep_unmatched)
 	return known;
 }
 
-/* A row that arrives late must meet the later rows of its key again, or it would overwrite them. */
-static bool
-late_rows_can_overwrite(const Run *run)
-{
-	const Load *load = run->load;
-
-	return load->reader == &watermark_reader && load->writer == &merge_writer && !load->key_is_unique &&
-		   !is_dry(run);
-}
-
 static void
 read_against_ledger(Pass *pass, const Position *position)
 {
@@ -304,7 +289,7 @@ read_against_ledger(Pass *pass, const Position *position)
 	bool has_known = spool_next(known, &next_known);
 
 	spool_end(pass->digests);
-	pass->repeats_known = known->count < pass->rows && late_rows_can_overwrite(pass->run);
+	pass->repeats_known = known->count < pass->rows && pass->sweep->guards_late_rows && !is_dry(pass->run);
 	for (int64 number = 0; spool_next(pass->held, &row); number++)
 	{
 		bool delivered = has_known && DatumGetInt64(next_known.values[0]) == number;

@@ -17,9 +17,10 @@
 typedef struct Sweep
 {
 	SourceScan scan;
-	Mark settled;      /* the next mark, unless the batch ends earlier */
-	bool once;         /* a single pass, in which all that is read counts as settled */
-	bool partial_view; /* the scan leaves out rows that may be in the ledger */
+	Mark settled;          /* the next mark, unless the batch ends earlier */
+	bool once;             /* a single pass, in which all that is read counts as settled */
+	bool guards_late_rows; /* a new row brings the tail's known rows along, so that the last of a key wins */
+	bool partial_view;     /* the scan leaves out rows that may be in the ledger */
 } Sweep;
 
 extern void sweep_check_ledger(Run *run, Shard *shard);

@@ -7,6 +7,7 @@
 
 #include "utils/regproc.h"
 
+#include "catalog/definition.h"
 #include "catalog/position.h"
 #include "catalog/query.h"
 #include "load/load.h"
@@ -14,6 +15,7 @@
 #include "load/reader.h"
 #include "load/row.h"
 #include "load/values.h"
+#include "readers/provenance.h"
 #include "readers/settle.h"
 #include "readers/sweep.h"
 #include "readers/temporal.h"
@@ -26,14 +28,13 @@
 #include "util/sql.h"
 #include "util/strings.h"
 #include "util/types.h"
-#include "writers/write.h"
 
 #define VALUE "\"delta_load value\""
 #define BEGAN "\"delta_load began\""
 #define ENDED "\"delta_load ended\""
 
 /* History table, start column and end column, if the periods extension keeps the source's history. */
-char **
+static char **
 versioning_of(const Source *source)
 {
 	List *rows =
@@ -49,15 +50,27 @@ versioning_of(const Source *source)
 }
 
 static bool
+temporal_is_implied(const Definition *def)
+{
+	return OidIsValid(def->history_table) || def->period_columns;
+}
+
+static bool
+is_versioned(const Load *load)
+{
+	return !load->source.sharded && versioning_of(linitial(load->source.shards));
+}
+
+static bool
 is_range(const Load *load)
 {
-	return list_length(load->period) == 1;
+	return list_length(load->source.period) == 1;
 }
 
 static char *
 period_bound(const Load *load, const char *alias, bool end)
 {
-	Column *column = end ? llast(load->period) : linitial(load->period);
+	Column *column = end ? llast(load->source.period) : linitial(load->source.period);
 	char *reference = sql_column(alias, column->name);
 
 	return is_range(load) ? psprintf("pg_catalog.%s(%s)", end ? "upper" : "lower", reference) : reference;
@@ -66,40 +79,40 @@ period_bound(const Load *load, const char *alias, bool end)
 static void
 resolve_period(Load *load, char **versioning)
 {
-	Source *source = linitial(load->shards);
+	Source *source = linitial(load->source.shards);
 	List *names = load->def->period_columns;
 
 	if (names == NIL && versioning)
 		names =
 			list_make2(source_local_name(source, versioning[1]), source_local_name(source, versioning[2]));
-	each (Column, column, names ? NIL : load->source_columns)
+	each (Column, column, names ? NIL : load->source.columns)
 		if (column->type == TSTZRANGEOID)
-			load->period = lappend(load->period, column);
-	if (names ? list_length(names) > 2 || has_text(names, NULL) : list_length(load->period) != 1)
+			load->source.period = lappend(load->source.period, column);
+	if (names ? list_length(names) > 2 || has_text(names, NULL) : list_length(load->source.period) != 1)
 		option_error(load->name,
 					 "Set period_columns to the source's start and end columns, or to its range column.",
 					 "delta_type temporal needs one or two period_columns");
 	each (char, name, names)
-		load->period = lappend(load->period, source_column(load, name, "period_columns"));
+		load->source.period = lappend(load->source.period, source_column(load, name, "period_columns"));
 
-	Column *start = linitial(load->period);
+	Column *start = linitial(load->source.period);
 	Oid type = getBaseType(start->type);
 	Column *value = make_column(start->name, is_range(load) ? get_range_subtype(type) : type);
 
-	if (!type_is_clock(value->type) || getBaseType(((Column *) llast(load->period))->type) != type ||
-		(!is_range(load) && same_text(start->name, ((Column *) llast(load->period))->name)))
+	if (!type_is_clock(value->type) || getBaseType(((Column *) llast(load->source.period))->type) != type ||
+		(!is_range(load) && same_text(start->name, ((Column *) llast(load->source.period))->name)))
 		load_error(load->name, ERRCODE_DATATYPE_MISMATCH, "Name the start and the end of the system period.",
 				   "period_columns must be two timestamps of one type, or one range of timestamps");
-	value->sql = period_bound(load, load->alias, false);
+	value->sql = period_bound(load, load->source.alias, false);
 	value->plain = is_range(load) ? NULL : start->name;
 	value->reads = start->reads;
-	load->value = list_make1(value);
+	load->map.value = list_make1(value);
 }
 
 static void
 resolve_history(Load *load, char **versioning)
 {
-	Source *source = linitial(load->shards);
+	Source *source = linitial(load->source.shards);
 	Oid relid = load->def->history_table;
 
 	if (!OidIsValid(relid) && versioning == NULL)
@@ -113,30 +126,31 @@ resolve_history(Load *load, char **versioning)
 		option_error(load->name, "Name the table that gets the source's old versions.",
 					 "history_table is the source itself");
 	if (OidIsValid(relid))
-		load->relations = lappend_oid(list_copy(load->relations), relid);
-	load->history = OidIsValid(relid) ? source_describe(relid, source->remote ? &load->remotes : NULL)
-									  : source_describe_beside(source, versioning[0]);
-	if (load->history->remote != source->remote)
+		load->source.relations = lappend_oid(list_copy(load->source.relations), relid);
+	load->source.history = OidIsValid(relid) ? source_describe(relid, source->remote ? &load->remotes : NULL)
+											 : source_describe_beside(source, versioning[0]);
+	if (load->source.history->remote != source->remote)
 		option_error(load->name, "Name a foreign table of the source's server.",
 					 "history_table and source are on different servers");
-	each (Column, column, load->period)
-		if (source_facts(load->history, column->name) == NULL)
+	each (Column, column, load->source.period)
+		if (source_facts(load->source.history, column->name) == NULL)
 			load_error(load->name, ERRCODE_UNDEFINED_COLUMN, "Correct history_table or period_columns.",
-					   "history_table %s has no column \"%s\"", load->history->name, column->name);
+					   "history_table %s has no column \"%s\"", load->source.history->name, column->name);
 }
 
 static void
 temporal_resolve(Load *load)
 {
-	if (load->sharded)
+	if (load->source.sharded)
 		load_error(load->name, ERRCODE_FEATURE_NOT_SUPPORTED,
 				   "Define a load for each partition, with a target_filter.",
 				   "delta_type temporal cannot read a source with foreign partitions");
 
 	char **versioning = OidIsValid(load->def->history_table) && load->def->period_columns
 							? NULL
-							: versioning_of(linitial(load->shards));
+							: versioning_of(linitial(load->source.shards));
 
+	load->reader_data = palloc0(sizeof(MarkSetup));
 	resolve_period(load, versioning);
 	resolve_history(load, versioning);
 	settle_resolve(load);
@@ -145,33 +159,33 @@ temporal_resolve(Load *load)
 static List *
 key_names(const Load *load)
 {
-	return columns_read_by(columns_at(load->mapped, load->key));
+	return columns_read_by(columns_at(load->map.mapped, load->map.key));
 }
 
 static void
 temporal_define(Load *load)
 {
 	each (char, name, key_names(load))
-		if (source_facts(load->history, name) == NULL)
+		if (source_facts(load->source.history, name) == NULL)
 			load_error(load->name, ERRCODE_UNDEFINED_COLUMN, "Correct history_table or key_columns.",
-					   "history_table %s lacks key column \"%s\"", load->history->name, name);
-	if (load->history->remote == NULL)
-		load->def->history_table = load->history->relid;
-	load->def->period_columns = column_names(load->period);
+					   "history_table %s lacks key column \"%s\"", load->source.history->name, name);
+	if (load->source.history->remote == NULL)
+		load->def->history_table = load->source.history->relid;
+	load->def->period_columns = column_names(load->source.period);
 	load_check_source_rights(load);
-	settle_define(load);
+	provenance_warn(load);
 }
 
 static SourceScan
 scan_over(const Load *load, Source *source, const char *current, const char *history)
 {
 	SourceScan scan = scan_of(source);
-	Column *value = make_column("", ((Column *) linitial(load->value))->type);
+	Column *value = make_column("", ((Column *) linitial(load->map.value))->type);
 
 	value->sql = VALUE;
 	scan.values = list_make1(value);
 	scan.from = psprintf("(%s%s%s) AS %s", current, history ? " UNION ALL " : "", history ? history : "",
-						 quote_identifier(load->alias));
+						 quote_identifier(load->source.alias));
 	return scan;
 }
 
@@ -180,7 +194,7 @@ has_rows_below_mark(const Load *load, const Shard *shard)
 {
 	SourceScan scan = scan_of(shard->source);
 
-	scan.values = load->value;
+	scan.values = load->map.value;
 	return shard->position->mark &&
 		   source_rows(
 			   shard->source,
@@ -213,9 +227,9 @@ notice_truncation(Run *run, Shard *shard)
 	shard->position->stamp = stamp;
 	if (has_all_texts(stamp, before))
 		return;
-	shard->position->emptied |= (load->writer != &command_writer && load->writer != &replace_writer) ||
-								(same_text(linitial(before), source->origin) &&
-								 (list_length(before) > 2 || !has_rows_below_mark(load, shard)));
+	shard->position->emptied |=
+		load->policy.can_compare_keys || (same_text(linitial(before), source->origin) &&
+										  (list_length(before) > 2 || !has_rows_below_mark(load, shard)));
 }
 
 static void
@@ -224,11 +238,11 @@ temporal_prepare(Run *run, Shard *shard)
 	Load *load = run->load;
 	Settling *settling = shard->plan = palloc0(sizeof(Settling));
 
-	settling->scan = scan_over(
-		load, shard->source,
-		psprintf("SELECT %s AS " VALUE " FROM %s AS c", period_bound(load, "c", false),
-				 source_relation(shard->source)),
-		psprintf("SELECT %s FROM %s AS h", period_bound(load, "h", true), source_relation(load->history)));
+	settling->scan = scan_over(load, shard->source,
+							   psprintf("SELECT %s AS " VALUE " FROM %s AS c", period_bound(load, "c", false),
+										source_relation(shard->source)),
+							   psprintf("SELECT %s FROM %s AS h", period_bound(load, "h", true),
+										source_relation(load->source.history)));
 	sweep_check_ledger(run, shard);
 	settle(run, shard, settling);
 	notice_truncation(run, shard);
@@ -243,9 +257,9 @@ select_needed(const Load *load, const List *needed, const Source *table, const L
 
 	each (char, name, needed)
 	{
-		ColumnFacts *wanted = source_facts(linitial(load->shards), name);
+		ColumnFacts *wanted = source_facts(linitial(load->source.shards), name);
 		ColumnFacts *given = has_text(names, name) ? source_facts(table, name) : NULL;
-		char *value = given ? sql_column(table == load->history ? "h" : "c", name) : "NULL";
+		char *value = given ? sql_column(table == load->source.history ? "h" : "c", name) : "NULL";
 
 		if (given && wanted && given->base_type != wanted->base_type)
 			value = psprintf("%s::%s", value, wanted->type_name);
@@ -262,11 +276,11 @@ ended_versions(const Load *load, const List *needed)
 	char *end = period_bound(load, "h", true);
 	List *present = NIL;
 
-	each (ColumnFacts, facts, load->history->facts)
+	each (ColumnFacts, facts, load->source.history->facts)
 		present = lappend(present, facts->name);
 	return psprintf("SELECT %s, %s, %s, %s FROM %s AS h WHERE %s OPERATOR(pg_catalog.<>) %s",
-					select_needed(load, needed, load->history, present), end, start, end,
-					source_relation(load->history), start, end);
+					select_needed(load, needed, load->source.history, present), end, start, end,
+					source_relation(load->source.history), start, end);
 }
 
 /* A row for each key that has no current version: when its last version ended and its first began. */
@@ -278,14 +292,14 @@ deleted_keys(const Load *load, const Source *source, const List *needed, const c
 
 	each (char, name, key_names(load))
 		same_key = sql_and(same_key, source_match(source, sql_column("c", name), sql_column("h", name),
-												  find_column(load->source_columns, name),
+												  find_column(load->source.columns, name),
 												  source_may_be_null(source, name)));
 	if (same_key == NULL)
 		return NULL;
 	return psprintf("SELECT %s, pg_catalog.max(%s), pg_catalog.min(%s), pg_catalog.max(%s) FROM %s AS h "
 					"WHERE %s %s AND NOT EXISTS (SELECT FROM %s AS c WHERE %s) GROUP BY %s",
-					select_needed(load, needed, load->history, key_names(load)), end,
-					period_bound(load, "h", false), end, source_relation(load->history), end, recent,
+					select_needed(load, needed, load->source.history, key_names(load)), end,
+					period_bound(load, "h", false), end, source_relation(load->source.history), end, recent,
 					source_relation(source), same_key, sql_names(key_names(load), "h"));
 }
 
@@ -297,7 +311,7 @@ deleted_keys(const Load *load, const Source *source, const List *needed, const c
 static char *
 unborn(const Run *run, Position *position, const Settling *settling, Params *params)
 {
-	Oid type = ((Column *) linitial(run->load->value))->type;
+	Oid type = ((Column *) linitial(run->load->map.value))->type;
 	bool passed_over = mark_is_higher(run->load, &settling->scan, (Mark){position->mark, false},
 									  (Mark){position->highest, false});
 	List *known = passed_over ? position->mark : position->highest;
@@ -324,13 +338,13 @@ temporal_read(Run *run, Shard *shard)
 	Load *load = run->load;
 	Position *position = shard->position;
 	Settling *settling = shard->plan;
-	Oid type = ((Column *) linitial(load->value))->type;
+	Oid type = ((Column *) linitial(load->map.value))->type;
 	Params *params = source_params(shard->source);
-	List *needed = list_copy(load->needed);
+	List *needed = list_copy(load->source.needed);
 	List *since = position->started ? position->mark : settling->settled.values;
 	char *start = period_bound(load, "c", false);
 	char *recent =
-		since && !load->keeps_periods
+		since && !load->policy.keeps_periods
 			? psprintf("OPERATOR(pg_catalog.%s) %s", position->started && !position->mark_open ? ">" : ">=",
 					   param(params, linitial(since), type))
 			: "IS NOT NULL";
@@ -342,12 +356,13 @@ temporal_read(Run *run, Shard *shard)
 		psprintf("SELECT %s, %s AS " VALUE ", %s AS " BEGAN ", NULL::%s AS " ENDED " FROM %s AS c",
 				 select_needed(load, needed, shard->source, needed), start, start, sql_type(type, -1),
 				 source_relation(shard->source));
-	SourceScan scan = scan_over(load, shard->source, current,
-								load->keeps_periods ? ended_versions(load, needed)
-													: deleted_keys(load, shard->source, needed, recent));
+	SourceScan scan =
+		scan_over(load, shard->source, current,
+				  load->policy.keeps_periods ? ended_versions(load, needed)
+											 : deleted_keys(load, shard->source, needed, recent));
 
 	scan.params = params;
-	if (load->keeps_periods)
+	if (load->policy.keeps_periods)
 	{
 		scan.extras[EXTRA_VALID_FROM] = BEGAN;
 		scan.extras[EXTRA_VALID_TO] = ENDED;
@@ -361,7 +376,7 @@ temporal_read(Run *run, Shard *shard)
 
 	/* "Began after the highest value" must mean "never delivered", so that value is read under the run's
 	 * snapshot. */
-	if (run->snapshot && !is_dry(run) && !load->keeps_periods)
+	if (run->snapshot && !is_dry(run) && !load->policy.keeps_periods)
 	{
 		List *top = settle_probe(run, settling, NULL, NIL, run->snapshot);
 
@@ -372,6 +387,10 @@ temporal_read(Run *run, Shard *shard)
 
 const Reader temporal_reader = {
 	.name = "temporal",
+	.options = FOR_MARK | FOR_PERIODS,
+	.has_periods = true,
+	.is_implied = temporal_is_implied,
+	.suits = is_versioned,
 	.sees_deletes = true,
 	.resolve = temporal_resolve,
 	.define = temporal_define,

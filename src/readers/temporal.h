@@ -2,8 +2,8 @@
 #ifndef DELTA_LOAD_READERS_TEMPORAL_H
 #define DELTA_LOAD_READERS_TEMPORAL_H
 
-#include "source/source.h"
+#include "load/reader.h"
 
-extern char **versioning_of(const Source *source);
+extern const Reader temporal_reader;
 
 #endif

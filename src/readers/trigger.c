@@ -18,9 +18,9 @@
 #include "load/reader.h"
 #include "load/row.h"
 #include "load/values.h"
-#include "load/writer.h"
 #include "readers/subscription.h"
 #include "readers/sweep.h"
+#include "readers/trigger.h"
 #include "run/delta.h"
 #include "run/run.h"
 #include "scan/scan.h"
@@ -30,7 +30,6 @@
 #include "util/execute.h"
 #include "util/sql.h"
 #include "util/strings.h"
-#include "writers/write.h"
 
 #define FOUND "\"delta_load found\""
 #define NET "\"delta_load net\""
@@ -45,6 +44,15 @@ typedef struct Window
 	bool emptied;
 	char *gap;
 } Window;
+
+static bool
+all_shards_are_tracked(const Load *load)
+{
+	each (Source, source, load->source.shards)
+		if (tracked_key(source) == NIL)
+			return false;
+	return true;
+}
 
 static Window
 window_after(Run *run, const Source *source, const char *read_from)
@@ -84,7 +92,7 @@ trigger_inspect(Run *run, Shard *shard)
 		run_doubt(run, window->gap);
 
 	/* A changed key brings all rows that have it, of which some were delivered before. */
-	if (window->changes > 0 && run->load->writer->doubles_repeats && key_is_outgrown(shard->source))
+	if (window->changes > 0 && run->load->policy.doubles_repeats && key_is_outgrown(shard->source))
 		run_doubt(run, "the source's tracked key is not unique; give track the whole primary key");
 	position->emptied |= window->emptied;
 	check_tracked_key(run->load, shard->source);
@@ -160,10 +168,10 @@ same_key(const Load *load, const Source *source, const char *row, const char *ke
 	{
 		bool nullable = source_may_be_null(source, name);
 		char *a = row ? sql_column(row, name)
-					  : psprintf("%s.%s", quote_identifier(load->alias), key_name(index_of(name)));
+					  : psprintf("%s.%s", quote_identifier(load->source.alias), key_name(index_of(name)));
 		char *b = psprintf("%s.%s", keys, key_name(index_of(name)));
 		char *equal =
-			source_match(source, a, b, find_column(load->source_columns, name), nullable && !indexable);
+			source_match(source, a, b, find_column(load->source.columns, name), nullable && !indexable);
 
 		condition = sql_and(condition, nullable && indexable
 										   ? psprintf("%s OR (%s IS NULL AND %s IS NULL)", equal, a, b)
@@ -192,7 +200,7 @@ changed_rows(const Load *load, const Shard *shard, Params *params, const char *t
 {
 	const Source *source = shard->source;
 	List *key = netting_key(load, source);
-	List *names = list_copy(load->needed);
+	List *names = list_copy(load->source.needed);
 	List *inner = list_make1("true AS " FOUND);
 	List *outer = list_make1("k.*, s." FOUND);
 	char *keys = changed_keys(load, source, params, shard->position->capture_from, to);
@@ -217,7 +225,7 @@ changed_rows(const Load *load, const Shard *shard, Params *params, const char *t
 					 : psprintf("(%s) AS s ON %s", rows, same_key(load, source, "s", "k", false));
 
 	return psprintf("(SELECT %s FROM %s AS k LEFT JOIN %s) AS %s", join_texts(outer, ", "), keys, join,
-					quote_identifier(load->alias));
+					quote_identifier(load->source.alias));
 }
 
 /* `row` names the source's rows in the scan; NULL if they come from changed_rows(). */
@@ -227,7 +235,7 @@ leave_out_changed(Run *run, Shard *shard, Sweep *sweep, const char *row, const c
 	Load *load = run->load;
 
 	/* Harmless to repeat in a later batch, but not within one delta. */
-	if (!load->writer->doubles_repeats && run->limited)
+	if (!load->policy.doubles_repeats && run->limited)
 		return;
 	sweep->scan.where = psprintf("NOT EXISTS (SELECT FROM %s AS \"delta_load later\" WHERE %s)",
 								 changed_keys(load, shard->source, sweep->scan.params, since, NULL),
@@ -250,7 +258,7 @@ sweep_by_key(Run *run, Shard *shard, Sweep *sweep, bool in_window)
 		/* With the same cast, but on the changed key itself, so that a bound applies before the join. */
 		if (in_window)
 			value->sql = psprintf("%s%s", key_name(index_of(value)),
-								  value->sql + strlen(sql_column(load->alias, value->plain)));
+								  value->sql + strlen(sql_column(load->source.alias, value->plain)));
 	}
 	return sweep_read(run, shard, sweep);
 }
@@ -272,7 +280,7 @@ read_all_rows(Run *run, Shard *shard, const Window *window)
 	if (position->capture_from == NULL)
 		position->capture_from = window->read_to;
 	if (overtaken)
-		leave_out_changed(run, shard, &sweep, run->load->alias, position->capture_from);
+		leave_out_changed(run, shard, &sweep, run->load->source.alias, position->capture_from);
 	position->capture_inexact |= overtaken;
 	position->swept = true;
 	if (run->limited || is_mid_sweep(position))
@@ -280,13 +288,6 @@ read_all_rows(Run *run, Shard *shard, const Window *window)
 	else if (!run->skipping)
 		delta_put_all(run, &sweep.scan);
 	run->more |= overtaken && run->limited;
-}
-
-/* Then the rows of a key have to meet in one batch, so a window is not split. */
-static bool
-ranks_rows(const Load *load)
-{
-	return load->def->order_by && load->writer->one_row_per_key != KEEP_ALL_ROWS && !load->key_is_unique;
 }
 
 /* Reads up to the end of the window that is under way, or else up to the run's snapshot. */
@@ -304,11 +305,11 @@ read_window(Run *run, Shard *shard, const Window *window)
 	sweep.scan.extras[EXTRA_GONE] = FOUND " IS NULL";
 	sweep.scan.extras[EXTRA_UNBORN] = "(" FOUND " IS NOT NULL)::int OPERATOR(pg_catalog.=) " NET;
 	run->nets_exactly = !position->capture_inexact && !position->emptied && !run->state->need_reload &&
-						!overtaken && run->load->writer != &merge_writer &&
-						run->load->writer != &history_writer && run->purpose != PURPOSE_VERIFY;
+						!overtaken && !run->load->policy.finds_by_key && run->purpose != PURPOSE_VERIFY;
 	if (overtaken)
 		leave_out_changed(run, shard, &sweep, NULL, to);
-	if ((run->limited && window->changes > run->budget && !ranks_rows(run->load)) || is_mid_sweep(position))
+	if ((run->limited && window->changes > run->budget && !run->load->policy.ranks_rows) ||
+		is_mid_sweep(position))
 		finished = sweep_by_key(run, shard, &sweep, true);
 	else
 	{
@@ -396,6 +397,11 @@ delta_load_changes(PG_FUNCTION_ARGS)
 
 const Reader trigger_reader = {
 	.name = "trigger",
+	.rereads_keys = true,
+	.uses_capture = true,
+	.suits = all_shards_are_tracked,
+	.release = trigger_release,
+	.follow_shard = trigger_follow_shard,
 	.sees_deletes = true,
 	.resolve = trigger_resolve,
 	.define = trigger_define,

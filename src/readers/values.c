@@ -5,6 +5,7 @@
  */
 #include "delta_load.h"
 
+#include "catalog/definition.h"
 #include "catalog/position.h"
 #include "catalog/query.h"
 #include "load/expression.h"
@@ -53,19 +54,26 @@ static void
 values_resolve(Load *load)
 {
 	Column *column = required_delta_column(load);
-	bool ordered = load->reader == &run_id_reader;
+	bool ordered = load->policy.has_batch_ids;
 
 	if (ordered ? !type_is_sortable(column->type) : !type_has_equality(column->type))
 		load_error(load->name, ERRCODE_DATATYPE_MISMATCH, "Choose another column, or another delta_type.",
 				   "delta_column \"%s\" is of type %s, which has no %s", column->name,
 				   format_type_be(column->type), ordered ? "order" : "equality");
-	load->value = list_make1(value_column(column, load->alias));
+	load->map.value = list_make1(value_column(column, load->source.alias));
 }
 
 static void
 run_id_define(Load *load)
 {
 	queue_copy(load->def);
+}
+
+static void
+run_id_edited(const Definition *def, const Definition *before)
+{
+	if (before->queued_only != def->queued_only)
+		queue_forget(def);
 }
 
 static Spool *
@@ -151,7 +159,7 @@ is_readable(Row row, const Column *value)
 static Spool *
 read_stored(const Load *load, Statement statement, bool discards)
 {
-	Column *value = linitial(load->value);
+	Column *value = linitial(load->map.value);
 	Spool *texts = text_spool(4);
 	Spool *readable = text_spool(4);
 	Row row;
@@ -206,7 +214,8 @@ choose_row(Row row, void *arg)
 	bool replayed = row_flag(row, AT_REPLAYED);
 
 	/* The versions of a key are replayed together; see history.c. */
-	if (run->limited && choice->chosen->count >= run->budget && !(replayed && replay_matters(run->load)))
+	if (run->limited && choice->chosen->count >= run->budget &&
+		!(replayed && run->load->policy.replay_matters))
 	{
 		run->more = true;
 		choice->takes_all = false;
@@ -272,10 +281,10 @@ present_values_sql(const Load *load, const SourceScan *scan)
 	Column *value = linitial(scan->values);
 	char *from = scan_from(load, scan);
 	char *name = psprintf("\"%s\"", private_name(0));
-	bool with_null = load->reader == &distinct_reader;
+	bool with_null = !load->policy.has_batch_ids;
 
 	if (!has_text(scan->source->indexed, value->plain) ||
-		(scan->source->remote && !same_text(value->sql, sql_column(load->alias, value->plain))))
+		(scan->source->remote && !same_text(value->sql, sql_column(load->source.alias, value->plain))))
 		return psprintf("SELECT DISTINCT %s AS %s FROM %s%s", value->sql, name, from,
 						sql_where(with_null ? NULL : psprintf("%s IS DISTINCT FROM NULL", value->sql)));
 	return psprintf(
@@ -406,7 +415,7 @@ choose_present(Choice *choice, Source *source)
 		remote_copy(source, sql, list_make1(output), spool_row, present);
 	else
 		sql_run((Statement){.sql = sql, .snapshot = snapshot, .on_row = spool_row, .arg = present});
-	if (run->load->filter && run->load->reader == &distinct_reader && run->purpose != PURPOSE_EXPLAIN)
+	if (run->load->map.filter && !run->load->policy.has_batch_ids && run->purpose != PURPOSE_EXPLAIN)
 		present = sift(choice, source, present);
 	choice->takes_all = choice->stored->count == 0;
 	choose(choice, present, choice->stored);
@@ -430,7 +439,7 @@ values_prepare(Run *run, Shard *shard)
 
 	*choice = (Choice){.run = run,
 					   .shard = load->def->queued_only ? load->def->source : shard->source->relid,
-					   .value = linitial(load->value)};
+					   .value = linitial(load->map.value)};
 	if (goes_by_queue(run) && !first)
 	{
 		shard->plan = ((Shard *) linitial(run->shards))->plan;
@@ -468,13 +477,13 @@ values_read(Run *run, Shard *shard)
 	}
 	if (run->skipping)
 		return;
-	if (run->load->reader == &run_id_reader && (!goes_by_queue(run) || shard == linitial(run->shards)))
+	if (run->load->policy.has_batch_ids && (!goes_by_queue(run) || shard == linitial(run->shards)))
 		note_batch_ids(run, choice);
 	if (choice->takes_all && choice->chosen->count > 0)
 	{
 		SourceScan scan = value_scan(run, shard->source);
 
-		scan.has_nulls = run->load->reader == &distinct_reader;
+		scan.has_nulls = !run->load->policy.has_batch_ids;
 		scan.where = scan.has_nulls
 						 ? NULL
 						 : psprintf("%s IS DISTINCT FROM NULL", ((Column *) linitial(scan.values))->sql);
@@ -550,7 +559,7 @@ values_end(Run *run, Shard *shard)
 void
 values_forget(const Load *load, const char *typed)
 {
-	Column *value = linitial(load->value);
+	Column *value = linitial(load->map.value);
 	char *text = typed ? canonical_value(load->name, "value", typed, value->type) : NULL;
 	Spool *stored = read_stored(
 		load,
@@ -577,6 +586,7 @@ values_forget(const Load *load, const char *typed)
 
 const Reader distinct_reader = {
 	.name = "distinct",
+	.options = FOR_DELTA_COLUMN,
 	.resolve = values_resolve,
 	.prepare = values_prepare,
 	.read = values_read,
@@ -585,6 +595,9 @@ const Reader distinct_reader = {
 
 const Reader run_id_reader = {
 	.name = "run_id",
+	.options = FOR_DELTA_COLUMN | FOR_ANNOUNCEMENTS,
+	.has_batch_ids = true,
+	.edited = run_id_edited,
 	.resolve = values_resolve,
 	.define = run_id_define,
 	.prepare = values_prepare,

@@ -3,6 +3,10 @@
 #define DELTA_LOAD_READERS_VALUES_H
 
 #include "load/load.h"
+#include "load/reader.h"
+
+extern const Reader distinct_reader;
+extern const Reader run_id_reader;
 
 extern void values_forget(const Load *load, const char *typed);
 

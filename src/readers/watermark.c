@@ -28,7 +28,6 @@
 #include "util/sql.h"
 #include "util/strings.h"
 #include "util/types.h"
-#include "writers/write.h"
 
 /* The parts of position->stamp. */
 enum
@@ -45,20 +44,20 @@ enum
 static void
 add_part(Load *load, const Column *column, const char *option)
 {
-	Column *value = value_column(column, load->alias);
+	Column *value = value_column(column, load->source.alias);
 
 	if (!type_is_sortable(value->type))
 		load_error(load->name, ERRCODE_DATATYPE_MISMATCH,
 				   "Choose a number, date, timestamp, text or uuid, or another delta_type.",
 				   "%s%s is of type %s, which has no order", option,
 				   column->plain ? psprintf(" \"%s\"", column->plain) : "", format_type_be(column->type));
-	load->value = lappend(load->value, value);
+	load->map.value = lappend(load->map.value, value);
 }
 
 static void
 resolve_maximum(Load *load)
 {
-	Oid wanted = ((Column *) linitial(load->value))->type;
+	Oid wanted = ((Column *) linitial(load->map.value))->type;
 	Oid given;
 	char *sql = parse_single_value(load, "max_expression", load->def->max_expression, &given);
 
@@ -66,15 +65,24 @@ resolve_maximum(Load *load)
 		load_error(load->name, ERRCODE_DATATYPE_MISMATCH, "Add a cast.",
 				   "max_expression is of type %s, but the delta value is of type %s", format_type_be(given),
 				   format_type_be(wanted));
-	load->max_query = psprintf("SELECT %s::%s", sql, sql_type(wanted, -1));
+	mark_setup(load)->max_query = psprintf("SELECT %s::%s", sql, sql_type(wanted, -1));
+}
+
+static bool
+watermark_is_implied(const Definition *def)
+{
+	return def->delta_column || def->delta_expression;
 }
 
 static void
 watermark_resolve(Load *load)
 {
 	const Definition *def = load->def;
+
+	load->reader_data = palloc0(sizeof(MarkSetup));
+
 	Column *first = def->delta_expression ? parse_expression(load, "delta_expression", def->delta_expression,
-															 def->source, &load->relations)
+															 def->source, &load->source.relations)
 										  : required_delta_column(load);
 
 	if (first->reads == NIL)
@@ -105,6 +113,14 @@ watermark_resolve(Load *load)
 	settle_resolve(load);
 }
 
+static void
+watermark_define(Load *load)
+{
+	if (mark_setup(load)->max_query)
+		check_query_rights(load, "max_expression", mark_setup(load)->max_query);
+	provenance_warn(load);
+}
+
 /* pg_sequence_last_value() would lock it as a writer does, and so hold back the marks of other loads. */
 static char *
 last_value_of(Oid relid)
@@ -125,7 +141,7 @@ last_value_of(Oid relid)
 static List *
 read_stamp(const Load *load, const Source *source)
 {
-	Column *value = linitial(load->value);
+	Column *value = linitial(load->map.value);
 	ColumnFacts *facts =
 		value->plain && type_is_integer(value->type) ? source_facts(source, value->plain) : NULL;
 
@@ -209,7 +225,7 @@ static char *
 reason_for_doubt(const Load *load, const Shard *shard, const List *now, const List *top)
 {
 	const Position *position = shard->position;
-	char *column = ((Column *) linitial(load->value))->plain;
+	char *column = ((Column *) linitial(load->map.value))->plain;
 
 	if (now == NIL || position->stamp == NIL || position->highest == NIL)
 		return NULL;
@@ -258,12 +274,12 @@ watermark_prepare(Run *run, Shard *shard)
 	settling->scan.values = delta_values(load, shard->source);
 
 	/* To verify, rows above the maximum are pending like any others. */
-	if (load->max_query && run->purpose != PURPOSE_VERIFY)
-		settling->ceiling = list_make1(sql_value((Statement){.sql = load->max_query}));
+	if (mark_setup(load)->max_query && run->purpose != PURPOSE_VERIFY)
+		settling->ceiling = list_make1(sql_value((Statement){.sql = mark_setup(load)->max_query}));
 	sweep_check_ledger(run, shard);
 	settle(run, shard, settling);
 	notice_restart(run, shard, settling);
-	if (shard->position->replay_until && replay_matters(load))
+	if (shard->position->replay_until && load->policy.replay_matters)
 		run->limited = false;
 }
 
@@ -290,8 +306,10 @@ watermark_set(Position *position, List *mark)
 
 const Reader watermark_reader = {
 	.name = "watermark",
+	.options = FOR_DELTA_COLUMN | FOR_SECOND_COLUMN | FOR_COMPUTED_VALUE | FOR_MARK,
+	.is_implied = watermark_is_implied,
 	.resolve = watermark_resolve,
-	.define = settle_define,
+	.define = watermark_define,
 	.prepare = watermark_prepare,
 	.read = watermark_read,
 };

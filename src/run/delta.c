@@ -12,7 +12,6 @@
 #include "utils/typcache.h"
 
 #include "load/load.h"
-#include "load/reader.h"
 #include "load/row.h"
 #include "load/values.h"
 #include "load/writer.h"
@@ -58,7 +57,7 @@ delta_columns(const Load *load)
 												  TIMESTAMPTZOID, INT8OID, BOOLOID};
 	List *columns = NIL;
 
-	each (Column, column, list_concat_copy(load->stored, load->order))
+	each (Column, column, list_concat_copy(load->map.stored, load->map.order))
 	{
 		columns = lappend(columns, copy_column(column));
 		((Column *) llast(columns))->name = private_name(index_of(column));
@@ -88,7 +87,7 @@ add_cast(Run *run, int index, const Column *from)
 											 COERCION_ASSIGNMENT, COERCE_IMPLICIT_CAST, -1);
 
 	assign_expr_collations(NULL, expression);
-	*cast = (Cast){index, list_member_int(run->load->key, index),
+	*cast = (Cast){index, list_member_int(run->load->map.key, index),
 				   ExecInitExpr(expression_planner((Expr *) expression), NULL)};
 	delta->casts = lappend(delta->casts, cast);
 	if (delta->cast_context == NULL)
@@ -113,7 +112,7 @@ order_indexes(const Load *load)
 {
 	List *indexes = NIL;
 
-	for (int i = list_length(load->mapped); i < extra_at(load, 0); i++)
+	for (int i = list_length(load->map.mapped); i < extra_at(load, 0); i++)
 		indexes = lappend_int(indexes, i);
 	return indexes;
 }
@@ -125,20 +124,20 @@ key_sorter(const Load *load, List *columns)
 	int gone_at = extra_at(load, EXTRA_GONE);
 
 	((Column *) list_nth(columns, gone_at))->descending = true;
-	return spool_create_sorted(columns,
-							   list_concat(lappend_int(list_copy(load->key), gone_at), order_indexes(load)));
+	return spool_create_sorted(
+		columns, list_concat(lappend_int(list_copy(load->map.key), gone_at), order_indexes(load)));
 }
 
 static Spool *
 key_spool(const Run *run)
 {
-	return spool_create(columns_at(run->delta->columns, run->load->key));
+	return spool_create(columns_at(run->delta->columns, run->load->map.key));
 }
 
 static bool
 wants_keys(const Run *run)
 {
-	return run->load->key != NIL && !is_dry(run) && run->compare_keys && write_wants_keys(run);
+	return run->load->map.key != NIL && !is_dry(run) && run->compare_keys && write_wants_keys(run);
 }
 
 void
@@ -146,17 +145,17 @@ delta_begin(Run *run)
 {
 	Load *load = run->load;
 	Delta *delta = run->delta = palloc0(sizeof(Delta));
-	bool order_is_value = load->order != NIL && load->def->order_by == NULL;
+	bool order_is_value = load->map.order != NIL && load->def->order_by == NULL;
 
 	if (run->limited && self_reference(load))
 		run->limited = false;
 	delta->columns = delta_columns(load);
 	delta->extras = extra_at(load, 0);
-	delta->key = make_row(list_length(load->key));
-	each (Column, mapped, load->mapped)
+	delta->key = make_row(list_length(load->map.key));
+	each (Column, mapped, load->map.mapped)
 		add_cast(run, index_of(mapped), mapped);
-	for (int extra = EXTRA_VALID_FROM; load->keeps_periods && extra <= EXTRA_VALID_TO; extra++)
-		add_cast(run, extra_at(load, extra), linitial(load->value));
+	for (int extra = EXTRA_VALID_FROM; load->policy.keeps_periods && extra <= EXTRA_VALID_TO; extra++)
+		add_cast(run, extra_at(load, extra), linitial(load->map.value));
 	if (!is_dry(run))
 		write_begin(run, delta->columns);
 	if (run->keys_from_delta && wants_keys(run))
@@ -164,11 +163,11 @@ delta_begin(Run *run)
 	if (run->purpose == PURPOSE_COUNT || run->purpose == PURPOSE_EXPLAIN)
 		return;
 
-	if (load->key != NIL && load->writer->one_row_per_key != KEEP_ALL_ROWS && !load->key_is_unique &&
-		!load->keeps_periods)
+	if (load->map.key != NIL && load->writer->one_row_per_key != KEEP_ALL_ROWS && !load->map.key_is_unique &&
+		!load->policy.keeps_periods)
 		delta->by_key = key_sorter(load, delta->columns);
-	run->presorted = order_is_value && delta->by_key == NULL && !load->sharded && load->workers == 1;
-	if (load->order != NIL && !run->presorted)
+	run->presorted = order_is_value && delta->by_key == NULL && !load->source.sharded && load->workers == 1;
+	if (load->map.order != NIL && !run->presorted)
 		delta->by_order = spool_create_sorted(delta->columns, order_indexes(load));
 }
 
@@ -177,10 +176,10 @@ keep_key(Run *run, Row row)
 {
 	Delta *delta = run->delta;
 
-	for (int i = 0; i < list_length(run->load->key); i++)
+	for (int i = 0; i < list_length(run->load->map.key); i++)
 	{
-		delta->key.values[i] = row.values[list_nth_int(run->load->key, i)];
-		delta->key.nulls[i] = row.nulls[list_nth_int(run->load->key, i)];
+		delta->key.values[i] = row.values[list_nth_int(run->load->map.key, i)];
+		delta->key.nulls[i] = row.nulls[list_nth_int(run->load->map.key, i)];
 	}
 	write_note_nulls(run, row);
 	spool_put(delta->keys, delta->key);
@@ -215,11 +214,11 @@ accept_delete(const Run *run, Row row)
 	int extras = run->delta->extras;
 
 	if (!row_flag(row, extras + EXTRA_GONE) &&
-		(!load->reader->sees_deletes || !load->general || load->keeps_periods))
+		(!load->policy.sees_deletes || !load->policy.general || load->policy.keeps_periods))
 		return false;
 	if (row_flag(row, extras + EXTRA_UNBORN) && run->nets_exactly)
 		return false;
-	return load->deletes_rows || load->marks_deletes || OidIsValid(load->def->tracking_table) ||
+	return load->policy.deletes_rows || load->policy.marks_deletes || OidIsValid(load->def->tracking_table) ||
 		   run->purpose == PURPOSE_VERIFY;
 }
 
@@ -231,12 +230,12 @@ delta_put(Row row, void *arg)
 	Delta *delta = run->delta;
 	bool gone = row_flag(row, delta->extras + EXTRA_GONE) || row_flag(row, delta->extras + EXTRA_OUTSIDE);
 
-	if (run->load->keeps_periods && row_flag(row, delta->extras + EXTRA_OUTSIDE))
+	if (run->load->policy.keeps_periods && row_flag(row, delta->extras + EXTRA_OUTSIDE))
 		return;
 	if (gone && !accept_delete(run, row))
 		return;
-	for (int i = 0; gone && i < list_length(run->load->mapped); i++)
-		row.nulls[i] |= !list_member_int(run->load->key, i);
+	for (int i = 0; gone && i < list_length(run->load->map.mapped); i++)
+		row.nulls[i] |= !list_member_int(run->load->map.key, i);
 	row_set(row, delta->extras + EXTRA_GONE, BoolGetDatum(gone));
 	if (run->purpose != PURPOSE_COUNT)
 		apply_casts(delta, row, gone);
@@ -267,10 +266,10 @@ delta_put_tuples(Run *run, const SourceScan *scan)
 {
 	Load *load = run->load;
 	Delta *delta = run->delta;
-	bool whole = load->reader == &full_reader || !same_text(run->record.kind, "delta");
+	bool whole = load->policy.whole_source || !same_text(run->record.kind, "delta");
 
 	if (is_dry(run) || !whole || run->limited || scan->source->remote || scan->from || load->workers > 1 ||
-		load->order || delta->casts || delta->by_key)
+		load->map.order || delta->casts || delta->by_key)
 		return false;
 
 	/* The snapshot comes first, because a direct write for replace begins by emptying the target. */
@@ -307,7 +306,7 @@ same_contents(const Run *run, Row a, Row b)
 {
 	ListCell *cell;
 
-	foreach (cell, run->load->compared)
+	foreach (cell, run->load->map.compared)
 		if (!same_image(TupleDescAttr(run->delta->by_key->desc, lfirst_int(cell)), a, lfirst_int(cell), b,
 						lfirst_int(cell)))
 			return false;
@@ -320,19 +319,20 @@ report_tie(const Load *load, Row row)
 	List *values = NIL;
 	ListCell *cell;
 
-	foreach (cell, load->key)
+	foreach (cell, load->map.key)
 	{
 		int index = lfirst_int(cell);
 
-		values = lappend(
-			values, row.nulls[index]
-						? NULL
-						: datum_to_text(row.values[index], ((Column *) list_nth(load->stored, index))->type));
+		values = lappend(values, row.nulls[index]
+									 ? NULL
+									 : datum_to_text(row.values[index],
+													 ((Column *) list_nth(load->map.stored, index))->type));
 	}
 	load_error(load->name, ERRCODE_CARDINALITY_VIOLATION,
 			   "Set order_by so that it tells the rows apart, or widen key_columns.",
 			   "the source has different rows for key (%s)=(%s), and neither comes last",
-			   sql_names(column_names(columns_at(load->stored, load->key)), NULL), join_texts(values, ", "));
+			   sql_names(column_names(columns_at(load->map.stored, load->map.key)), NULL),
+			   join_texts(values, ", "));
 }
 
 /* Rows come sorted by key and order. Each is held until the next shows whether it was its key's last. */
@@ -355,7 +355,7 @@ reduce_by_key(Run *run, MemoryContext row_context)
 		MemoryContextSwitchTo(row_context);
 		if (!TupIsNull(held))
 		{
-			bool same_key = has_next && agree_in(delta, load->key, previous, row);
+			bool same_key = has_next && agree_in(delta, load->map.key, previous, row);
 			bool tied = same_key && agree_in(delta, ranking, previous, row);
 
 			if (!tied && (!same_key || (keeps_versions && !row_flag(previous, extra_at(load, EXTRA_GONE)))))
@@ -390,7 +390,7 @@ read_keys(Run *run)
 {
 	progress_phase("comparing keys", -1);
 	run->delta->keys = key_spool(run);
-	each (Source, source, run->load->shards)
+	each (Source, source, run->load->source.shards)
 	{
 		SourceScan scan = scan_of(source);
 
@@ -448,13 +448,14 @@ delta_of_whole_source(Run *run, const char *condition)
 	run->inspect_arg = rows;
 	run->limited = run->keys_from_delta = run->compare_keys = false;
 	delta_begin(run);
-	each (Source, source, load->shards)
+	each (Source, source, load->source.shards)
 	{
 		SourceScan scan = scan_of(source);
 
 		scan.where = condition ? pstrdup(condition) : NULL;
 		scan.values = delta_values(load, source);
-		scan.extras[EXTRA_VALID_FROM] = load->keeps_periods ? ((Column *) linitial(scan.values))->sql : NULL;
+		scan.extras[EXTRA_VALID_FROM] =
+			load->policy.keeps_periods ? ((Column *) linitial(scan.values))->sql : NULL;
 		scan_run(run, &scan, put_unless_outside, run);
 	}
 	delta_finish(run);

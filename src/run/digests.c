@@ -28,14 +28,14 @@
 static bool
 can_digest(Load *load)
 {
-	each (Column, mapped, load->mapped)
+	each (Column, mapped, load->map.mapped)
 		if (mapped->plain == NULL)
 			return false;
-	each (Source, source, load->shards)
+	each (Source, source, load->source.shards)
 	{
-		if (source->remote && load->filter && source->shipped_filter == NULL)
-			remote_ship_filter(source, load->alias, load->filter->sql);
-		if (source->remote == NULL || (load->filter && !source->filter_is_shipped))
+		if (source->remote && load->map.filter && source->shipped_filter == NULL)
+			remote_ship_filter(source, load->source.alias, load->map.filter->sql);
+		if (source->remote == NULL || (load->map.filter && !source->filter_is_shipped))
 			return false;
 	}
 	return true;
@@ -48,8 +48,8 @@ text_of(const Load *load, const List *indexes, bool of_target)
 
 	if (of_target)
 		return sql_row_text(load, indexes, true);
-	each (Column, mapped, columns_at(load->mapped, indexes))
-		items = lappend(items, sql_column(load->alias, mapped->plain));
+	each (Column, mapped, columns_at(load->map.mapped, indexes))
+		items = lappend(items, sql_column(load->source.alias, mapped->plain));
 	return psprintf("ROW(%s)::text", join_texts(items, ", "));
 }
 
@@ -73,7 +73,8 @@ digests_sql(const Load *load, const List *identity, int64 buckets, bool of_targe
 	return psprintf(
 		"SELECT %s AS \"%s\", pg_catalog.sum(%s) AS \"%s\" FROM %s GROUP BY 1",
 		bucket_of(load, identity, buckets, of_target), private_name(0),
-		hash_of(text_of(load, list_concat_unique_int(list_copy(identity), load->compared), of_target), 15),
+		hash_of(text_of(load, list_concat_unique_int(list_copy(identity), load->map.compared), of_target),
+				15),
 		private_name(1), rows);
 }
 
@@ -86,7 +87,7 @@ suspect_rows(Run *run, const List *identity)
 	if (!can_digest(load))
 		return (Suspects){0};
 
-	Snapshot snapshot = run_snapshot(run, linitial(load->shards));
+	Snapshot snapshot = run_snapshot(run, linitial(load->source.shards));
 	char *target = psprintf("%s%s", target_item(load), sql_where(sql_current(load)));
 	int64 rows = strtoi64(sql_value((Statement){.sql = psprintf("SELECT pg_catalog.count(*) FROM %s", target),
 												.snapshot = snapshot}),
@@ -96,7 +97,7 @@ suspect_rows(Run *run, const List *identity)
 		list_make2(make_column(private_name(0), INT8OID), make_column(private_name(1), NUMERICOID));
 	Spool *theirs = spool_create(columns);
 
-	each (Source, source, load->shards)
+	each (Source, source, load->source.shards)
 	{
 		SourceScan scan = scan_of(source);
 

@@ -14,12 +14,11 @@
 #include "catalog/record.h"
 #include "catalog/state.h"
 #include "load/load.h"
-#include "load/reader.h"
 #include "load/writer.h"
 #include "run/drift.h"
 #include "run/fill.h"
+#include "run/resolve.h"
 #include "run/run.h"
-#include "run/target.h"
 #include "source/premises.h"
 #include "source/source.h"
 #include "util/column.h"
@@ -27,7 +26,7 @@
 #include "util/sql.h"
 #include "util/strings.h"
 #include "util/types.h"
-#include "writers/write.h"
+#include "writers/target.h"
 
 #define policy_is(load, policy) same_text((load)->def->on_schema_change, policy)
 #define ACCEPT_HINT "or accept the change by calling run with reload => true."
@@ -35,7 +34,7 @@
 static Source *
 first_shard(const Load *load)
 {
-	return linitial(load->shards);
+	return linitial(load->source.shards);
 }
 
 static char *
@@ -56,9 +55,9 @@ type_of(const Column *column)
 static Column *
 stored_copy_of(const Load *load, const char *name)
 {
-	each (Column, mapped, load->mapped)
+	each (Column, mapped, load->map.mapped)
 		if (same_text(mapped->plain, name))
-			return list_nth(load->stored, index_of(mapped));
+			return list_nth(load->map.stored, index_of(mapped));
 	return NULL;
 }
 
@@ -67,7 +66,7 @@ static bool
 key_is_constrained(const Load *load)
 {
 	Source *source = first_shard(load);
-	List *names = columns_read_by(columns_at(load->mapped, load->key));
+	List *names = columns_read_by(columns_at(load->map.mapped, load->map.key));
 
 	return source_is_unique(source, names) ||
 		   (source->primary_key && has_all_texts(names, source->primary_key));
@@ -84,7 +83,7 @@ accept_surroundings(const Load *load, State *state)
 		state->shape_key = def->key_columns;
 	else if (!same_texts(state->shape_key, def->key_columns))
 		state->shape_key = NIL;
-	state->shape_premises = premises_as_texts(load->premises);
+	state->shape_premises = premises_as_texts(load->source.premises);
 	state->source_names = add_text_once(list_copy(state->source_names), sql_relation(def->source));
 	if (OidIsValid(def->target))
 		state->target_names = add_text_once(list_copy(state->target_names), sql_relation(def->target));
@@ -97,10 +96,10 @@ drift_accept(const Load *load, State *state)
 	if (catalog_is_updated())
 		accept_surroundings(load, state);
 	state->shape_origin = first_shard(load)->origin;
-	state->shape_names = column_names(load->source_columns);
-	state->shape_loaded = columns_read_by(load->mapped);
+	state->shape_names = column_names(load->source.columns);
+	state->shape_loaded = columns_read_by(load->map.mapped);
 	state->shape_types = state->shape_numbers = state->shape_remote = NIL;
-	each (Column, column, load->source_columns)
+	each (Column, column, load->source.columns)
 	{
 		state->shape_types = lappend(state->shape_types, type_of(column));
 		state->shape_numbers = lappend(state->shape_numbers, number_of(load, column->name));
@@ -134,10 +133,10 @@ static char *
 current_name(const Load *load, const State *state, int index)
 {
 	if (!same_text(state->shape_origin, first_shard(load)->origin))
-		return find_column(load->source_columns, list_nth(state->shape_names, index))
+		return find_column(load->source.columns, list_nth(state->shape_names, index))
 				   ? list_nth(state->shape_names, index)
 				   : NULL;
-	each (Column, column, load->source_columns)
+	each (Column, column, load->source.columns)
 		if (same_text(number_of(load, column->name), list_nth(state->shape_numbers, index)))
 			return column->name;
 	return NULL;
@@ -157,11 +156,11 @@ static void
 check_rename(const Load *load, const char *old_name, const char *new_name)
 {
 	Column *copy = stored_copy_of(load, new_name);
-	Column *left = match_column(load->target_columns, old_name, load->name, "the source");
+	Column *left = match_column(load->target.columns, old_name, load->name, "the source");
 	bool target_followed = copy && (left == NULL || same_text(left->name, copy->name));
 
-	if (find_column(load->source_columns, old_name) == NULL &&
-		(target_followed || load->def->columns || load->writer == &command_writer))
+	if (find_column(load->source.columns, old_name) == NULL &&
+		(target_followed || load->def->columns || !load->writer->writes_target))
 		return;
 	load_error(load->name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
 			   "Rename the target's column too, map it with columns, " ACCEPT_HINT,
@@ -209,9 +208,9 @@ void_position(Run *run, const char *reason)
 static void
 doubt_values(Run *run, const char *name, bool unrelated, const char *reason)
 {
-	bool in_value = has_text(columns_read_by(run->load->value), name);
+	bool in_value = has_text(columns_read_by(run->load->map.value), name);
 
-	if (!run->state->started || run->load->reader == &full_reader)
+	if (!run->state->started || run->load->policy.whole_source)
 		return;
 	if (in_value && unrelated)
 		void_position(run, reason);
@@ -226,13 +225,13 @@ static bool
 is_only_copied(const Load *load, const char *name)
 {
 	Column *stored = stored_copy_of(load, name);
-	List *expressions = load->filter ? list_make1(load->filter) : NIL;
+	List *expressions = load->map.filter ? list_make1(load->map.filter) : NIL;
 
-	each (Column, mapped, load->mapped)
+	each (Column, mapped, load->map.mapped)
 		if (mapped->plain == NULL)
 			expressions = lappend(expressions, mapped);
-	return first_shard(load)->remote == NULL && load->writer != &command_writer && stored &&
-		   stored->type == find_column(load->source_columns, name)->type &&
+	return first_shard(load)->remote == NULL && load->writer->writes_target && stored &&
+		   stored->type == find_column(load->source.columns, name)->type &&
 		   !has_text(columns_read_by(expressions), name);
 }
 
@@ -242,17 +241,18 @@ follow_premises(Run *run)
 {
 	Load *load = run->load;
 
-	each (Premise, premise, premises_changed(load->premises, run->state->shape_premises))
+	each (Premise, premise, premises_changed(load->source.premises, run->state->shape_premises))
 		each (char, name, premise->columns)
 		{
-			bool in_value = has_text(columns_read_by(load->value), name);
+			bool in_value = has_text(columns_read_by(load->map.value), name);
 			bool in_ledger = load->writer->doubles_repeats && in_a_ledger(run, name);
 
 			if (premise->effect == CHANGES_VALUES)
 				doubt_values(run, name, false, premise->change);
 			else if (in_value || in_ledger)
 				doubt_values(run, name, true, premise->change);
-			else if (premise->effect == CHANGES_TYPE && has_text(load->tracked, name) && run->state->started)
+			else if (premise->effect == CHANGES_TYPE && has_text(load->source.change_key, name) &&
+					 run->state->started)
 				void_position(run, premise->change);
 			else if (premise->effect == CHANGES_TYPE && !is_only_copied(load, name))
 				doubt_values(run, name, false, premise->change);
@@ -308,7 +308,7 @@ static bool
 follow_type(Run *run, const Column *column, const char *old_type)
 {
 	Load *load = run->load;
-	Column *stored = load->writer == &command_writer ? NULL : stored_copy_of(load, column->name);
+	Column *stored = !load->writer->writes_target ? NULL : stored_copy_of(load, column->name);
 	Column old = *column;
 	bool fits = stored == NULL || type_widens(column, stored);
 	bool known_type = parse_known_type(old_type, &old.type, &old.typmod);
@@ -339,10 +339,10 @@ follow_known_column(Run *run, int index)
 	State *state = run->state;
 	char *name = list_nth(state->shape_names, index);
 	char *now = current_name(load, state, index);
-	Column *column = find_column(load->source_columns, name);
+	Column *column = find_column(load->source.columns, name);
 	bool was_loaded = has_text(state->shape_loaded, name);
 
-	if (!was_loaded && !has_text(load->needed, name))
+	if (!was_loaded && !has_text(load->source.needed, name))
 		return false;
 	if (now && !same_text(now, name))
 	{
@@ -364,7 +364,7 @@ follow_known_column(Run *run, int index)
 	if (was_loaded && load->def->columns == NULL && stored_copy_of(load, name) == NULL)
 		load_error(load->name, ERRCODE_UNDEFINED_COLUMN,
 				   "Give it back to the target, say what goes where with columns, " ACCEPT_HINT,
-				   "column \"%s\" is no longer in target %s", name, load->target);
+				   "column \"%s\" is no longer in target %s", name, load->target.name);
 	return !same_text(type_of(column), list_nth(state->shape_types, index)) &&
 		   follow_type(run, column, list_nth(state->shape_types, index));
 }
@@ -375,13 +375,13 @@ add_new_columns(Run *run)
 	Load *load = run->load;
 	bool altered = false;
 
-	each (Column, column, load->def->columns || load->writer == &command_writer ? NIL : load->wanted)
+	each (Column, column, load->def->columns || !load->writer->writes_target ? NIL : load->map.wanted)
 	{
-		Column *stored = match_column(load->target_columns, column->name, load->name, "the source");
+		Column *stored = match_column(load->target.columns, column->name, load->name, "the source");
 		bool is_new = !has_text(run->state->shape_names, column->name);
 
 		/* A loose match yields to the source column that has exactly that name. */
-		if (stored && !same_text(stored->name, column->name) && find_column(load->wanted, stored->name))
+		if (stored && !same_text(stored->name, column->name) && find_column(load->map.wanted, stored->name))
 			stored = NULL;
 		if (stored && is_new && policy_is(load, "add") && !type_widens(column, stored) &&
 			type_widens(stored, column))
@@ -453,11 +453,11 @@ follow_remote_table(Run *run)
 			!facts->readable)
 			continue;
 
-		Column *local = facts->name ? find_column(load->source_columns, facts->name) : NULL;
+		Column *local = facts->name ? find_column(load->source.columns, facts->name) : NULL;
 		Column *remote = make_column(local ? local->name : facts->real_name, TEXTOID);
 		bool known_type = parse_known_type(facts->type_name, &remote->type, &remote->typmod);
 
-		if (local ? !has_text(load->needed, local->name) || (known_type && type_widens(remote, local))
+		if (local ? !has_text(load->source.needed, local->name) || (known_type && type_widens(remote, local))
 				  : load->def->columns != NULL)
 			continue;
 		if (policy_is(load, "fail") && !run->reload)
@@ -473,7 +473,7 @@ follow_remote_table(Run *run)
 				"remote column \"%s\" is of type %s, which does not exist on this server", facts->real_name,
 				facts->type_name);
 		if (!owns_relation(load->def->source, GetUserId()) || (local && !type_widens(local, remote)) ||
-			(!local && find_column(load->source_columns, remote->name)))
+			(!local && find_column(load->source.columns, remote->name)))
 			load_error(
 				load->name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
 				"Alter the foreign table to match, or set on_schema_change to 'ignore'.",
@@ -498,7 +498,7 @@ newly_loaded(const Load *load, const State *state)
 	each (char, name, state->shape_names)
 		if (has_text(state->shape_loaded, name))
 			before = lappend(before, current_name(load, state, index_of(name)));
-	each (char, name, columns_read_by(load->mapped))
+	each (char, name, columns_read_by(load->map.mapped))
 		if (!has_text(before, name) && !has_text(state->shape_loaded, name))
 			names = lappend(names, name);
 	return names;
@@ -512,11 +512,12 @@ newly_loaded(const Load *load, const State *state)
 static bool
 must_refill(const Load *load, const State *state)
 {
-	if (load->writer != &merge_writer || load->reader == &full_reader || load->tracked || state->need_reload)
+	if (!load->writer->updates_in_place || load->policy.whole_source || load->source.change_key ||
+		state->need_reload)
 		return false;
 	each (char, name, state->shape_names)
 	{
-		Column *column = find_column(load->source_columns, name);
+		Column *column = find_column(load->source.columns, name);
 
 		if (column && !same_text(type_of(column), list_nth(state->shape_types, index_of(name))))
 			return true;
@@ -541,7 +542,7 @@ drift_handle(Run *run)
 
 	drift_accept(run->load, &now);
 	if (record_same(&state_type, state, &now) &&
-		list_length(run->load->mapped) == list_length(run->load->wanted))
+		list_length(run->load->map.mapped) == list_length(run->load->map.wanted))
 		return;
 	if (!run->reload)
 		refuse_remote_renames(run->load, state);
@@ -549,7 +550,7 @@ drift_handle(Run *run)
 		reopen(run);
 	for (int i = 0; i < list_length(state->shape_names); i++)
 	{
-		Column *column = find_column(run->load->source_columns, list_nth(state->shape_names, i));
+		Column *column = find_column(run->load->source.columns, list_nth(state->shape_names, i));
 
 		if (!run->reload)
 			altered |= follow_known_column(run, i);
@@ -563,8 +564,8 @@ drift_handle(Run *run)
 		tracking_table_widen(run->load);
 	follow_premises(run);
 
-	List *unfilled =
-		must_refill(run->load, state) ? columns_read_by(run->load->mapped) : newly_loaded(run->load, state);
+	List *unfilled = must_refill(run->load, state) ? columns_read_by(run->load->map.mapped)
+												   : newly_loaded(run->load, state);
 
 	if (unfilled && state->started && !run->reload && !is_dry(run))
 		fill_columns(run, unfilled);

@@ -8,11 +8,11 @@
 #include "catalog/state.h"
 #include "load/graph.h"
 #include "load/load.h"
-#include "load/reader.h"
 #include "load/writer.h"
 #include "monitor/progress.h"
 #include "run/delta.h"
 #include "run/fill.h"
+#include "run/registry.h"
 #include "run/run.h"
 #include "util/column.h"
 #include "util/spool.h"
@@ -28,9 +28,8 @@ loads_downstream(const Load *load)
 	List *downstream = NIL;
 
 	each (Definition, other, all_definitions())
-		if (other->load_id != load->def->load_id && !same_text(other->delta_type, "full") &&
-			!same_text(other->delta_type, "trigger") && get_rel_name(other->source) &&
-			upstream_of(other, list_make1(load->def)))
+		if (other->load_id != load->def->load_id && !reader_named(other->delta_type)->rereads_keys &&
+			get_rel_name(other->source) && upstream_of(other, list_make1(load->def)))
 			downstream = lappend(downstream, other);
 	return downstream;
 }
@@ -91,7 +90,7 @@ pass_on(const Load *load, const Definition *other, const List *names)
 
 	if (!state->started || state->need_reload)
 		return;
-	if (same_names && !same_text(other->write_mode, "command"))
+	if (same_names && writer_named(other->write_mode)->writes_target)
 	{
 		each (char, name, names)
 			if (has_text(state->shape_loaded, name))
@@ -140,11 +139,11 @@ fill_columns(Run *run, const List *source_names)
 	List *new_indexes = NIL;
 	List *old_indexes = NIL;
 
-	if (load->writer == &command_writer || (load->reader == &full_reader && load->writer == &replace_writer))
+	if (!load->writer->writes_target || (load->policy.whole_source && load->writer->empties_target))
 		return;
-	each (Column, mapped, load->mapped)
+	each (Column, mapped, load->map.mapped)
 	{
-		if (reads_any(mapped, source_names) && list_member_int(load->updated, index_of(mapped)))
+		if (reads_any(mapped, source_names) && list_member_int(load->map.updated, index_of(mapped)))
 			new_indexes = lappend_int(new_indexes, index_of(mapped));
 		else
 			old_indexes = lappend_int(old_indexes, index_of(mapped));
@@ -164,8 +163,9 @@ fill_columns(Run *run, const List *source_names)
 	while (spool_next(rows, &row))
 		write_note_nulls(run, row);
 
-	bool by_key = load->key && (load->key_is_unique || load->writer->one_row_per_key == KEEP_LAST_ROW);
-	char *match = by_key ? sql_key_match(run, load->target_alias, DELTA)
+	bool by_key =
+		load->map.key && (load->map.key_is_unique || load->writer->one_row_per_key == KEEP_LAST_ROW);
+	char *match = by_key ? sql_key_match(run, load->target.alias, DELTA)
 						 : psprintf("%s OPERATOR(pg_catalog.=) %s", sql_row_text(load, old_indexes, true),
 									sql_row_text(load, old_indexes, false));
 	List *downstream = loads_downstream(load);
@@ -187,5 +187,5 @@ fill_columns(Run *run, const List *source_names)
 		run->record.rows_updated += fill.rows;
 	each (Definition, other, downstream)
 		if (!new_run_id || !same_text(other->delta_column, load->def->run_id_column))
-			pass_on(load, other, column_names(columns_at(load->stored, new_indexes)));
+			pass_on(load, other, column_names(columns_at(load->map.stored, new_indexes)));
 }

@@ -22,6 +22,7 @@
 #include "remote/query.h"
 #include "run/delta.h"
 #include "run/drift.h"
+#include "run/resolve.h"
 #include "run/run.h"
 #include "source/source.h"
 #include "util/execute.h"
@@ -62,7 +63,7 @@ refuse_rewritten_tables(const Load *load)
 	List *relids = NIL;
 	ListCell *cell;
 
-	foreach (cell, load->relations)
+	foreach (cell, load->source.relations)
 		relids = lappend(relids, int_text(lfirst_oid(cell)));
 	if (OidIsValid(load->def->target))
 		relids = lappend(relids, int_text(load->def->target));
@@ -92,7 +93,9 @@ run_snapshot(Run *run, const Source *source)
 	{
 		List *tables = NIL;
 
-		each (Source, shard, load->history ? list_make2(linitial(load->shards), load->history) : load->shards)
+		each (Source, shard,
+			  load->source.history ? list_make2(linitial(load->source.shards), load->source.history)
+								   : load->source.shards)
 			if (shard->remote == source->remote && shard->lockable)
 				tables = lappend(tables, shard->name);
 		remote_begin(source->remote, tables, NULL);
@@ -101,7 +104,7 @@ run_snapshot(Run *run, const Source *source)
 		return run->snapshot;
 
 	if (get_rel_relkind(load->def->source) == RELKIND_VIEW)
-		foreach (cell, relations_behind(load->relations, false))
+		foreach (cell, relations_behind(load->source.relations, false))
 			LockRelationOid(lfirst_oid(cell), AccessShareLock);
 	else
 		find_all_inheritors(load->def->source, AccessShareLock, NULL);
@@ -130,7 +133,7 @@ open_shards(const Load *load, bool blank)
 	List *positions = blank ? NIL : positions_of(load->def->load_id);
 	List *shards = NIL;
 
-	each (Source, source, load->shards)
+	each (Source, source, load->source.shards)
 	{
 		Shard *shard = palloc0(sizeof(Shard));
 
@@ -155,13 +158,14 @@ describe_marks(const Load *load, const List *shards)
 {
 	List *marks = NIL;
 
-	each (Shard, shard, load->value ? shards : NIL)
+	each (Shard, shard, load->map.value ? shards : NIL)
 	{
 		char *mark = shard->position->mark ? join_texts(shard->position->mark, ", ") : NULL;
 
 		if (mark)
-			marks = lappend(
-				marks, load->sharded ? psprintf("%s: %s", relation_label(shard->source->relid), mark) : mark);
+			marks = lappend(marks, load->source.sharded
+									   ? psprintf("%s: %s", relation_label(shard->source->relid), mark)
+									   : mark);
 	}
 	return marks ? join_texts(marks, "; ") : NULL;
 }
@@ -175,13 +179,13 @@ notice_missing_shards(Run *run)
 	{
 		bool present = false;
 
-		each (Source, source, load->shards)
+		each (Source, source, load->source.shards)
 			present |= source->relid == position->shard;
 		if (present)
 			continue;
-		if (position->started && load->reader != &full_reader)
+		if (position->started && !load->policy.whole_source)
 		{
-			if (load->sharded && position->shard != load->def->source)
+			if (load->source.sharded && position->shard != load->def->source)
 				run_doubt(run, "a partition of the source was detached or dropped");
 			else
 				run_lose_position(run, "the source gained its first foreign partition, or lost its last");
@@ -211,9 +215,9 @@ static void
 expect_unseen_deletes(Run *run)
 {
 	run->compare_keys = true;
-	run->compare_all = !run->load->general;
+	run->compare_all = !run->load->policy.general;
 	run->nets_exactly = false;
-	if (run->load->writer == &command_writer && run->load->deletes_rows && !run->reloading)
+	if (!run->load->writer->writes_target && run->load->policy.deletes_rows && !run->reloading)
 		run_doubt(run, "the source was truncated, and a command cannot be told which keys went");
 }
 
@@ -234,11 +238,11 @@ plan_run(Run *run, bool reload)
 	run->record.kind = run->reloading ? "reload" : (initial ? "initial" : "delta");
 	run->skipping = initial && !run->resumed && load->def->skip_initial_load;
 	run->limited = run->batched && load->batch_size > 0 && !run->skipping &&
-				   !(run->reloading && reload_needs_one_batch(load));
+				   !(run->reloading && load->policy.reload_needs_one_batch);
 	run->budget = load->batch_size;
 	run->compare_keys =
-		load->compares_keys || (load->general && (run->reloading || load->reader == &full_reader ||
-												  (initial && load->reader->sees_deletes)));
+		load->policy.compares_keys || (load->policy.general && (run->reloading || load->policy.whole_source ||
+																(initial && load->policy.sees_deletes)));
 	run->compare_all = false;
 	run->holders = NIL;
 	run->shards = open_shards(load, reload && is_dry(run));
@@ -281,12 +285,13 @@ run_read_delta(Run *run)
 		plan_run(run, true);
 	}
 
-	bool whole = !same_text(run->record.kind, "delta") || load->reader == &full_reader;
+	bool whole = !same_text(run->record.kind, "delta") || load->policy.whole_source;
 
 	progress_phase("reading", whole && !run->limited ? estimated_rows(load->def->source) : -1);
-	run->keys_from_delta = load->reader == &full_reader && !run->limited &&
+	run->keys_from_delta = load->policy.whole_source && !run->limited &&
 						   ((Shard *) linitial(run->shards))->position->mark == NIL &&
-						   ((Shard *) linitial(run->shards))->position->ledger_rows == 0 && !load->sharded;
+						   ((Shard *) linitial(run->shards))->position->ledger_rows == 0 &&
+						   !load->source.sharded;
 	delta_begin(run);
 	each (Shard, shard, run->state->position_lost ? NIL : run->shards)
 	{
@@ -332,7 +337,7 @@ did_something(const Run *run)
 		return false;
 	if (!same_text(record->kind, "delta") && !run->more)
 		return true;
-	return record->rows_read > 0 && run->load->reader != &full_reader;
+	return record->rows_read > 0 && !run->load->policy.whole_source;
 }
 
 /* Writes only what has changed, so that an idle run writes nothing. */
@@ -365,7 +370,7 @@ store_outcome(Run *run)
 	if (did_something(run))
 	{
 		run_log_and_announce(run);
-		if ((whole || load->reader == &full_reader) && !run->more && !run->skipping)
+		if ((whole || load->policy.whole_source) && !run->more && !run->skipping)
 			state->last_full_load = run->record.started_at;
 	}
 	else

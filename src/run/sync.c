@@ -101,8 +101,9 @@ run_batch(Batch *batch)
 	batch->pass_is_due |= batch->first && run.resumes_pass;
 	batch->more = run.more || batch->pass_is_due;
 	batch->pass_is_due &= run.more;
-	batch->acknowledge |= same_text(run.record.status, "loaded") && run.load->reader == &trigger_reader &&
-						  (run.load->sharded || ((Source *) linitial(run.load->shards))->remote);
+	batch->acknowledge |=
+		same_text(run.record.status, "loaded") && run.load->reader->uses_capture &&
+		(run.load->source.sharded || ((Source *) linitial(run.load->source.shards))->remote);
 }
 
 static void

@@ -16,10 +16,12 @@
 #include "catalog/run_log.h"
 #include "catalog/state.h"
 #include "load/load.h"
-#include "load/reader.h"
+#include "load/policy.h"
 #include "load/row.h"
+#include "load/writer.h"
 #include "run/delta.h"
 #include "run/digests.h"
+#include "run/registry.h"
 #include "run/run.h"
 #include "util/column.h"
 #include "util/execute.h"
@@ -45,23 +47,6 @@ typedef struct Faults
 	Spool *doubled; /* whole rows of the target, beyond the first of their key */
 } Faults;
 
-static void
-refuse_meaningless(const Load *load)
-{
-	const char *reason = NULL;
-
-	if (load->writer == &command_writer)
-		reason = "only its command knows what the target should hold";
-	else if (load->writer == &replace_writer && load->reader != &full_reader)
-		reason = "its target holds only the rows of the last run";
-	else if (load->writer == &append_writer && load->reader == &full_reader)
-		reason = "its target holds a copy of the source for every run";
-	if (reason)
-		load_error(load->name, ERRCODE_FEATURE_NOT_SUPPORTED,
-				   "Compare source and target with a query of your own.", "it cannot be verified, because %s",
-				   reason);
-}
-
 /* Rows that the source has lost are no fault where the load keeps them, or will delete them in its next run.
  */
 static bool
@@ -69,12 +54,12 @@ extras_are_faults(const Run *run)
 {
 	const Load *load = run->load;
 
-	if (!load->general || same_text(load->def->deletes, "ignore"))
-		return load->reader->sees_deletes && load->filter == NULL &&
-			   (load->deletes_rows || load->marks_deletes) && !run->compare_keys;
-	if (load->writer == &append_writer && load->reader->sees_deletes && !load->deletes_rows)
+	if (!load->policy.general || same_text(load->def->deletes, "ignore"))
+		return load->policy.sees_deletes && load->map.filter == NULL &&
+			   (load->policy.deletes_rows || load->policy.marks_deletes) && !run->compare_keys;
+	if (load->writer->keeps_log && load->policy.sees_deletes && !load->policy.deletes_rows)
 		return false;
-	return load->reader == &full_reader || !run->compare_keys;
+	return load->policy.whole_source || !run->compare_keys;
 }
 
 /* The columns that carry the delta value. */
@@ -83,8 +68,8 @@ value_indexes(const Load *load)
 {
 	List *indexes = NIL;
 
-	each (Column, mapped, load->mapped)
-		if (mapped->plain && has_text(columns_read_by(load->value), mapped->plain))
+	each (Column, mapped, load->map.mapped)
+		if (mapped->plain && has_text(columns_read_by(load->map.value), mapped->plain))
 			indexes = lappend_int(indexes, index_of(mapped));
 	return indexes;
 }
@@ -97,12 +82,13 @@ distinguishing_indexes(const Load *load)
 	bool unchecked = target->rd_rel->relkind != RELKIND_VIEW && !OidIsValid(unique_key_index(load, target));
 
 	table_close(target, NoLock);
-	if (!unchecked || load->writer == &history_writer)
+	if (!unchecked || load->writer->keeps_versions)
 		return NIL;
-	if (load->writer != &append_writer)
-		return load->key;
-	return value_indexes(load) && !load->marks_deletes && !load->reader->sees_deletes ? all_indexes(load)
-																					  : NIL;
+	if (!load->writer->keeps_log)
+		return load->map.key;
+	return value_indexes(load) && !load->policy.marks_deletes && !load->policy.sees_deletes
+			   ? all_indexes(load)
+			   : NIL;
 }
 
 static void
@@ -120,8 +106,8 @@ find_doubled(Change *change, const char *among, Faults *faults)
 			"SELECT %s FROM (SELECT *, pg_catalog.row_number() OVER (PARTITION BY %s) AS copy FROM %s) AS " DELTA
 			" WHERE copy OPERATOR(pg_catalog.>) 1",
 			sql_names(names, NULL),
-			indexes == load->key ? sql_names(columns_at(names, indexes), NULL)
-								 : sql_row_text(load, indexes, false),
+			indexes == load->map.key ? sql_names(columns_at(names, indexes), NULL)
+									 : sql_row_text(load, indexes, false),
 			sql_target_as_delta(load, all_indexes(load), sql_and(among, sql_current(load)))),
 		spool_row, faults->doubled);
 }
@@ -133,11 +119,11 @@ compare_by_key(Change *change, const char *among, bool extras, Faults *faults)
 	Load *load = run->load;
 	char *settled = sql_absent(run, NULL);
 	char *present = psprintf("SELECT FROM %s WHERE %s", target_item(load),
-							 sql_and(sql_key_match(run, load->target_alias, DELTA), sql_current(load)));
+							 sql_and(sql_key_match(run, load->target.alias, DELTA), sql_current(load)));
 	char *rows = DELTA;
 
 	/* Of the versions that the source holds of a key, the last should be open. */
-	if (replay_matters(load))
+	if (load->policy.replay_matters)
 		rows = psprintf("(SELECT * FROM " DELTA " WHERE NOT EXISTS (SELECT FROM " DELTA
 						" AS later WHERE %s AND later.\"%s\" OPERATOR(pg_catalog.>) %s)) AS " DELTA,
 						sql_key_match(run, NULL, "later"), private_name(extra_at(load, EXTRA_SEQUENCE)),
@@ -146,8 +132,8 @@ compare_by_key(Change *change, const char *among, bool extras, Faults *faults)
 				  spool_row, faults->missing);
 
 	/* A log needs one row of the key that is right; elsewhere none may be wrong. */
-	char *same = sql_unchanged(load, repeatable_indexes(load, load->compared));
-	char *differs = load->writer == &append_writer
+	char *same = sql_unchanged(load, repeatable_indexes(load, load->map.compared));
+	char *differs = load->writer->keeps_log
 						? psprintf("EXISTS (%s) AND NOT EXISTS (%s AND %s)", present, present, same)
 						: psprintf("EXISTS (%s AND NOT %s)", present, same);
 
@@ -155,16 +141,17 @@ compare_by_key(Change *change, const char *among, bool extras, Faults *faults)
 				  faults->different);
 	find_doubled(change, among, faults);
 	if (extras)
-		change_select(change,
-					  psprintf("SELECT DISTINCT ON (%s) * FROM %s",
-							   sql_names(column_names(columns_at(faults->extra->columns, load->key)), NULL),
-							   sql_target_as_delta(
-								   load, load->key,
-								   sql_and(sql_and(among, sql_current(load)),
-										   psprintf("%s AND NOT EXISTS (SELECT FROM " DELTA " WHERE %s)",
-													sql_absent(run, load->target_alias),
-													sql_key_match(run, load->target_alias, DELTA))))),
-					  spool_row, faults->extra);
+		change_select(
+			change,
+			psprintf(
+				"SELECT DISTINCT ON (%s) * FROM %s",
+				sql_names(column_names(columns_at(faults->extra->columns, load->map.key)), NULL),
+				sql_target_as_delta(load, load->map.key,
+									sql_and(sql_and(among, sql_current(load)),
+											psprintf("%s AND NOT EXISTS (SELECT FROM " DELTA " WHERE %s)",
+													 sql_absent(run, load->target.alias),
+													 sql_key_match(run, load->target.alias, DELTA))))),
+			spool_row, faults->extra);
 }
 
 static void
@@ -197,14 +184,17 @@ find_faults(Run *run)
 	Load *load = run->load;
 	List *columns = delta_columns(load);
 	Spool *pending = spool_create(columns);
-	Faults faults = {.by_key = load->key && (load->writer != &append_writer || load->key_is_unique),
+	Faults faults = {.by_key = load->map.key && (!load->writer->keeps_log || load->map.key_is_unique),
 					 .missing = spool_create(columns),
 					 .different = spool_create(columns),
 					 .extra = spool_create(columns),
 					 .doubled = spool_create(columns)};
 
-	refuse_meaningless(load);
-	faults.identity = faults.by_key ? load->key : repeatable_indexes(load, all_indexes(load));
+	if (policy_unverifiable(load))
+		load_error(load->name, ERRCODE_FEATURE_NOT_SUPPORTED,
+				   "Compare source and target with a query of your own.", "it cannot be verified, because %s",
+				   policy_unverifiable(load));
+	faults.identity = faults.by_key ? load->map.key : repeatable_indexes(load, all_indexes(load));
 	if (!run->state->started || run->state->unfinished)
 	{
 		load_report(NOTICE, load->name, ERRCODE_SUCCESSFUL_COMPLETION, "Run it first.",
@@ -216,7 +206,7 @@ find_faults(Run *run)
 	 * by. */
 	run->inspect = spool_row;
 	run->inspect_arg = pending;
-	if (load->reader != &full_reader && !run->state->position_lost)
+	if (!load->policy.whole_source && !run->state->position_lost)
 		run_read_delta(run);
 
 	bool extras = extras_are_faults(run);
@@ -257,7 +247,7 @@ list_faults(Run *run)
 	const char *problems[] = {"missing", "different", "extra", "extra"};
 	List *items = NIL;
 
-	each (Column, column, columns_at(run->load->stored, faults.identity))
+	each (Column, column, columns_at(run->load->map.stored, faults.identity))
 		items =
 			lappend(items, psprintf("%s AS %s", delta_column(list_nth_int(faults.identity, index_of(column))),
 									quote_identifier(column->name)));
@@ -308,7 +298,7 @@ delete_copies(Run *run, Spool *extra)
 	if (extra->count > 0 && get_rel_relkind(load->def->target) == RELKIND_VIEW)
 		load_error(load->name, ERRCODE_FEATURE_NOT_SUPPORTED,
 				   "Delete the rows that verify calls extra, or reload.",
-				   "without a key, single rows cannot be deleted through view %s", load->target);
+				   "without a key, single rows cannot be deleted through view %s", load->target.name);
 
 	char *content = sql_row_text(load, all_indexes(load), true);
 	char *copies = psprintf(
@@ -323,7 +313,7 @@ delete_copies(Run *run, Spool *extra)
 		run, extra, copies,
 		psprintf(
 			"%s.tableoid OPERATOR(pg_catalog.=) \"delta_load table\" AND %s.ctid OPERATOR(pg_catalog.=) \"delta_load row\"",
-			load->target_alias, load->target_alias));
+			load->target.alias, load->target.alias));
 }
 
 /* In a log, a row that differs is a wrong copy if it has the same delta value; otherwise it is an older
@@ -333,11 +323,10 @@ delete_wrong_copies(Run *run, Spool *different)
 {
 	Load *load = run->load;
 
-	return load->reader == &trigger_reader
-			   ? 0
-			   : delete_matching(run, different, DELTA,
-								 sql_and(sql_key_match(run, load->target_alias, DELTA),
-										 sql_unchanged(load, value_indexes(load))));
+	return load->map.value == NIL ? 0
+								  : delete_matching(run, different, DELTA,
+													sql_and(sql_key_match(run, load->target.alias, DELTA),
+															sql_unchanged(load, value_indexes(load))));
 }
 
 static void
@@ -364,7 +353,7 @@ delete_surplus(Run *run, void *arg)
 	Faults *faults = arg;
 
 	run->record.rows_deleted += delete_copies(run, faults->by_key ? faults->doubled : faults->extra);
-	if (run->load->writer == &append_writer)
+	if (run->load->writer->keeps_log)
 		run->record.rows_deleted += delete_wrong_copies(run, faults->different);
 }
 
@@ -385,9 +374,9 @@ static bool
 warn_if_not_kept(Run *run, Spool *rows, bool by_key)
 {
 	Load *load = run->load;
-	List *compared = by_key ? repeatable_indexes(load, load->compared) : NIL;
+	List *compared = by_key ? repeatable_indexes(load, load->map.compared) : NIL;
 	char *match = by_key
-					  ? sql_key_match(run, load->target_alias, DELTA)
+					  ? sql_key_match(run, load->target.alias, DELTA)
 					  : psprintf("%s OPERATOR(pg_catalog.=) %s", sql_row_text(load, all_indexes(load), true),
 								 sql_row_text(load, all_indexes(load), false));
 	List *names = NIL;
@@ -398,19 +387,19 @@ warn_if_not_kept(Run *run, Spool *rows, bool by_key)
 	if (!any_unmatched(run, rows, match, NIL))
 		foreach (cell, compared)
 			if (any_unmatched(run, rows, match, list_make1_int(lfirst_int(cell))))
-				names = lappend(names, ((Column *) list_nth(load->stored, lfirst_int(cell)))->name);
+				names = lappend(names, ((Column *) list_nth(load->map.stored, lfirst_int(cell)))->name);
 	if (names)
 		load_report(WARNING, load->name, ERRCODE_WARNING,
-					load->writer == &append_writer
+					load->writer->keeps_log
 						? "Compute the same value in columns, or leave the column out there."
 						: "List the column in ignore_changes, or compute the same value in columns.",
 					"repaired rows still differ, because a trigger or rule of target %s rewrites column %s",
-					load->target, sql_names(names, NULL));
+					load->target.name, sql_names(names, NULL));
 	else
 		load_report(
 			WARNING, load->name, ERRCODE_WARNING, "Make filter and columns give what the target keeps.",
 			"repaired rows are still missing, because a trigger, rule or view skips or rewrites them in target %s",
-			load->target);
+			load->target.name);
 	return true;
 }
 
@@ -427,9 +416,10 @@ mend_faults(Run *run)
 	Load mending = *run->load;
 	Load *load = run->load;
 
-	if (mending.writer == &replace_writer)
-		mending.writer = faults.by_key ? &merge_writer : &append_writer;
-	mending.deletes_rows = !mending.marks_deletes;
+	if (mending.writer->empties_target)
+		mending.writer = default_writer(faults.by_key, false);
+	mending.policy.can_compare_keys = true;
+	mending.policy.deletes_rows = !mending.policy.marks_deletes;
 	run->load = &mending;
 	run->record.kind = "repair";
 	run->record.mark_to = run->record.mark_from;

@@ -9,7 +9,6 @@
 #include "load/expression.h"
 #include "load/load.h"
 #include "load/mapping.h"
-#include "load/reader.h"
 #include "load/values.h"
 #include "run/run.h"
 #include "scan/marks.h"
@@ -29,12 +28,12 @@
 static Column *
 split_column(const Load *load)
 {
-	List *key = columns_read_by(columns_at(load->mapped, load->key));
+	List *key = columns_read_by(columns_at(load->map.mapped, load->map.key));
 	const char *name = load->def->partition_column;
 
 	if (name == NULL)
 		name = key ? linitial(key) : load->def->delta_column;
-	return name ? value_column(source_column(load, name, "partition_column"), load->alias) : NULL;
+	return name ? value_column(source_column(load, name, "partition_column"), load->source.alias) : NULL;
 }
 
 /* In the column's order, each once. */
@@ -90,18 +89,19 @@ calls_unsafe_function(const Load *load, const Source *source)
 {
 	List *expressions = NIL;
 
-	each (Column, column, list_concat(list_concat_copy(load->mapped, load->order), load->value))
+	each (Column, column, list_concat(list_concat_copy(load->map.mapped, load->map.order), load->map.value))
 		if (column->sql)
 			expressions = lappend(expressions, column->sql);
-	if (load->filter)
-		expressions = lappend(expressions, load->filter->sql);
-	each (Column, column, load->source_columns)
-		if (source->remote && has_text(load->needed, column->name) && DomainHasConstraints(column->type))
+	if (load->map.filter)
+		expressions = lappend(expressions, load->map.filter->sql);
+	each (Column, column, load->source.columns)
+		if (source->remote && has_text(load->source.needed, column->name) &&
+			DomainHasConstraints(column->type))
 			return true;
 
-	List *queries =
-		sql_analyze((Statement){.sql = psprintf("SELECT %s FROM %s AS %s", join_texts(expressions, ", "),
-												sql_relation(source->relid), quote_identifier(load->alias))});
+	List *queries = sql_analyze(
+		(Statement){.sql = psprintf("SELECT %s FROM %s AS %s", join_texts(expressions, ", "),
+									sql_relation(source->relid), quote_identifier(load->source.alias))});
 
 	return max_parallel_hazard(linitial_node(Query, queries)) != PROPARALLEL_SAFE;
 }
@@ -123,19 +123,19 @@ parallel_check(const Load *load)
 				   "partition_column \"%s\" is of type %s, which has no order", column->name,
 				   format_type_be(column->type));
 
-	SourceScan scan = split_scan(load, linitial(load->shards), column);
+	SourceScan scan = split_scan(load, linitial(load->source.shards), column);
 
 	given_bounds(load, &scan);
 	if (load->workers == 1)
 		load_report(NOTICE, load->name, ERRCODE_SUCCESSFUL_COMPLETION, "Set workers to 2 or more.",
 					"%s has no effect with one worker",
 					def->partition_column ? "partition_column" : "partition_bounds");
-	each (Source, source, load->workers > 1 ? load->shards : NIL)
+	each (Source, source, load->workers > 1 ? load->source.shards : NIL)
 		if (reads_through_wrapper(source))
 			option_error(load->name, "Remove workers, or name a postgres_fdw table itself as the source.",
 						 "workers cannot share one snapshot of %s, which is read through a wrapper",
 						 source->name);
-	if (load->workers > 1 && calls_unsafe_function(load, linitial(load->shards)))
+	if (load->workers > 1 && calls_unsafe_function(load, linitial(load->source.shards)))
 		load_report(NOTICE, load->name, ERRCODE_SUCCESSFUL_COMPLETION,
 					"Mark the functions that it calls PARALLEL SAFE if they are, or remove workers.",
 					"one process will read the source, because an expression is not parallel safe");
@@ -158,7 +158,7 @@ found_bounds(const Run *run, const SourceScan *scan, int ranges)
 	List *histogram = NIL;
 
 	Assert(facts != NULL);
-	if (same_text(column->sql, sql_column(run->load->alias, column->plain)))
+	if (same_text(column->sql, sql_column(run->load->source.alias, column->plain)))
 		histogram = literal_to_texts(first_value(source_rows(
 			source,
 			(Statement){
@@ -193,7 +193,7 @@ List *
 parallel_ranges(Run *run, const SourceScan *scan)
 {
 	Load *load = run->load;
-	bool whole = load->reader == &full_reader || !same_text(run->record.kind, "delta");
+	bool whole = load->policy.whole_source || !same_text(run->record.kind, "delta");
 	List *ranges = NIL;
 
 	if (load->workers == 1 || !whole || scan->from || scan->limit > 0 || scan->ordered || scan->keys_only ||

@@ -10,7 +10,6 @@
 #include "delta_load.h"
 
 #include "load/load.h"
-#include "load/reader.h"
 #include "load/row.h"
 #include "run/run.h"
 #include "scan/parallel.h"
@@ -46,8 +45,9 @@ scan_of(Source *source)
 char *
 scan_from(const Load *load, const SourceScan *scan)
 {
-	return scan->from ? scan->from
-					  : psprintf("%s AS %s", source_relation(scan->source), quote_identifier(load->alias));
+	return scan->from
+			   ? scan->from
+			   : psprintf("%s AS %s", source_relation(scan->source), quote_identifier(load->source.alias));
 }
 
 static Column *
@@ -56,7 +56,7 @@ on_source(const Load *load, const Column *column)
 	Column *copy = copy_column(column);
 
 	if (column->plain)
-		copy->sql = sql_column(load->alias, column->plain);
+		copy->sql = sql_column(load->source.alias, column->plain);
 	return copy;
 }
 
@@ -64,7 +64,7 @@ static Column *
 extra_column(const Load *load, const SourceScan *scan, Extra extra)
 {
 	bool is_period = extra == EXTRA_VALID_FROM || extra == EXTRA_VALID_TO;
-	Oid time_type = load->period ? ((Column *) linitial(load->value))->type : TIMESTAMPTZOID;
+	Oid time_type = load->source.period ? ((Column *) linitial(load->map.value))->type : TIMESTAMPTZOID;
 	Column *column = make_column("", is_period ? time_type : (extra == EXTRA_SEQUENCE ? INT8OID : BOOLOID));
 
 	column->sql = scan->extras[extra];
@@ -79,13 +79,13 @@ scan_columns(const Load *load, const SourceScan *scan)
 	List *columns = NIL;
 	int next_value = 0;
 
-	each (Column, mapped, load->mapped)
+	each (Column, mapped, load->map.mapped)
 	{
 		columns = lappend(columns, on_source(load, mapped));
-		if (scan->keys_only && !list_member_int(load->key, index_of(mapped)))
+		if (scan->keys_only && !list_member_int(load->map.key, index_of(mapped)))
 			((Column *) llast(columns))->sql = NULL;
 	}
-	each (Column, item, load->order)
+	each (Column, item, load->map.order)
 	{
 		Column *column = item->sql ? on_source(load, item) : copy_column(item);
 
@@ -99,7 +99,7 @@ scan_columns(const Load *load, const SourceScan *scan)
 		columns = lappend(columns, extra_column(load, scan, extra));
 	columns = list_concat(columns, scan->values);
 	each (char, name, scan->identity)
-		columns = lappend(columns, on_source(load, find_column(load->source_columns, name)));
+		columns = lappend(columns, on_source(load, find_column(load->source.columns, name)));
 	return columns;
 }
 
@@ -107,11 +107,11 @@ scan_columns(const Load *load, const SourceScan *scan)
 static bool
 is_computed(const Load *load, const Column *column, int index)
 {
-	int mapped = list_length(load->mapped);
+	int mapped = list_length(load->map.mapped);
 
 	if (column->sql == NULL || column->plain || index >= extra_at(load, 0))
 		return false;
-	return index < mapped || ((Column *) list_nth(load->order, index - mapped))->sql != NULL;
+	return index < mapped || ((Column *) list_nth(load->map.order, index - mapped))->sql != NULL;
 }
 
 /* Returns the column's place in the list, adding it unless it is there. */
@@ -148,7 +148,7 @@ order_clause(const Load *load, const SourceScan *scan, bool single)
 		items = lappend(items, psprintf("%s%s", value->sql, scan->has_nulls ? " NULLS FIRST" : ""));
 
 	/* Where a batch ends among equal values, those that order_by puts first go first. */
-	each (Column, item, single && scan->limit > 0 ? load->order : NIL)
+	each (Column, item, single && scan->limit > 0 ? load->map.order : NIL)
 		if (item->sql)
 			items = lappend(items, psprintf("%s %s NULLS %s", on_source(load, item)->sql,
 											item->descending ? "DESC" : "ASC",
@@ -197,7 +197,7 @@ build_outer(const Load *load, const SourceScan *scan, ScanQuery *query, List *co
 		else if (is_computed(load, column, index))
 		{
 			user_expressions = lappend(user_expressions, column);
-			if (!load->reader->sees_deletes || !list_member_int(load->key, index))
+			if (!load->policy.sees_deletes || !list_member_int(load->map.key, index))
 				output->sql = psprintf("CASE WHEN " LIVE " THEN %s END", column->sql);
 		}
 		else if (column->sql)
@@ -207,14 +207,14 @@ build_outer(const Load *load, const SourceScan *scan, ScanQuery *query, List *co
 
 	List *read = columns_read_by(user_expressions);
 
-	each (Column, column, load->source_columns)
+	each (Column, column, load->source.columns)
 		if (has_text(read, column->name))
 			visible = lappend(visible, psprintf("%s AS %s",
 												inner_reference(&query->fetch.inner, on_source(load, column)),
 												column->sql));
 
-	char *source_row =
-		psprintf("LATERAL (SELECT %s) AS %s", join_texts(visible, ", "), quote_identifier(load->alias));
+	char *source_row = psprintf("LATERAL (SELECT %s) AS %s", join_texts(visible, ", "),
+								quote_identifier(load->source.alias));
 
 	query->fetch.outer = outer;
 	query->fetch.inner_sql = inner_query(load, scan, query->fetch.inner, NULL, false);
@@ -230,7 +230,7 @@ static ScanQuery
 build_query(const Load *load, const SourceScan *scan)
 {
 	List *columns = scan_columns(load, scan);
-	Column *filter = scan->unfiltered || scan->source->filter_is_shipped ? NULL : load->filter;
+	Column *filter = scan->unfiltered || scan->source->filter_is_shipped ? NULL : load->map.filter;
 	bool single = scan->source->remote == NULL && scan->from == NULL;
 	bool computes = filter != NULL;
 	ScanQuery query = {.fetch = {.source = scan->source, .params = scan->params},
@@ -354,15 +354,15 @@ void
 scan_tuples(Run *run, const SourceScan *scan, TupleCallback on_tuple)
 {
 	Load *load = run->load;
-	List *columns = list_truncate(scan_columns(load, scan), list_length(load->mapped));
+	List *columns = list_truncate(scan_columns(load, scan), list_length(load->map.mapped));
 
-	sql_run(
-		(Statement){.sql = inner_query(load, scan, columns, load->filter ? load->filter->sql : NULL, true),
-					.params = scan->params,
-					.snapshot = run_snapshot(run, scan->source),
-					.on_tuple = on_tuple,
-					.arg = run,
-					.expects = columns});
+	sql_run((Statement){
+		.sql = inner_query(load, scan, columns, load->map.filter ? load->map.filter->sql : NULL, true),
+		.params = scan->params,
+		.snapshot = run_snapshot(run, scan->source),
+		.on_tuple = on_tuple,
+		.arg = run,
+		.expects = columns});
 }
 
 /* The callback may overwrite the row. */

@@ -9,6 +9,7 @@
 #include "util/column.h"
 #include "util/spool.h"
 #include "util/sql.h"
+#include "writers/append.h"
 #include "writers/direct.h"
 #include "writers/logged.h"
 #include "writers/replace.h"
@@ -18,13 +19,14 @@
 static bool
 starts_afresh(const Run *run)
 {
-	return run->reloading && !run->resumed && !reload_needs_one_batch(run->load);
+	return run->reloading && !run->resumed && !run->load->policy.reload_needs_one_batch;
 }
 
 static bool
 append_take(Run *run, Row row)
 {
-	if (run->load->deletes_rows || run->load->marks_deletes || (run->reloading && !run->resumed))
+	if (run->load->policy.deletes_rows || run->load->policy.marks_deletes ||
+		(run->reloading && !run->resumed))
 		return false;
 	return direct_insert(run, row);
 }
@@ -37,8 +39,8 @@ insert_deletes(const Change *change, const char *rows)
 
 	count_rows_before(run);
 
-	int64 count =
-		insert_columns(change, run->load->key, rows, list_make1(DELETED_AT), list_make1(sql_stamp(change)));
+	int64 count = insert_columns(change, run->load->map.key, rows, list_make1(DELETED_AT),
+								 list_make1(sql_stamp(change)));
 
 	if (count == 0)
 		return;
@@ -72,7 +74,7 @@ mark_gone_rows(Run *run)
 	char *gone = delta_extra(load, EXTRA_GONE);
 	char *outside = delta_extra(load, EXTRA_OUTSIDE);
 	bool certain =
-		(load->filter == NULL && !run->resumed && run->nets_exactly) || load->def->skip_initial_load;
+		(load->map.filter == NULL && !run->resumed && run->nets_exactly) || load->def->skip_initial_load;
 
 	if (!certain)
 	{
@@ -81,7 +83,7 @@ mark_gone_rows(Run *run)
 	}
 
 	/* A dry run always plans the look at the log, which checks that the owner may read it. */
-	if (load->filter || is_dry(run))
+	if (load->map.filter || is_dry(run))
 		mark_if_live(run, sql_and(gone, outside));
 	insert_deletes(&change, psprintf(DELTA " WHERE %s AND %s IS NOT TRUE", gone, outside));
 }
@@ -92,7 +94,7 @@ mark_absent_keys(Run *run, Spool *keys)
 {
 	Change change = change_of(run, keys);
 
-	change.delta = logged_live_keys(&change, NULL, sql_absent(run, run->load->target_alias));
+	change.delta = logged_live_keys(&change, NULL, sql_absent(run, run->load->target.alias));
 	if (change.delta->count > 0 || is_dry(run))
 		insert_deletes(&change, DELTA);
 	spool_end(change.delta);
@@ -106,11 +108,11 @@ top_up(Run *run, const char *live)
 	Change change = change_of(run, NULL);
 	char *valid = sql_current(load);
 
-	if (load->marks_deletes)
+	if (load->policy.marks_deletes)
 	{
 		change.keys = logged_live_keys(&change, NULL, NULL);
 		valid = sql_and(valid, psprintf("EXISTS (SELECT FROM " KEYS " WHERE %s)",
-										sql_key_match(run, load->target_alias, KEYS)));
+										sql_key_match(run, load->target.alias, KEYS)));
 	}
 
 	int64 count =
@@ -131,7 +133,7 @@ append_finish(Run *run, Spool *keys)
 
 	if (starts_afresh(run))
 		empty_target(run);
-	else if (load->marks_deletes)
+	else if (load->policy.marks_deletes)
 	{
 		logged_adopt(run);
 		if (has_gone_rows(run))
@@ -144,12 +146,14 @@ append_finish(Run *run, Spool *keys)
 	if (!has_live_rows(run))
 		return;
 	run->record.rows_inserted += tops_up ? top_up(run, live) : insert_rows(&change, DELTA, live, NIL, NIL);
-	if (load->marks_deletes)
+	if (load->policy.marks_deletes)
 		logged_note_rows(run);
 }
 
 const Writer append_writer = {
 	.name = "append",
+	.writes_target = true,
+	.keeps_log = true,
 	.doubles_repeats = true,
 	.one_row_per_key = KEEP_ALL_ROWS,
 	.take = append_take,

@@ -11,10 +11,9 @@
 #include "commands/trigger.h"
 #include "utils/syscache.h"
 
-#include "catalog/definition.h"
 #include "catalog/query.h"
 #include "load/load.h"
-#include "load/reader.h"
+#include "load/writer.h"
 #include "run/run.h"
 #include "source/source.h"
 #include "util/column.h"
@@ -51,7 +50,7 @@ foreign_keys_of(Oid relid)
  * Follows the foreign keys that act on a delete, from the relation to its children or to its parents. Each
  * row has a table that was reached, the name of a key on the way, and whether it is the relation itself.
  */
-static List *
+List *
 follow_actions(Oid relid, bool to_children)
 {
 	const char *from = to_children ? "confrelid" : "conrelid";
@@ -69,7 +68,7 @@ follow_actions(Oid relid, bool to_children)
 }
 
 /* Saves most targets a query of the catalog. */
-static bool
+bool
 may_have_foreign_keys(Oid relid)
 {
 	return get_rel_relkind(relid) != RELKIND_RELATION || foreign_keys_of(relid) != NIL;
@@ -84,7 +83,7 @@ self_reference(const Load *load)
 {
 	Oid target = load->def->target;
 
-	if (load->writer == &command_writer || !may_have_foreign_keys(target))
+	if (!load->writer->writes_target || !may_have_foreign_keys(target))
 		return NULL;
 
 	char *name = first_value(
@@ -99,68 +98,6 @@ self_reference(const Load *load)
 		if (is_true(row[2]))
 			return row[1];
 	return NULL;
-}
-
-static bool
-deletes_target_rows(const Definition *def)
-{
-	if (same_text(def->write_mode, "merge"))
-		return same_text(def->deletes, "auto") || same_text(def->deletes, "delete");
-	return same_text(def->write_mode, "replace") ||
-		   (same_text(def->write_mode, "append") && same_text(def->deletes, "delete"));
-}
-
-static bool
-writes_to(const Definition *def, Oid relid)
-{
-	if (!OidIsValid(def->target))
-		return false;
-	if (get_rel_relkind(def->target) == RELKIND_VIEW)
-		return list_member_oid(relations_behind(list_make1_oid(def->target), false), relid);
-	return def->target == relid;
-}
-
-static char *
-load_label(const Definition *def)
-{
-	return may_administer(def) ? psprintf("load \"%s\"", def->name) : "another role's load";
-}
-
-static void
-warn_of_linked_loads(const Load *load, bool as_parent)
-{
-	List *reached = follow_actions(load->def->target, as_parent);
-
-	if (reached == NIL)
-		return;
-	each (Definition, other, all_definitions())
-	{
-		const Definition *parent = as_parent ? load->def : other;
-		const Definition *child = as_parent ? other : load->def;
-
-		if (other->load_id == load->def->load_id || !deletes_target_rows(parent))
-			continue;
-		each (char *, row, reached)
-		{
-			if (!writes_to(other, atooid(row[0])))
-				continue;
-			load_report(WARNING, load->name, ERRCODE_WARNING,
-						"A row that has moved to another parent can be lost with its own children. Make the "
-						"foreign key ON DELETE NO ACTION instead of CASCADE, SET NULL or SET DEFAULT.",
-						"through foreign key \"%s\", the deletes of %s change the target of %s", row[1],
-						load_label(parent), load_label(child));
-			break;
-		}
-	}
-}
-
-/* When a load is defined. Loads commit one by one, so a parent's delete can come before its children move. */
-void
-warn_of_cascades(const Load *load)
-{
-	warn_of_linked_loads(load, true);
-	if (may_have_foreign_keys(load->def->target))
-		warn_of_linked_loads(load, false);
 }
 
 static Cascade *
@@ -186,7 +123,7 @@ cascade_of(const Load *load, const ForeignKeyCacheInfo *key)
 		cascade->referring = lappend(cascade->referring, get_attname(key->conrelid, key->conkey[i], false));
 		cascade->referred =
 			lappend(cascade->referred,
-					find_column(load->target_columns, get_attname(key->confrelid, key->confkey[i], false)));
+					find_column(load->target.columns, get_attname(key->confrelid, key->confkey[i], false)));
 	}
 	return cascade;
 }
@@ -199,8 +136,8 @@ static bool
 does_harm(const Load *load, const Cascade *cascade)
 {
 	return cascade->deletes ||
-		   (has_all_texts(column_names(load->stored), cascade->referring) &&
-			(load->reader->sees_deletes || load->reader == &full_reader || load->writer == &replace_writer));
+		   (has_all_texts(column_names(load->map.stored), cascade->referring) &&
+			(load->policy.sees_deletes || load->policy.whole_source || load->writer->empties_target));
 }
 
 /* The list of Cascade that could change rows which the load has written. */
@@ -271,7 +208,7 @@ cascade_check(Run *run)
 				"Rows still refer to a deleted row. Check the source and the filter, or drop the foreign "
 				"key or its ON DELETE action.",
 				"foreign key \"%s\" would %s rows of target %s that the load has to keep", cascade->name,
-				cascade->deletes ? "delete" : "change", load->target);
+				cascade->deletes ? "delete" : "change", load->target.name);
 		spool_end(cascade->deleted);
 	}
 	run->write->cascades = NIL;

@@ -9,7 +9,6 @@
 #include "catalog/run_log.h"
 #include "load/expression.h"
 #include "load/load.h"
-#include "load/reader.h"
 #include "load/row.h"
 #include "load/writer.h"
 #include "run/run.h"
@@ -19,6 +18,7 @@
 #include "util/spool.h"
 #include "util/sql.h"
 #include "util/strings.h"
+#include "writers/command.h"
 #include "writers/write.h"
 
 #define BATCH_IDS "delta_load ids"
@@ -37,9 +37,9 @@ typedef struct Expansion
 static List *
 delta_relation(const Load *load)
 {
-	return load->reader->sees_deletes
-			   ? lappend(list_copy(load->stored), make_column(DELETED_AT, TIMESTAMPTZOID))
-			   : load->stored;
+	return load->policy.sees_deletes
+			   ? lappend(list_copy(load->map.stored), make_column(DELETED_AT, TIMESTAMPTZOID))
+			   : load->map.stored;
 }
 
 static void
@@ -54,7 +54,7 @@ require(bool met, const char *placeholder, const char *need)
 static char *
 loadable_ids(const Expansion *expansion, bool in_brackets)
 {
-	Oid type = ((Column *) linitial(expansion->load->value))->type;
+	Oid type = ((Column *) linitial(expansion->load->map.value))->type;
 	List *params = NIL;
 	Row row;
 
@@ -70,7 +70,7 @@ static const char *
 expand(const Expansion *expansion, const char *name, bool in_brackets)
 {
 	const Definition *def = expansion->load->def;
-	bool reads_batches = expansion->load->reader == &run_id_reader;
+	bool reads_batches = expansion->load->policy.has_batch_ids;
 
 	if (pg_strcasecmp(name, "targetrunid") == 0)
 		return param(expansion->params,
@@ -153,9 +153,9 @@ expansion_of(const Load *load, Run *run)
 
 	expansion.delta = run && run->write->own ? run->write->own : spool_create(delta_relation(load));
 	expansion.batch_ids = run ? run->batch_ids : NULL;
-	if (expansion.batch_ids == NULL && load->reader == &run_id_reader)
+	if (expansion.batch_ids == NULL && load->policy.has_batch_ids)
 		expansion.batch_ids =
-			spool_create(list_make1(make_column("value", ((Column *) linitial(load->value))->type)));
+			spool_create(list_make1(make_column("value", ((Column *) linitial(load->map.value))->type)));
 	with_option_errors(load->name, "command", split_command, &expansion);
 	return expansion;
 }
@@ -191,7 +191,7 @@ command_check(const Load *load)
 {
 	Expansion expansion = expansion_of(load, NULL);
 
-	if (load->reader->sees_deletes && find_column(load->stored, DELETED_AT))
+	if (load->policy.sees_deletes && find_column(load->map.stored, DELETED_AT))
 		load_error(load->name, ERRCODE_DUPLICATE_COLUMN,
 				   "Use columns to leave it out or to give it another name.",
 				   "column \"" DELETED_AT "\" would be filled both from the source and by the load itself");
@@ -202,7 +202,7 @@ static bool
 command_take(Run *run, Row row)
 {
 	Load *load = run->load;
-	int width = list_length(load->stored);
+	int width = list_length(load->map.stored);
 	Row shown = make_row(width + 1);
 
 	if (run->write->own == NULL)
@@ -249,6 +249,7 @@ command_finish(Run *run, Spool *keys)
 
 const Writer command_writer = {
 	.name = "command",
+	.options = FOR_COMMAND,
 	.doubles_repeats = true,
 	.one_row_per_key = KEEP_ALL_ROWS,
 	.check = command_check,

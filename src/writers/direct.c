@@ -18,8 +18,8 @@
 
 #include "load/load.h"
 #include "load/mapping.h"
-#include "load/reader.h"
 #include "load/row.h"
+#include "load/writer.h"
 #include "monitor/progress.h"
 #include "run/run.h"
 #include "util/column.h"
@@ -82,7 +82,7 @@ is_plain_table(const Load *load, Relation table)
 		Form_pg_attribute attribute = TupleDescAttr(desc, i);
 		Column *own = find_column(managed, NameStr(attribute->attname));
 
-		if (attribute->attisdropped || find_column(load->stored, NameStr(attribute->attname)))
+		if (attribute->attisdropped || find_column(load->map.stored, NameStr(attribute->attname)))
 			continue;
 		if (attribute->atthasdef || attribute->attidentity || attribute->attgenerated ||
 			get_typtype(attribute->atttypid) == TYPTYPE_DOMAIN || get_typdefault(attribute->atttypid) ||
@@ -124,11 +124,11 @@ open_direct(Run *run, Relation table)
 	ExecOpenIndices(direct->info, false);
 	CommandCounterIncrement();
 	direct->command = direct->executor->es_output_cid = GetCurrentCommandId(true);
-	direct->places = palloc(list_length(load->stored) * sizeof(int));
-	each (Column, column, load->stored)
+	direct->places = palloc(list_length(load->map.stored) * sizeof(int));
+	each (Column, column, load->map.stored)
 		direct->places[index_of(column)] = place_of(load, column->name);
 	direct->run_id_place = load->def->run_id_column ? place_of(load, load->def->run_id_column) : -1;
-	direct->deleted_at_place = load->marks_deletes ? place_of(load, DELETED_AT) : -1;
+	direct->deleted_at_place = load->policy.marks_deletes ? place_of(load, DELETED_AT) : -1;
 	direct->new_row = make_row(RelationGetDescr(table)->natts);
 	direct->bulk = GetBulkInsertState();
 	direct->ring = direct->bulk->strategy;
@@ -144,7 +144,7 @@ begin(Run *run, bool merging)
 	Load *load = run->load;
 	AclMode rights = merging ? ACL_INSERT | ACL_UPDATE | ACL_SELECT : ACL_INSERT;
 
-	if (!setting_fast_paths || load->target_filter ||
+	if (!setting_fast_paths || load->target.filter ||
 		get_rel_relkind(load->def->target) != RELKIND_RELATION ||
 		pg_class_aclmask(load->def->target, GetUserId(), rights, ACLMASK_ALL) != rights)
 		return NULL;
@@ -160,9 +160,9 @@ begin(Run *run, bool merging)
 		table_close(table, NoLock);
 		return NULL;
 	}
-	if (load->writer == &replace_writer)
+	if (load->writer->empties_target)
 		empty_target(run);
-	if (merging && (load->compared || load->marks_deletes))
+	if (merging && (load->map.compared || load->policy.marks_deletes))
 		CheckCmdReplicaIdentity(table, CMD_UPDATE);
 
 	Direct *direct = open_direct(run, table);
@@ -302,7 +302,7 @@ static void
 insert(Run *run, Direct *direct, Row row)
 {
 	TupleTableSlot *slot = next_slot(direct);
-	int width = list_length(run->load->stored);
+	int width = list_length(run->load->map.stored);
 
 	memset(direct->new_row.nulls, true, slot->tts_tupleDescriptor->natts * sizeof(bool));
 	for (int i = 0; i < width; i++)
@@ -318,19 +318,19 @@ bool
 direct_takes_tuples(Run *run)
 {
 	Load *load = run->load;
-	bool merging = load->writer == &merge_writer;
-	bool only_inserts = (load->writer == &replace_writer && load->reader == &full_reader) ||
-						(load->writer == &append_writer && !load->deletes_rows && !run->reloading);
+	bool merging = load->writer->updates_in_place;
+	bool only_inserts = (load->writer->empties_target && load->policy.whole_source) ||
+						(load->writer->keeps_log && !load->policy.deletes_rows && !run->reloading);
 
 	if ((!merging && !only_inserts) || OidIsValid(load->def->tracking_table) ||
-		!same_texts(column_names(load->stored), column_names(load->target_columns)))
+		!same_texts(column_names(load->map.stored), column_names(load->target.columns)))
 		return false;
 
 	Direct *direct = direct_of(run, merging);
 	TupleDesc desc = direct ? RelationGetDescr(direct->table) : NULL;
 
 	/* A tuple that predates a column would take on that column's default. */
-	return direct && direct->probe == NULL && desc->natts == list_length(load->stored) &&
+	return direct && direct->probe == NULL && desc->natts == list_length(load->map.stored) &&
 		   !(desc->constr && desc->constr->missing);
 }
 
@@ -358,7 +358,7 @@ differs(const Load *load, const Direct *direct, Row row, Row old)
 {
 	ListCell *cell;
 
-	foreach (cell, load->compared)
+	foreach (cell, load->map.compared)
 	{
 		int place = direct->places[lfirst_int(cell)];
 
@@ -387,7 +387,7 @@ update(Run *run, Direct *direct, Row row)
 	for (int i = 0; i < width; i++)
 		direct->new_row.nulls[i] = old.nulls[i] || i == direct->deleted_at_place ||
 								   TupleDescAttr(RelationGetDescr(direct->table), i)->attisdropped;
-	foreach (cell, run->load->updated)
+	foreach (cell, run->load->map.updated)
 	{
 		direct->new_row.values[direct->places[lfirst_int(cell)]] = row.values[lfirst_int(cell)];
 		direct->new_row.nulls[direct->places[lfirst_int(cell)]] = row.nulls[lfirst_int(cell)];
@@ -411,8 +411,8 @@ direct_merge(Run *run, Row row)
 
 	if (direct == NULL)
 		return false;
-	for (int i = 0; i < list_length(load->key); i++)
-		if (row.nulls[list_nth_int(load->key, i)])
+	for (int i = 0; i < list_length(load->map.key); i++)
+		if (row.nulls[list_nth_int(load->map.key, i)])
 			return false;
 	if (direct->probe && probe_find(direct->probe, row, direct->found))
 		return update(run, direct, row);

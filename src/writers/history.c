@@ -5,8 +5,8 @@
  */
 #include "delta_load.h"
 
+#include "catalog/definition.h"
 #include "load/load.h"
-#include "load/reader.h"
 #include "load/row.h"
 #include "load/writer.h"
 #include "run/run.h"
@@ -15,6 +15,7 @@
 #include "util/spool.h"
 #include "util/sql.h"
 #include "util/strings.h"
+#include "writers/history.h"
 #include "writers/statements.h"
 #include "writers/write.h"
 
@@ -26,7 +27,7 @@ key_of_delta(const Load *load)
 	List *items = NIL;
 	ListCell *cell;
 
-	foreach (cell, load->key)
+	foreach (cell, load->map.key)
 		items = lappend(items, delta_column(lfirst_int(cell)));
 	return join_texts(items, ", ");
 }
@@ -39,12 +40,12 @@ static char *
 fresh_rows(const Run *run)
 {
 	const Load *load = run->load;
-	bool rereads_keys = load->reader == &full_reader || load->reader == &trigger_reader;
+	bool rereads_keys = load->policy.rereads_keys;
 	char *replayed = rereads_keys ? "true" : delta_extra(load, EXTRA_REPLAYED);
 	char *sequence = delta_extra(load, EXTRA_SEQUENCE);
 	char *live = psprintf(DELTA " WHERE NOT %s", delta_extra(load, EXTRA_GONE));
 
-	if (!replay_matters(load) || !(rereads_keys || run->write->any_replayed))
+	if (!load->policy.replay_matters || !(rereads_keys || run->write->any_replayed))
 		return live;
 
 	char *is_last =
@@ -58,7 +59,7 @@ fresh_rows(const Run *run)
 		"(SELECT *, %s AND NOT %s AS \"delta_load stale\" FROM %s) AS " DELTA
 		" WHERE NOT EXISTS (SELECT FROM %s WHERE %s)",
 		replayed, is_last, live, target_item(load),
-		sql_owned(load, sql_and("\"delta_load stale\"", sql_key_match(run, load->target_alias, DELTA))));
+		sql_owned(load, sql_and("\"delta_load stale\"", sql_key_match(run, load->target.alias, DELTA))));
 }
 
 static void
@@ -87,7 +88,7 @@ find_versions(Run *run)
 	List *outputs = NIL;
 	ListCell *cell;
 
-	foreach (cell, load->compared)
+	foreach (cell, load->map.compared)
 	{
 		current = lappend(current, delta_column(lfirst_int(cell)));
 		previous = lappend(previous, psprintf("pg_catalog.lag(%s) OVER by_key", (char *) llast(current)));
@@ -118,8 +119,8 @@ find_versions(Run *run)
 			"SELECT %s FROM (%s) AS " DELTA " LEFT JOIN %s ON %s "
 			"WHERE CASE WHEN \"delta_load follows\" THEN NOT \"delta_load repeats\" ELSE %s IS NULL OR NOT %s END %s",
 			join_texts(outputs, ", "), rows, target_item(load),
-			sql_and(sql_key_match(run, load->target_alias, DELTA), sql_current(load)), valid_from,
-			sql_unchanged(load, load->compared), window),
+			sql_and(sql_key_match(run, load->target.alias, DELTA), sql_current(load)), valid_from,
+			sql_unchanged(load, load->map.compared), window),
 		keep_version, run);
 }
 
@@ -138,7 +139,7 @@ close_replaced(Run *run, Spool *versions, const char *which)
 			" = \"delta_load start\" FROM (SELECT %s, pg_catalog.min(%s) AS \"delta_load start\" FROM " DELTA
 			"%s GROUP BY %s) AS " DELTA " WHERE %s AND %s OPERATOR(pg_catalog.<) \"delta_load start\"",
 			target_item(load), key_of_delta(load), delta_extra(load, EXTRA_VALID_FROM), sql_where(which),
-			key_of_delta(load), sql_and(sql_key_match(run, load->target_alias, DELTA), sql_current(load)),
+			key_of_delta(load), sql_and(sql_key_match(run, load->target.alias, DELTA), sql_current(load)),
 			target_column(load, VALID_FROM)));
 }
 
@@ -169,9 +170,9 @@ kept_in_history(const Load *load, const List *indexes)
 {
 	List *kept = list_copy(indexes);
 
-	each (Column, mapped, load->mapped)
+	each (Column, mapped, load->map.mapped)
 		each (char, name, mapped->reads)
-			if (source_facts(load->history, name) == NULL)
+			if (source_facts(load->source.history, name) == NULL)
 				kept = list_delete_int(kept, index_of(mapped));
 	return kept;
 }
@@ -186,16 +187,16 @@ update_periods(Run *run, const char *which, bool ended)
 	char *to = delta_extra(load, EXTRA_VALID_TO);
 	char *differs =
 		psprintf("NOT %s OR NOT %s",
-				 sql_unchanged(load, ended ? kept_in_history(load, load->compared) : load->compared),
+				 sql_unchanged(load, ended ? kept_in_history(load, load->map.compared) : load->map.compared),
 				 sql_same_image(list_make1(psprintf("%s::timestamptz", target_column(load, VALID_TO))),
 								list_make1(to)));
 
-	return change_run(
-		&change,
-		psprintf("UPDATE %s SET %s FROM " DELTA " WHERE %s", target_item(load),
-				 sql_assignments(&change, ended ? kept_in_history(load, load->updated) : load->updated,
-								 psprintf(VALID_TO " = %s", to)),
-				 sql_and(which, differs)));
+	return change_run(&change, psprintf("UPDATE %s SET %s FROM " DELTA " WHERE %s", target_item(load),
+										sql_assignments(&change,
+														ended ? kept_in_history(load, load->map.updated)
+															  : load->map.updated,
+														psprintf(VALID_TO " = %s", to)),
+										sql_and(which, differs)));
 }
 
 /*
@@ -210,7 +211,7 @@ write_periods(Run *run)
 	char *to = delta_extra(load, EXTRA_VALID_TO);
 	char *live = psprintf("NOT %s", delta_extra(load, EXTRA_GONE));
 	char *same_version = sql_owned(load, psprintf("%s AND %s OPERATOR(pg_catalog.=) %s",
-												  sql_key_match(run, load->target_alias, DELTA),
+												  sql_key_match(run, load->target.alias, DELTA),
 												  target_column(load, VALID_FROM), from));
 	char *ended = psprintf("%s AND %s OPERATOR(pg_catalog.<) %s", same_version, from, to);
 	char *reversed = psprintf("%s OPERATOR(pg_catalog.>) %s", from, to);
@@ -252,10 +253,10 @@ history_take(Run *run, Row row)
 static void
 history_finish(Run *run, Spool *keys)
 {
-	if (has_live_rows(run) && run->load->keeps_periods)
+	if (has_live_rows(run) && run->load->policy.keeps_periods)
 		write_periods(run);
 	remove_rows(run, keys);
-	if (has_live_rows(run) && !run->load->keeps_periods)
+	if (has_live_rows(run) && !run->load->policy.keeps_periods)
 		write_changes(run);
 	if (run->record.rows_deleted > 0)
 		run->state->last_stamp = Max(run->state->last_stamp, run->write->stamp);
@@ -263,6 +264,10 @@ history_finish(Run *run, Spool *keys)
 
 const Writer history_writer = {
 	.name = "history",
+	.options = FOR_COMPARING,
+	.writes_target = true,
+	.finds_by_key = true,
+	.keeps_versions = true,
 	.one_row_per_key = KEEP_ORDERED_ROWS,
 	.take = history_take,
 	.finish = history_finish,

@@ -136,7 +136,7 @@ key_in(const Load *load, const char *table)
 	List *names = NIL;
 	ListCell *cell;
 
-	foreach (cell, load->key)
+	foreach (cell, load->map.key)
 		names = lappend(names, psprintf("%s.\"%s\"", table, private_name(lfirst_int(cell))));
 	return join_texts(names, ", ");
 }
@@ -155,7 +155,7 @@ key_is_indexed(const Run *run)
 {
 	const Load *load = run->load;
 	Relation target = relation_open(load->def->target, AccessShareLock);
-	char *first = ((Column *) list_nth(load->stored, linitial_int(load->key)))->name;
+	char *first = ((Column *) list_nth(load->map.stored, linitial_int(load->map.key)))->name;
 	bool indexed = false;
 	ListCell *cell;
 
@@ -187,9 +187,9 @@ key_states(const Run *run, const char *in_delta, const char *in_log)
 	List *items = NIL;
 	ListCell *cell;
 
-	foreach (cell, load->key)
+	foreach (cell, load->map.key)
 	{
-		Column *column = list_nth(load->stored, lfirst_int(cell));
+		Column *column = list_nth(load->map.stored, lfirst_int(cell));
 
 		items = lappend(items, psprintf("%s AS \"%s\"", target_column(load, column->name),
 										private_name(lfirst_int(cell))));
@@ -201,9 +201,9 @@ key_states(const Run *run, const char *in_delta, const char *in_log)
 		items = lappend(items, psprintf("%s IS NULL AS age, 0 AS place", deleted_at));
 	else
 		items = lappend(items, psprintf("pg_catalog.age(%s.xmin) AS age, %s.ctid AS place",
-										load->target_alias, load->target_alias));
+										load->target.alias, load->target.alias));
 	if (in_delta)
-		in_log = sql_and(in_log, sql_key_match(run, load->target_alias, DELTA));
+		in_log = sql_and(in_log, sql_key_match(run, load->target.alias, DELTA));
 
 	char *rows = psprintf("SELECT %s FROM %s%s", join_texts(items, ", "), target_item(load),
 						  sql_where(sql_owned(load, in_log)));
@@ -247,7 +247,7 @@ logged_live_keys(const Change *change, const char *in_delta, const char *in_log)
 	Run *run = change->run;
 	Entries entries = entries_open(run->load);
 
-	entries.live = spool_create(columns_at(run->write->rows->columns, run->load->key));
+	entries.live = spool_create(columns_at(run->write->rows->columns, run->load->map.key));
 	change_select(change, key_states(run, in_delta, in_log), keep_if_live, &entries);
 	entries_close(&entries);
 	return entries.live;
@@ -326,7 +326,8 @@ logged_note_rows(Run *run)
 	 * An update sets a key column only if equal values can differ, as 1.0 and 1.00 do. Then the log has to be
 	 * asked how its delete spells the key.
 	 */
-	bool one_spelling = list_length(list_difference_int(load->key, load->updated)) == list_length(load->key);
+	bool one_spelling =
+		list_length(list_difference_int(load->map.key, load->map.updated)) == list_length(load->map.key);
 
 	if (entry_find(&entries, PointerGetDatum(&adopted), true))
 		change_select(&change,

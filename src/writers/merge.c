@@ -10,6 +10,7 @@
 #include "util/spool.h"
 #include "util/sql.h"
 #include "writers/direct.h"
+#include "writers/merge.h"
 #include "writers/probe.h"
 #include "writers/statements.h"
 #include "writers/write.h"
@@ -23,7 +24,7 @@ takes_over_rows(const Load *load)
 {
 	bool has_variant = false;
 
-	each (Definition, other, load->target_filter ? all_definitions() : NIL)
+	each (Definition, other, load->target.filter ? all_definitions() : NIL)
 		has_variant |= other->load_id != load->def->load_id && other->source == load->def->source &&
 					   other->target == load->def->target;
 	if (!has_variant)
@@ -48,19 +49,19 @@ merge_finish(Run *run, Spool *keys)
 		return;
 
 	char *live = psprintf("NOT %s", delta_extra(load, EXTRA_GONE));
-	char *match = sql_key_match(run, load->target_alias, DELTA);
-	char *changed = psprintf("NOT %s", sql_unchanged(load, load->compared));
+	char *match = sql_key_match(run, load->target.alias, DELTA);
+	char *changed = psprintf("NOT %s", sql_unchanged(load, load->map.compared));
 
 	if (!takes_over_rows(load))
 		match = sql_owned(load, match);
-	if (load->marks_deletes)
+	if (load->policy.marks_deletes)
 		changed = psprintf("%s OR %s IS NOT NULL", changed, target_column(load, DELETED_AT));
-	if (load->compared || load->marks_deletes)
-		run->record.rows_updated +=
-			change_run(&update, psprintf("UPDATE %s SET %s FROM " DELTA " WHERE %s", target_item(load),
-										 sql_assignments(&update, load->updated,
-														 load->marks_deletes ? DELETED_AT " = NULL" : NULL),
-										 sql_and(sql_and(live, match), changed)));
+	if (load->map.compared || load->policy.marks_deletes)
+		run->record.rows_updated += change_run(
+			&update, psprintf("UPDATE %s SET %s FROM " DELTA " WHERE %s", target_item(load),
+							  sql_assignments(&update, load->map.updated,
+											  load->policy.marks_deletes ? DELETED_AT " = NULL" : NULL),
+							  sql_and(sql_and(live, match), changed)));
 	run->record.rows_inserted += insert_rows(
 		&insert, DELTA,
 		sql_and(live, psprintf("NOT EXISTS (SELECT FROM %s WHERE %s)", target_item(load), match)), NIL, NIL);
@@ -68,6 +69,10 @@ merge_finish(Run *run, Spool *keys)
 
 const Writer merge_writer = {
 	.name = "merge",
+	.options = FOR_COMPARING,
+	.writes_target = true,
+	.finds_by_key = true,
+	.updates_in_place = true,
 	.one_row_per_key = KEEP_LAST_ROW,
 	.take = direct_merge,
 	.finish = merge_finish,

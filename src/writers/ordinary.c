@@ -38,11 +38,11 @@ insert_is_plain(const Load *load)
 	if (!planner_hook && !post_parse_analyze_hook && !create_upper_paths_hook && !set_rel_pathlist_hook &&
 		!get_relation_info_hook)
 		return true;
-	for (int i = 0; i < list_length(load->stored); i++)
+	for (int i = 0; i < list_length(load->map.stored); i++)
 		nulls = lappend(nulls, "NULL");
 
-	char *sql = psprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE VALUES (%s)", load->target,
-						 sql_names(column_names(load->stored), NULL), join_texts(nulls, ", "));
+	char *sql = psprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE VALUES (%s)", load->target.name,
+						 sql_names(column_names(load->map.stored), NULL), join_texts(nulls, ", "));
 	List *queries = sql_analyze((Statement){.sql = sql});
 
 	if (list_length(queries) != 1 || linitial_node(Query, queries)->commandType != CMD_INSERT)
@@ -106,13 +106,13 @@ static bool
 reading_may_see_writes(const Load *load)
 {
 	const Definition *def = load->def;
-	List *columns = list_concat_copy(load->mapped, load->order);
+	List *columns = list_concat_copy(load->map.mapped, load->map.order);
 	List *expressions = NIL;
 
 	if (def->delta_expression)
-		columns = list_concat(columns, load->value);
-	if (load->filter)
-		columns = lappend(columns, load->filter);
+		columns = list_concat(columns, load->map.value);
+	if (load->map.filter)
+		columns = lappend(columns, load->map.filter);
 	each (Column, column, columns)
 		if (column->sql && !column->plain)
 			expressions = lappend(expressions, column->sql);
@@ -123,9 +123,9 @@ reading_may_see_writes(const Load *load)
 static bool
 casts_may_see_writes(const Load *load)
 {
-	each (Column, from, load->mapped)
+	each (Column, from, load->map.mapped)
 	{
-		Column *to = list_nth(load->stored, index_of(from));
+		Column *to = list_nth(load->map.stored, index_of(from));
 
 		if (from->type == to->type)
 			continue;

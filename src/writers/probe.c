@@ -42,12 +42,12 @@ static int
 key_column_at(const Load *load, Relation index, int place)
 {
 	AttrNumber number = index->rd_index->indkey.values[place];
-	int at = number > 0 ? column_index(load->stored, get_attname(load->def->target, number, false)) : -1;
+	int at = number > 0 ? column_index(load->map.stored, get_attname(load->def->target, number, false)) : -1;
 
-	if (!list_member_int(load->key, at))
+	if (!list_member_int(load->map.key, at))
 		return -1;
 
-	Column *column = list_nth(load->stored, at);
+	Column *column = list_nth(load->map.stored, at);
 
 	if (index->rd_indcollation[place] != column->collation ||
 		index->rd_opfamily[place] != lookup_type_cache(column->type, TYPECACHE_BTREE_OPFAMILY)->btree_opf)
@@ -71,7 +71,7 @@ unique_key_index(const Load *load, Relation target)
 			 index->rd_rel->relam == BTREE_AM_OID && i < IndexRelationGetNumberOfKeyAttributes(index); i++)
 			columns = list_append_unique_int(columns, key_column_at(load, index, i));
 		if (index->rd_index->indisunique && index->rd_index->indisvalid && !index->rd_index->indcheckxmin &&
-			RelationGetIndexPredicate(index) == NIL && list_length(columns) == list_length(load->key) &&
+			RelationGetIndexPredicate(index) == NIL && list_length(columns) == list_length(load->map.key) &&
 			IndexRelationGetNumberOfKeyAttributes(index) == list_length(columns) &&
 			!list_member_int(columns, -1))
 			found = lfirst_oid(cell);
@@ -98,7 +98,7 @@ probe_begin(const Load *load, Relation table, Oid key_index, Snapshot snapshot)
 
 	probe->context = CurrentMemoryContext;
 	probe->index = index_open(key_index, RowExclusiveLock);
-	probe->width = list_length(load->key);
+	probe->width = list_length(load->map.key);
 	probe->lookup = begin_index_scan(table, probe->index, snapshot, probe->width);
 	for (int i = 0; i < probe->width; i++)
 	{

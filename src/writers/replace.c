@@ -4,7 +4,6 @@
 
 #include "catalog/query.h"
 #include "load/load.h"
-#include "load/reader.h"
 #include "load/row.h"
 #include "load/writer.h"
 #include "run/run.h"
@@ -31,7 +30,7 @@ refuse_cascades(const Load *load)
 	if (child)
 		load_error(load->name, ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
 				   "Use write_mode merge, which deletes only the rows that are gone.",
-				   "emptying target %s would change the rows of %s, through a foreign key", load->target,
+				   "emptying target %s would change the rows of %s, through a foreign key", load->target.name,
 				   child);
 }
 
@@ -52,10 +51,10 @@ empty_target(Run *run)
 	char *sql = psprintf("DELETE FROM %s%s", target_item(load), where);
 
 	/* A cascade within the target has to fire at once: at the end of the write it would meet the new rows. */
-	if (!is_dry(run) && load->target_filter == NULL && harmful_cascades(load))
+	if (!is_dry(run) && load->target.filter == NULL && harmful_cascades(load))
 	{
 		run->record.rows_deleted +=
-			(int64) sql_run((Statement){.sql = sql, .label = write_label(sql, load->target)});
+			(int64) sql_run((Statement){.sql = sql, .label = write_label(sql, load->target.name)});
 		return;
 	}
 	cascade_note_deletes(&change, NULL, where);
@@ -74,8 +73,8 @@ replace_finish(Run *run, Spool *keys)
 {
 	Change change = change_of(run, NULL);
 
-	if (run->record.rows_read > 0 || run->load->reader == &full_reader || run->reloading ||
-		(run->compare_keys && !run->load->compares_keys) || is_dry(run))
+	if (run->record.rows_read > 0 || run->load->policy.whole_source || run->reloading ||
+		(run->compare_keys && !run->load->policy.compares_keys) || is_dry(run))
 		empty_target(run);
 	if (has_live_rows(run))
 		run->record.rows_inserted += insert_rows(&change, DELTA, NULL, NIL, NIL);
@@ -83,6 +82,8 @@ replace_finish(Run *run, Spool *keys)
 
 const Writer replace_writer = {
 	.name = "replace",
+	.writes_target = true,
+	.empties_target = true,
 	.one_row_per_key = KEEP_LAST_ROW,
 	.check = refuse_cascades,
 	.take = replace_take,

@@ -3,6 +3,7 @@
 
 #include "load/load.h"
 #include "load/row.h"
+#include "load/writer.h"
 #include "run/delta.h"
 #include "run/run.h"
 #include "scan/scan.h"
@@ -33,7 +34,7 @@ static Statement
 statement_of(const Change *change, const char *sql)
 {
 	return (Statement){.sql = sql,
-					   .label = write_label(sql, change->run->load->target),
+					   .label = write_label(sql, change->run->load->target.name),
 					   .params = change->params,
 					   .inputs = {DELTA_INPUT(change->delta), KEYS_INPUT(change->keys)}};
 }
@@ -83,13 +84,13 @@ delta_extra(const Load *load, Extra extra)
 char *
 target_column(const Load *load, const char *name)
 {
-	return psprintf("%s.%s", load->target_alias, quote_identifier(name));
+	return psprintf("%s.%s", load->target.alias, quote_identifier(name));
 }
 
 char *
 target_item(const Load *load)
 {
-	return psprintf("%s AS %s", load->target, load->target_alias);
+	return psprintf("%s AS %s", load->target.name, load->target.alias);
 }
 
 List *
@@ -97,7 +98,7 @@ all_indexes(const Load *load)
 {
 	List *indexes = NIL;
 
-	each (Column, column, load->stored)
+	each (Column, column, load->map.stored)
 		indexes = lappend_int(indexes, index_of(column));
 	return indexes;
 }
@@ -108,7 +109,7 @@ repeatable_indexes(const Load *load, const List *indexes)
 {
 	List *kept = list_copy(indexes);
 
-	each (Column, mapped, load->mapped)
+	each (Column, mapped, load->map.mapped)
 		if (mapped->varies)
 			kept = list_delete_int(kept, index_of(mapped));
 	return kept;
@@ -122,9 +123,9 @@ sql_key_match(const Run *run, const char *table, const char *rows)
 	const Load *load = run->load;
 	char *condition = NULL;
 
-	each (Column, column, columns_at(load->stored, load->key))
+	each (Column, column, columns_at(load->map.stored, load->map.key))
 	{
-		int index = list_nth_int(load->key, index_of(column));
+		int index = list_nth_int(load->map.key, index_of(column));
 
 		condition =
 			sql_and(condition, sql_equal(table ? psprintf("%s.%s", table, quote_identifier(column->name))
@@ -145,17 +146,17 @@ sql_absent(const Run *run, const char *table)
 char *
 sql_owned(const Load *load, const char *condition)
 {
-	return sql_and(condition, load->target_filter ? load->target_filter->sql : NULL);
+	return sql_and(condition, load->target.filter ? load->target.filter->sql : NULL);
 }
 
 /* The load's rows that are neither marked as deleted nor closed. NULL if that is all rows. */
 char *
 sql_current(const Load *load)
 {
-	if (load->writer == &history_writer)
+	if (load->writer->keeps_versions)
 		return sql_owned(load, psprintf("%s IS NULL", target_column(load, VALID_TO)));
-	return sql_owned(load,
-					 load->marks_deletes ? psprintf("%s IS NULL", target_column(load, DELETED_AT)) : NULL);
+	return sql_owned(
+		load, load->policy.marks_deletes ? psprintf("%s IS NULL", target_column(load, DELETED_AT)) : NULL);
 }
 
 static List *
@@ -163,7 +164,7 @@ references(const Load *load, const List *indexes, bool of_target)
 {
 	List *items = NIL;
 
-	each (Column, column, columns_at(load->stored, indexes))
+	each (Column, column, columns_at(load->map.stored, indexes))
 		items = lappend(items, of_target ? target_column(load, column->name)
 										 : delta_column(list_nth_int(indexes, index_of(column))));
 	return items;
@@ -205,12 +206,12 @@ sql_target_as_delta(const Load *load, const List *indexes, const char *condition
 
 	each (Column, column, delta_columns(load))
 		items = lappend(
-			items,
-			psprintf("%s AS \"%s\"",
-					 list_member_int(indexes, index_of(column))
-						 ? target_column(load, ((Column *) list_nth(load->stored, index_of(column)))->name)
-						 : psprintf("NULL::%s", sql_type(getBaseType(column->type), -1)),
-					 column->name));
+			items, psprintf("%s AS \"%s\"",
+							list_member_int(indexes, index_of(column))
+								? target_column(
+									  load, ((Column *) list_nth(load->map.stored, index_of(column)))->name)
+								: psprintf("NULL::%s", sql_type(getBaseType(column->type), -1)),
+							column->name));
 	return psprintf("(SELECT %s FROM %s%s) AS " DELTA, join_texts(items, ", "), target_item(load),
 					sql_where(condition));
 }
@@ -234,7 +235,7 @@ sql_columns_set(const Load *load, const List *indexes)
 {
 	List *items = NIL;
 
-	each (Column, column, columns_at(load->stored, indexes))
+	each (Column, column, columns_at(load->map.stored, indexes))
 		items = lappend(items, psprintf("%s = %s", quote_identifier(column->name),
 										delta_column(list_nth_int(indexes, index_of(column)))));
 	return join_texts(items, ", ");
@@ -261,7 +262,7 @@ insert_columns(const Change *change, const List *indexes, const char *rows, cons
 			   const List *more_values)
 {
 	const Load *load = change->run->load;
-	List *names = list_concat(column_names(columns_at(load->stored, indexes)), more_names);
+	List *names = list_concat(column_names(columns_at(load->map.stored, indexes)), more_names);
 	List *values = list_concat(references(load, indexes, false), more_values);
 
 	if (load->def->run_id_column)
@@ -273,7 +274,7 @@ insert_columns(const Change *change, const List *indexes, const char *rows, cons
 		change,
 		psprintf(
 			"INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT * FROM (SELECT %s FROM %s OFFSET 0) AS new WHERE delta_load.count_written_row()",
-			load->target, sql_names(names, NULL), join_texts(values, ", "), rows));
+			load->target.name, sql_names(names, NULL), join_texts(values, ", "), rows));
 }
 
 /* Inserts the rows of `from`, which is called DELTA and has its columns, in the order of writing. */
@@ -282,7 +283,7 @@ insert_rows(const Change *change, const char *from, const char *condition, const
 			const List *more_values)
 {
 	const Load *load = change->run->load;
-	char *order = load->order ? psprintf(" ORDER BY %s", delta_extra(load, EXTRA_SEQUENCE)) : "";
+	char *order = load->map.order ? psprintf(" ORDER BY %s", delta_extra(load, EXTRA_SEQUENCE)) : "";
 
 	return insert_columns(change, all_indexes(load), psprintf("%s%s%s", from, sql_where(condition), order),
 						  more_names, more_values);
@@ -296,7 +297,7 @@ remove_where(Change *change, const char *join, const char *condition)
 	char *where = sql_where(sql_and(condition, sql_current(load)));
 
 	count_rows_before(change->run);
-	if (load->writer != &history_writer && !load->marks_deletes)
+	if (!load->writer->keeps_versions && !load->policy.marks_deletes)
 	{
 		cascade_note_deletes(change, join, where);
 		return change_run(change, psprintf("DELETE FROM %s%s%s", target_item(load),
@@ -304,7 +305,7 @@ remove_where(Change *change, const char *join, const char *condition)
 	}
 
 	char *set =
-		load->marks_deletes
+		load->policy.marks_deletes
 			? sql_assignments(change, NIL, psprintf(DELETED_AT " = %s", sql_stamp(change)))
 			: psprintf(VALID_TO " = GREATEST(%s, " VALID_FROM " OPERATOR(pg_catalog.+) interval '1 us')",
 					   sql_stamp(change));
@@ -321,10 +322,10 @@ remove_rows(Run *run, Spool *keys)
 	Change gone = change_of(run, NULL);
 	Change absent = change_of(run, keys);
 
-	if (has_gone_rows(run) && (load->deletes_rows || load->marks_deletes))
+	if (has_gone_rows(run) && (load->policy.deletes_rows || load->policy.marks_deletes))
 		run->record.rows_deleted += remove_where(
 			&gone, DELTA,
-			sql_and(delta_extra(load, EXTRA_GONE), sql_key_match(run, load->target_alias, DELTA)));
+			sql_and(delta_extra(load, EXTRA_GONE), sql_key_match(run, load->target.alias, DELTA)));
 	if (keys)
-		run->record.rows_deleted += remove_where(&absent, NULL, sql_absent(run, load->target_alias));
+		run->record.rows_deleted += remove_where(&absent, NULL, sql_absent(run, load->target.alias));
 }

@@ -18,8 +18,8 @@ seen_spool(const Run *run)
 {
 	Spool *rows = run->write->rows;
 
-	return spool_create(
-		columns_at(rows->columns, lappend_int(list_copy(run->load->key), extra_at(run->load, EXTRA_GONE))));
+	return spool_create(columns_at(
+		rows->columns, lappend_int(list_copy(run->load->map.key), extra_at(run->load, EXTRA_GONE))));
 }
 
 /* The versions of a temporal source that have ended count as deletes; a live row of the key outweighs them.
@@ -28,7 +28,7 @@ void
 tracking_note(Run *run, Row row)
 {
 	Load *load = run->load;
-	int width = list_length(load->key);
+	int width = list_length(load->map.key);
 	Row seen = make_row(width + 1);
 
 	if (run->write->seen == NULL)
@@ -39,8 +39,8 @@ tracking_note(Run *run, Row row)
 		MemoryContextSwitchTo(caller);
 	}
 	for (int i = 0; i < width; i++)
-		if (!row.nulls[list_nth_int(load->key, i)])
-			row_set(seen, i, row.values[list_nth_int(load->key, i)]);
+		if (!row.nulls[list_nth_int(load->map.key, i)])
+			row_set(seen, i, row.values[list_nth_int(load->map.key, i)]);
 	row_set(seen, width,
 			BoolGetDatum(row_flag(row, extra_at(load, EXTRA_GONE)) ||
 						 !row.nulls[extra_at(load, EXTRA_VALID_TO)]));
@@ -69,7 +69,7 @@ tracking_finish(Run *run, Spool *keys)
 	if (write->seen == NULL && keys == NULL)
 		return;
 	change.delta = write->seen ? write->seen : seen_spool(run);
-	foreach (cell, load->key)
+	foreach (cell, load->map.key)
 		key = lappend(key, delta_column(lfirst_int(cell)));
 
 	char *table = sql_relation(load->def->tracking_table);
@@ -78,9 +78,9 @@ tracking_finish(Run *run, Spool *keys)
 	char *gone = psprintf("pg_catalog.bool_and(%s)", delta_extra(load, EXTRA_GONE));
 
 	/* The end of a version may come a batch after the start of the next. */
-	if (load->keeps_periods)
+	if (load->policy.keeps_periods)
 		gone = psprintf("%s AND NOT EXISTS (SELECT FROM %s WHERE %s)", gone, target_item(load),
-						sql_and(sql_key_match(run, load->target_alias, DELTA), sql_current(load)));
+						sql_and(sql_key_match(run, load->target.alias, DELTA), sql_current(load)));
 
 	char *keys_now = psprintf("(SELECT %s, %s AS \"delta_load gone\" FROM " DELTA " GROUP BY %s) AS " DELTA,
 							  join_texts(key, ", "), gone, join_texts(key, ", "));
@@ -96,8 +96,8 @@ tracking_finish(Run *run, Spool *keys)
 		&change,
 		psprintf(
 			"INSERT INTO %s (%s, _first_seen, _last_seen) SELECT %s, %s, %s FROM %s WHERE NOT \"delta_load gone\" AND NOT EXISTS (SELECT FROM %s AS seen WHERE %s)",
-			table, sql_names(column_names(columns_at(load->stored, load->key)), NULL), join_texts(key, ", "),
-			now, now, keys_now, table, match));
+			table, sql_names(column_names(columns_at(load->map.stored, load->map.key)), NULL),
+			join_texts(key, ", "), now, now, keys_now, table, match));
 	if (keys)
 		track(&change,
 			  psprintf("UPDATE %s AS seen SET " DELETED_AT " = %s WHERE " DELETED_AT " IS NULL AND %s", table,

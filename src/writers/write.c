@@ -22,34 +22,6 @@
 #include "writers/tracking.h"
 #include "writers/write.h"
 
-const Writer *
-writer_named(const char *name)
-{
-	static const Writer *const writers[] = {&append_writer, &merge_writer, &replace_writer, &history_writer,
-											&command_writer};
-
-	for (size_t i = 0; i < lengthof(writers); i++)
-		if (same_text(writers[i]->name, name))
-			return writers[i];
-	elog(ERROR, "unknown write mode \"%s\"", name);
-}
-
-/* Could rows that are delivered again after a rewind pass for changes? */
-bool
-replay_matters(const Load *load)
-{
-	return load->writer == &history_writer && !load->key_is_unique && !load->keeps_periods;
-}
-
-/* A log that is not emptied by a reload has to be compared with all of the source at once. */
-bool
-reload_needs_one_batch(const Load *load)
-{
-	bool keeps_log = load->marks_deletes || !load->general || same_text(load->def->deletes, "ignore");
-
-	return replay_matters(load) || (load->writer == &append_writer && keeps_log);
-}
-
 /* To explain, every statement is assumed to have work. */
 bool
 has_live_rows(const Run *run)
@@ -60,7 +32,7 @@ has_live_rows(const Run *run)
 bool
 has_gone_rows(const Run *run)
 {
-	return run->write->gone_rows > 0 || (run->purpose == PURPOSE_EXPLAIN && run->load->key &&
+	return run->write->gone_rows > 0 || (run->purpose == PURPOSE_EXPLAIN && run->load->map.key &&
 										 run->load->def->delta_column == NULL && !run->keys_from_delta);
 }
 
@@ -77,8 +49,8 @@ write_begin(Run *run, List *columns)
 void
 write_note_nulls(Run *run, Row row)
 {
-	for (int i = 0; i < list_length(run->load->key); i++)
-		run->write->null_in_key[i] |= row.nulls[list_nth_int(run->load->key, i)];
+	for (int i = 0; i < list_length(run->load->map.key); i++)
+		run->write->null_in_key[i] |= row.nulls[list_nth_int(run->load->map.key, i)];
 }
 
 void
@@ -93,7 +65,7 @@ write_row(Run *run, Row row)
 
 	bool gone = row_flag(row, extra_at(load, EXTRA_GONE));
 
-	if ((gone && !load->deletes_rows && !load->marks_deletes) ||
+	if ((gone && !load->policy.deletes_rows && !load->policy.marks_deletes) ||
 		(load->writer->take && load->writer->take(run, row)))
 		return;
 	write->gone_rows += gone;
@@ -106,8 +78,8 @@ deletes_by_key(const Run *run)
 {
 	const Load *load = run->load;
 
-	return (load->deletes_rows || load->marks_deletes) && load->writer != &replace_writer &&
-		   load->writer != &command_writer && !direct_found_empty_target(run);
+	return (load->policy.deletes_rows || load->policy.marks_deletes) && load->policy.can_compare_keys &&
+		   !direct_found_empty_target(run);
 }
 
 bool
@@ -154,16 +126,16 @@ check_target_filter(Run *run)
 	Change change = change_of(run, NULL);
 	List *items = NIL;
 
-	if (load->target_filter == NULL || !has_live_rows(run) ||
-		!has_all_texts(column_names(load->stored), load->target_filter->reads))
+	if (load->target.filter == NULL || !has_live_rows(run) ||
+		!has_all_texts(column_names(load->map.stored), load->target.filter->reads))
 		return;
-	each (Column, column, load->stored)
+	each (Column, column, load->map.stored)
 		items = lappend(items,
 						psprintf("%s AS %s", delta_column(index_of(column)), quote_identifier(column->name)));
 	if (sql_rows((Statement){.sql = psprintf("SELECT FROM (SELECT %s FROM " DELTA
 											 " WHERE NOT %s OFFSET 0) AS %s WHERE %s IS NOT TRUE LIMIT 1",
 											 join_texts(items, ", "), delta_extra(load, EXTRA_GONE),
-											 load->target_alias, load->target_filter->sql),
+											 load->target.alias, load->target.filter->sql),
 							 .inputs = {DELTA_INPUT(change.delta)}}))
 		load_error(load->name, ERRCODE_WITH_CHECK_OPTION_VIOLATION,
 				   "Make filter, columns and target_filter agree.",
@@ -198,11 +170,11 @@ hint_for(const Run *run, const ErrorData *error)
 		same_text(error->funcname, "afterTriggerMarkEvents"))
 		return "A deferred trigger or constraint would fire with your rights instead of the owner's. Run the load "
 			   "as its owner (SET ROLE) or on a schedule, or make the constraint INITIALLY IMMEDIATE.";
-	if (load->writer == &command_writer && error->sqlerrcode == ERRCODE_UNDEFINED_TABLE &&
+	if (!load->writer->writes_target && error->sqlerrcode == ERRCODE_UNDEFINED_TABLE &&
 		strstr(error->message, "\"delta\""))
 		return "Only the command's own statements see the relation delta; a DO block or a function does not. Use "
 			   "plain statements, or pass the rows to a function as arguments.";
-	if (load->writer == &merge_writer && run->state->started &&
+	if (load->writer->updates_in_place && run->state->started &&
 		(error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION || error->sqlerrcode == ERRCODE_EXCLUSION_VIOLATION))
 		return psprintf("If the value has passed from one row to another, as in a swap, make the target's "
 						"constraint DEFERRABLE%s.",
@@ -286,7 +258,7 @@ write_finish(Run *run, Spool *keys)
 
 	direct_end(run);
 	if (write->rows->count > 0 || write->own || target_keys || run->batch_ids || run->reloading ||
-		run->load->writer == &replace_writer)
+		run->load->writer->empties_target)
 	{
 		progress_phase("writing", write->rows->count);
 		check_target_filter(run);
@@ -304,7 +276,7 @@ void
 write_explain(Run *run, List *columns)
 {
 	write_begin(run, columns);
-	run->load->writer->finish(run, run->compare_keys && run->load->key && deletes_by_key(run)
-									   ? spool_create(columns_at(columns, run->load->key))
+	run->load->writer->finish(run, run->compare_keys && run->load->map.key && deletes_by_key(run)
+									   ? spool_create(columns_at(columns, run->load->map.key))
 									   : NULL);
 }

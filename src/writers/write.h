@@ -2,8 +2,6 @@
 #ifndef DELTA_LOAD_WRITERS_WRITE_H
 #define DELTA_LOAD_WRITERS_WRITE_H
 
-#include "load/load.h"
-#include "load/writer.h"
 #include "run/run.h"
 #include "util/column.h"
 #include "util/spool.h"
@@ -31,15 +29,6 @@ typedef struct Write
 	bool command_ran;
 } Write;
 
-extern const Writer append_writer;
-extern const Writer merge_writer;
-extern const Writer replace_writer;
-extern const Writer history_writer;
-extern const Writer command_writer;
-
-extern const Writer *writer_named(const char *name);
-extern bool replay_matters(const Load *load);
-extern bool reload_needs_one_batch(const Load *load);
 extern bool has_live_rows(const Run *run);
 extern bool has_gone_rows(const Run *run);
 extern void write_begin(Run *run, List *columns);

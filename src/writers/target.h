@@ -1,6 +1,6 @@
-/* Creating, altering and vetting targets and tracking tables. */
-#ifndef DELTA_LOAD_RUN_TARGET_H
-#define DELTA_LOAD_RUN_TARGET_H
+/* Creating and altering targets and tracking tables. */
+#ifndef DELTA_LOAD_WRITERS_TARGET_H
+#define DELTA_LOAD_WRITERS_TARGET_H
 
 #include "load/load.h"
 #include "util/column.h"
@@ -11,6 +11,5 @@ extern void target_add_column(const Load *load, const Column *source_column);
 extern void target_widen_column(const Load *load, const Column *column);
 extern void tracking_table_widen(const Load *load);
 extern void tracking_table_create(Load *load, const char *name);
-extern void target_check(Load *load);
 
 #endif

@@ -1,0 +1,118 @@
+/* What an edit of a load means for the rows that it has loaded and for its position. */
+#include "delta_load.h"
+
+#include "api/consequences.h"
+#include "catalog/definition.h"
+#include "catalog/position.h"
+#include "catalog/record.h"
+#include "catalog/state.h"
+#include "load/load.h"
+#include "load/reader.h"
+#include "load/writer.h"
+#include "run/drift.h"
+#include "util/strings.h"
+
+/* Returns the first option with that effect in which the definitions differ, or NULL. */
+static const char *
+changed_option(const Definition *a, const Definition *b, OptionEffect effect)
+{
+	each (OptionRule, rule, option_rules())
+		if (rule->effect == effect && !record_same_field(rule->field, a, b))
+			return rule->field->name;
+	return NULL;
+}
+
+/* Does the edit leave the load as it is, apart from its name and when it runs? */
+bool
+changes_only_operation(const Definition *before, const Definition *def)
+{
+	each (OptionRule, rule, option_rules())
+		if (rule->effect != CHANGES_OPERATION && !record_same_field(rule->field, before, def))
+			return false;
+	return true;
+}
+
+static void
+ask_for_reload(State *state, const char *option)
+{
+	state->need_reload = true;
+	state->reload_reason = psprintf("%s was changed", option);
+}
+
+/* An option that only follows the new name of its source column has not changed. */
+static Definition *
+with_new_names(const Load *load, const Definition *old, const State *state)
+{
+	Definition *renamed = record_copy(&definition_type, old);
+
+	renamed->delta_column = drift_new_name(load, state, old->delta_column);
+	renamed->aux_column = drift_new_name(load, state, old->aux_column);
+	renamed->alternate_column = drift_new_name(load, state, old->alternate_column);
+	each (char, name, old->columns ? NIL : old->key_columns)
+		if (!has_text(load->def->key_columns, name))
+			lfirst(list_nth_cell(renamed->key_columns, index_of(name))) = drift_new_name(load, state, name);
+	return renamed;
+}
+
+/* Decides about the options marked MAY_CHANGE_ROWS. Returns one under whose former value the load wrote other
+ * rows than it would now; NULL if none. */
+static const char *
+changed_behaviour(const Load *load, const Definition *before)
+{
+	const Definition *def = load->def;
+	bool rereads_all = load->policy.whole_source;
+	bool compares_keys = load->policy.compares_keys || (rereads_all && load->policy.general);
+	bool kept_deleted_rows = same_text(before->deletes, "ignore") ||
+							 (same_text(before->deletes, "auto") && load->writer->keeps_log);
+
+	if (load->policy.general && !same_text(before->filter, def->filter))
+		return "filter";
+	if (load->policy.general && !same_text(before->subset, def->subset))
+		return "subset";
+
+	/* The deletes that were passed over do not come again, and marked rows would pass for live ones. */
+	if (!same_text(before->deletes, def->deletes) && !(compares_keys && load->policy.deletes_rows) &&
+		((kept_deleted_rows && load->policy.sees_deletes &&
+		  (load->policy.deletes_rows || load->policy.marks_deletes)) ||
+		 (same_text(before->deletes, "mark") && !load->writer->keeps_versions)))
+		return "deletes";
+	if (!rereads_all && !has_all_texts(def->ignore_changes, before->ignore_changes))
+		return "ignore_changes";
+
+	/* The order decides which of a key's rows wins. */
+	if (!rereads_all && !same_text(before->order_by, def->order_by) && load->map.key &&
+		!load->map.key_is_unique && load->writer->one_row_per_key != KEEP_ALL_ROWS)
+		return "order_by";
+	return NULL;
+}
+
+/* What a changed definition means for what has been loaded. */
+void
+apply_consequences(const Load *load, const Definition *old, State *state)
+{
+	const Definition *def = load->def;
+	const Definition *before = with_new_names(load, old, state);
+	const char *moved = changed_option(before, def, CHANGES_POSITION);
+	const char *reshaped = changed_option(before, def, CHANGES_ROWS);
+
+	if (reshaped == NULL)
+		reshaped = changed_behaviour(load, before);
+	if (def->source != before->source)
+		state->source_names = NIL;
+	if (def->target != before->target)
+		state->target_names = NIL;
+	if (moved)
+		forget_positions(def->load_id, false);
+	else if (load->reader->edited)
+		load->reader->edited(def, before);
+	if (moved || reshaped)
+		drift_accept(load, state);
+	if (!state->started || !(moved || reshaped))
+		return;
+	ask_for_reload(state, moved ? moved : reshaped);
+	if (moved)
+	{
+		state->position_lost = load->writer->doubles_repeats && !load->policy.whole_source;
+		state->mark = state->held_by = state->unfinished = NULL;
+	}
+}

@@ -1,0 +1,302 @@
+/*
+ * Checking a load's target when the load is defined or edited. What would always fail is refused, and what
+ * is probably a mistake is pointed out. The caller acts as the load's owner.
+ */
+#include "delta_load.h"
+
+#include "access/genam.h"
+#include "access/relation.h"
+#include "parser/parse_coerce.h"
+
+#include "api/vetting.h"
+#include "catalog/definition.h"
+#include "catalog/state.h"
+#include "load/expression.h"
+#include "load/load.h"
+#include "load/mapping.h"
+#include "load/policy.h"
+#include "load/writer.h"
+#include "run/delta.h"
+#include "run/registry.h"
+#include "run/run.h"
+#include "source/source.h"
+#include "util/column.h"
+#include "util/execute.h"
+#include "util/sql.h"
+#include "util/strings.h"
+#include "writers/cascade.h"
+#include "writers/logged.h"
+#include "writers/statements.h"
+#include "writers/write.h"
+
+static bool
+deletes_target_rows(const Definition *def)
+{
+	const Writer *writer = writer_named(def->write_mode);
+
+	return writer->writes_target && !writer->keeps_versions &&
+		   policy_of_pair(def, reader_named(def->delta_type), writer).deletes_rows;
+}
+
+static bool
+writes_to(const Definition *def, Oid relid)
+{
+	if (!OidIsValid(def->target))
+		return false;
+	if (get_rel_relkind(def->target) == RELKIND_VIEW)
+		return list_member_oid(relations_behind(list_make1_oid(def->target), false), relid);
+	return def->target == relid;
+}
+
+static void
+warn_of_linked_loads(const Load *load, bool as_parent)
+{
+	List *reached = follow_actions(load->def->target, as_parent);
+
+	if (reached == NIL)
+		return;
+	each (Definition, other, all_definitions())
+	{
+		const Definition *parent = as_parent ? load->def : other;
+		const Definition *child = as_parent ? other : load->def;
+
+		if (other->load_id == load->def->load_id || !deletes_target_rows(parent))
+			continue;
+		each (char *, row, reached)
+		{
+			if (!writes_to(other, atooid(row[0])))
+				continue;
+			load_report(WARNING, load->name, ERRCODE_WARNING,
+						"A row that has moved to another parent can be lost with its own children. Make the "
+						"foreign key ON DELETE NO ACTION instead of CASCADE, SET NULL or SET DEFAULT.",
+						"through foreign key \"%s\", the deletes of %s change the target of %s", row[1],
+						load_label(parent), load_label(child));
+			break;
+		}
+	}
+}
+
+/* When a load is defined. Loads commit one by one, so a parent's delete can come before its children move. */
+static void
+warn_of_cascades(const Load *load)
+{
+	warn_of_linked_loads(load, true);
+	if (may_have_foreign_keys(load->def->target))
+		warn_of_linked_loads(load, false);
+}
+
+/* Another server commits before the position does, so a crash between the two repeats the run. */
+static void
+check_foreign_target(const Load *load)
+{
+	ListCell *cell;
+
+	if (load->writer->one_row_per_key == KEEP_LAST_ROW)
+		return;
+	foreach (cell, relations_behind(list_make1_oid(load->def->target), false))
+		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
+			load_error(
+				load->name, ERRCODE_FEATURE_NOT_SUPPORTED,
+				"A foreign table cannot commit together with the position. Use write_mode merge or replace, where a repeat is harmless.",
+				"write_mode %s could write rows twice to foreign table %s", load->def->write_mode,
+				relation_label(lfirst_oid(cell)));
+}
+
+static void
+check_room_for_versions(const Load *load, Relation target)
+{
+	List *key = column_names(columns_at(load->map.stored, load->map.key));
+	ListCell *cell;
+
+	foreach (cell, RelationGetIndexList(target))
+	{
+		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+		bool only_key = index->rd_index->indisunique && RelationGetIndexPredicate(index) == NIL;
+
+		for (int i = 0; i < IndexRelationGetNumberOfKeyAttributes(index) && only_key; i++)
+			only_key = has_text(key, get_attname(load->def->target, index->rd_index->indkey.values[i], true));
+		if (only_key)
+			option_error(load->name,
+						 "Add " VALID_FROM " to the index, or restrict it to " VALID_TO " IS NULL.",
+						 "write_mode history keeps several rows for a key, which unique index \"%s\" forbids",
+						 RelationGetRelationName(index));
+		index_close(index, AccessShareLock);
+	}
+}
+
+/* Neither is refused: a load may be meant only to update rows, and an identity may never change. */
+static void
+warn_of_unwritable_columns(const Load *load, Relation target)
+{
+	bool logs_deletes = load->policy.logs_deletes;
+
+	each (Column, column, load->target.columns)
+	{
+		Form_pg_attribute attribute =
+			TupleDescAttr(RelationGetDescr(target), get_attnum(load->def->target, column->name) - 1);
+		int index = column_index(load->map.stored, column->name);
+
+		if (list_member_int(load->map.key, index) || find_column(managed_columns(load), column->name))
+			continue;
+		if (index >= 0 && attribute->attidentity == ATTRIBUTE_IDENTITY_ALWAYS &&
+			load->writer->updates_in_place)
+			load_report(WARNING, load->name, ERRCODE_WARNING,
+						"Make it GENERATED BY DEFAULT, or leave it out with columns.",
+						"target column \"%s\" is GENERATED ALWAYS, so updates leave it as it is",
+						column->name);
+		if ((index < 0 || logs_deletes) && column->not_null && !attribute->atthasdef &&
+			!attribute->attidentity && !get_typdefault(column->type) &&
+			!(target->trigdesc && target->trigdesc->trig_insert_before_row))
+			load_report(WARNING, load->name, ERRCODE_WARNING, "Give it a default, or let it be NULL.",
+						"target column \"%s\" is NOT NULL, but %s", column->name,
+						index < 0 ? "the load has no value for it" : "the row for a delete has only the key");
+	}
+}
+
+/* Planning the writer's statements checks the rights that they need, and that a view can take them. */
+static void
+plan_writes(void *load)
+{
+	State state = {0};
+	Run run = {.purpose = PURPOSE_EXPLAIN, .context = CurrentMemoryContext, .load = load, .state = &state};
+
+	run.keys_from_delta = !run.load->policy.sees_deletes;
+	run.compare_keys =
+		run.load->policy.compares_keys || (run.load->policy.general && run.load->policy.whole_source);
+	write_explain(&run, delta_columns(load));
+}
+
+/* Under trigger and temporal, emptying a staging table is a delete of each row, whatever the subset. */
+static void
+warn_of_staged_deletes(const Load *load)
+{
+	if (load->policy.general || !load->policy.sees_deletes ||
+		!(load->policy.deletes_rows || load->policy.marks_deletes) || load->writer->empties_target ||
+		load->policy.keeps_periods)
+		return;
+	load_report(WARNING, load->name, ERRCODE_WARNING,
+				"If the source is a staging table that gets emptied, set deletes => 'ignore'.",
+				"delta_type %s passes the source's deletes on to the target, even with subset => 'delta'",
+				load->def->delta_type);
+}
+
+/* A column that is left over on each side suggests two spellings of one name. */
+static void
+notice_unmatched_columns(const Load *load, Relation target)
+{
+	List *of_source = NIL;
+	List *of_target = NIL;
+
+	if (load->def->columns)
+		return;
+	each (Column, column, load->map.wanted)
+		if (match_column(load->target.columns, column->name, load->name, "the source") == NULL)
+			of_source = lappend(of_source, column->name);
+	each (Column, column, load->target.columns)
+	{
+		Form_pg_attribute attribute =
+			TupleDescAttr(RelationGetDescr(target), get_attnum(load->def->target, column->name) - 1);
+
+		if (!find_column(load->map.stored, column->name) &&
+			!find_column(managed_columns(load), column->name) && !attribute->attgenerated &&
+			!attribute->attidentity)
+			of_target = lappend(of_target, column->name);
+	}
+	if (of_source && of_target)
+		load_report(NOTICE, load->name, ERRCODE_SUCCESSFUL_COMPLETION,
+					"If they belong together, say so with columns.",
+					"the target has no match for source column %s, and the source none for target column %s",
+					sql_names(of_source, NULL), sql_names(of_target, NULL));
+}
+
+/* An owner who may only insert is not told what the target holds. */
+static void
+notice_rows_in_log(const Load *load)
+{
+	if (!load->writer->keeps_log || load->def->skip_initial_load ||
+		pg_class_aclcheck(load->def->target, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
+		return;
+	if (sql_rows((Statement){.sql = psprintf("SELECT FROM %s%s LIMIT 1", target_item(load),
+											 sql_where(sql_owned(load, NULL)))}))
+		load_report(NOTICE, load->name, ERRCODE_SUCCESSFUL_COMPLETION,
+					load->policy.whole_source
+						? "If they came from this source, empty the target or use write_mode merge."
+						: "If they came from this source, empty the target or set skip_initial_load.",
+					"target %s already has rows, and the first run will append all of the source to them",
+					relation_label(load->def->target));
+}
+
+static void
+notice_single_batch(const Load *load)
+{
+	char *key = self_reference(load);
+
+	if (key)
+		load_report(
+			NOTICE, load->name, ERRCODE_SUCCESSFUL_COMPLETION,
+			"Rows that refer to each other have to commit together.",
+			"batch_size has no effect, because foreign key \"%s\" leads from the target back to itself", key);
+}
+
+/*
+ * When a load is defined or edited: refuses a target on which every run would fail or be wrong, and points
+ * out what is probably a mistake. An edit repeats only the remarks that concern the options it changes.
+ */
+void
+target_check(Load *load)
+{
+	const Definition *def = load->def;
+	const Definition *old = definition_by_id(def->load_id);
+	Oid relid = def->target;
+	bool new_tables = old == NULL || old->target != relid || old->source != def->source;
+	bool new_deletes =
+		new_tables || !same_text(old->deletes, def->deletes) || !same_text(old->write_mode, def->write_mode);
+
+	if (new_deletes || !same_text(old->subset, def->subset) || !same_text(old->delta_type, def->delta_type))
+		warn_of_staged_deletes(load);
+
+	/* What is known of a log's deletes holds only while the load goes on writing that log. */
+	if (old && same_text(old->deletes, "mark") &&
+		(old->target != relid || !load->policy.marks_deletes || !same_text(old->write_mode, def->write_mode)))
+		logged_forget(def->load_id);
+	if (!OidIsValid(relid))
+		return;
+	check_foreign_target(load);
+	if (!load->writer->writes_target)
+	{
+		/* A target orders other roles' loads, so not just any table can be named. */
+		if (pg_class_aclcheck(relid, GetUserId(), ACL_INSERT | ACL_UPDATE | ACL_DELETE) != ACLCHECK_OK &&
+			pg_attribute_aclcheck_all(relid, GetUserId(), ACL_INSERT | ACL_UPDATE, ACLMASK_ANY) !=
+				ACLCHECK_OK)
+			aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(relid));
+		if (new_tables)
+			warn_of_cascades(load);
+		return;
+	}
+
+	each (Column, managed, managed_columns(load))
+	{
+		Oid type = find_column(load->target.columns, managed->name)->type;
+
+		if (!can_coerce_type(1, &managed->type, &type, COERCION_ASSIGNMENT))
+			load_error(load->name, ERRCODE_DATATYPE_MISMATCH,
+					   psprintf("Change it to %s.", format_type_be(managed->type)),
+					   "target column \"%s\" is of type %s", managed->name, format_type_be(type));
+	}
+	with_option_errors(load->name, "target", plan_writes, load);
+
+	Relation target = relation_open(relid, AccessShareLock);
+
+	if (load->writer->keeps_versions)
+		check_room_for_versions(load, target);
+	warn_of_unwritable_columns(load, target);
+	if (new_tables || old->columns)
+		notice_unmatched_columns(load, target);
+	relation_close(target, NoLock);
+	if (old == NULL)
+		notice_rows_in_log(load);
+	if (new_deletes)
+		warn_of_cascades(load);
+	if (def->batch_size && (new_tables || old->batch_size == NULL))
+		notice_single_batch(load);
+}

@@ -1,0 +1,96 @@
+/*
+ * The lists of delta types and write modes. No other file names one, apart from its own. To add one, write
+ * its file and add it here.
+ */
+#include "delta_load.h"
+
+#include "catalog/definition.h"
+#include "load/load.h"
+#include "load/reader.h"
+#include "load/writer.h"
+#include "readers/full.h"
+#include "readers/temporal.h"
+#include "readers/trigger.h"
+#include "readers/values.h"
+#include "readers/watermark.h"
+#include "run/registry.h"
+#include "util/strings.h"
+#include "writers/append.h"
+#include "writers/command.h"
+#include "writers/history.h"
+#include "writers/merge.h"
+#include "writers/replace.h"
+
+/* A load that names no type gets the first that its options imply, or else the first that suits its source.
+ */
+static const Reader *const readers[] = {
+	&full_reader, &watermark_reader, &distinct_reader, &run_id_reader, &trigger_reader, &temporal_reader,
+};
+
+static const Writer *const writers[] = {
+	&append_writer, &merge_writer, &replace_writer, &history_writer, &command_writer,
+};
+
+const Reader *
+reader_named(const char *name)
+{
+	for (size_t i = 0; i < lengthof(readers); i++)
+		if (same_text(readers[i]->name, name))
+			return readers[i];
+	elog(ERROR, "unknown delta type \"%s\"", name);
+}
+
+const Writer *
+writer_named(const char *name)
+{
+	for (size_t i = 0; i < lengthof(writers); i++)
+		if (same_text(writers[i]->name, name))
+			return writers[i];
+	elog(ERROR, "unknown write mode \"%s\"", name);
+}
+
+/* Returns the names of the delta types that accept the group of options. FOR_ALL gives all. */
+List *
+reader_names(OptionGroup group)
+{
+	List *names = NIL;
+
+	for (size_t i = 0; i < lengthof(readers); i++)
+		if ((readers[i]->options & group) == group)
+			names = lappend(names, pstrdup(readers[i]->name));
+	return names;
+}
+
+/* Does the same for the write modes. */
+List *
+writer_names(OptionGroup group)
+{
+	List *names = NIL;
+
+	for (size_t i = 0; i < lengthof(writers); i++)
+		if ((writers[i]->options & group) == group)
+			names = lappend(names, pstrdup(writers[i]->name));
+	return names;
+}
+
+/* Returns the delta type for a load that names none. Only its source has been resolved. */
+const Reader *
+default_reader(const Load *load)
+{
+	for (size_t i = 0; i < lengthof(readers); i++)
+		if (readers[i]->is_implied && readers[i]->is_implied(load->def))
+			return readers[i];
+	for (size_t i = 0; i < lengthof(readers); i++)
+		if (readers[i]->suits && readers[i]->suits(load))
+			return readers[i];
+	return &full_reader;
+}
+
+/* Returns the write mode that keeps a plain copy of the rows that a reader delivers. */
+const Writer *
+default_writer(bool has_key, bool whole_source)
+{
+	if (has_key)
+		return &merge_writer;
+	return whole_source ? &replace_writer : &append_writer;
+}

@@ -1,0 +1,157 @@
+/* Resolving a stored definition, and keeping the result until something that it rests on changes. */
+#include "delta_load.h"
+
+#include "utils/hsearch.h"
+#include "utils/syscache.h"
+
+#include "catalog/definition.h"
+#include "catalog/record.h"
+#include "load/load.h"
+#include "load/mapping.h"
+#include "run/registry.h"
+#include "run/resolve.h"
+#include "source/premises.h"
+#include "source/source.h"
+
+#define MAX_CACHED_LOADS 2048
+
+typedef struct CachedLoad
+{
+	int32 load_id;
+	Load *load;
+	MemoryContext context;
+	List *relids; /* NIL stands for all */
+	bool stale;
+} CachedLoad;
+
+static HTAB *cache;
+
+static uint64 invalidations;
+
+static void
+relation_changed(Datum arg, Oid relid)
+{
+	HASH_SEQ_STATUS scan;
+	CachedLoad *cached;
+
+	invalidations++;
+	hash_seq_init(&scan, cache);
+	while ((cached = hash_seq_search(&scan)) != NULL)
+		cached->stale |=
+			!OidIsValid(relid) || cached->relids == NIL || list_member_oid(cached->relids, relid);
+}
+
+static void
+object_changed(Datum arg, int cache_id, uint32 hash)
+{
+	relation_changed(arg, InvalidOid);
+}
+
+static void
+create_cache(void)
+{
+	HASHCTL control = {.keysize = sizeof(int32), .entrysize = sizeof(CachedLoad)};
+	static const int catalogs[] = {PROCOID,          TYPEOID,        OPEROID,  NAMESPACEOID,
+								   FOREIGNSERVEROID, USERMAPPINGOID, SEQRELID, ENUMOID};
+
+	cache = hash_create("delta_load loads", 16, &control, HASH_ELEM | HASH_BLOBS);
+	CacheRegisterRelcacheCallback(relation_changed, 0);
+	for (size_t i = 0; i < lengthof(catalogs); i++)
+		CacheRegisterSyscacheCallback(catalogs[i], object_changed, 0);
+}
+
+static Load *
+resolve(Definition *def)
+{
+	Load *load = load_open_source(def);
+
+	load_map(load, reader_named(def->delta_type), writer_named(def->write_mode));
+	load_match_target(load);
+	return load;
+}
+
+/*
+ * A user's expression may draw on any table, also on one that is created later. A composite type is a
+ * relation too, of which only the premises know.
+ */
+static List *
+relids_rested_on(const Load *load)
+{
+	const Definition *def = load->def;
+
+	if (def->columns || def->order_by || def->delta_expression)
+		return NIL;
+	each (Premise, premise, load->source.premises)
+		if (premise->effect == CHANGES_TYPE)
+			return NIL;
+	return list_concat(relations_behind(load->source.relations, false),
+					   list_make2_oid(def->target, def->history_table));
+}
+
+static void
+remember(Load *load, MemoryContext context, uint64 invalidations_before)
+{
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	List *relids = relids_rested_on(load);
+	CachedLoad *cached = hash_search(cache, &load->def->load_id, HASH_ENTER, NULL);
+
+	MemoryContextSwitchTo(caller);
+	MemoryContextSetParent(context, CacheMemoryContext);
+	*cached = (CachedLoad){load->def->load_id, load, context, relids, invalidations != invalidations_before};
+}
+
+/* An outer run may still be using the load, so its memory lasts until the transaction ends. */
+static void
+forget(CachedLoad *cached)
+{
+	MemoryContextSetParent(cached->context, TopTransactionContext);
+	hash_search(cache, &cached->load_id, HASH_REMOVE, NULL);
+}
+
+static void
+forget_all(void)
+{
+	HASH_SEQ_STATUS scan;
+	CachedLoad *cached;
+
+	hash_seq_init(&scan, cache);
+	while ((cached = hash_seq_search(&scan)) != NULL)
+		forget(cached);
+}
+
+/* Loads that connect to other servers are resolved every time: nothing tells us of a change there. */
+Load *
+load_open(Definition *def)
+{
+	if (cache == NULL)
+		create_cache();
+	load_lock_relation(def, def->source, "source");
+	load_lock_relation(def, def->target, "target");
+	load_lock_relation(def, def->history_table, "history_table");
+	load_lock_relation(def, def->tracking_table, "tracking_table");
+
+	CachedLoad *cached = hash_search(cache, &def->load_id, HASH_FIND, NULL);
+
+	if (cached && !cached->stale && cached->load->def->stored.xmin == def->stored.xmin &&
+		ItemPointerEquals(&cached->load->def->stored.tid, &def->stored.tid))
+	{
+		load_check_source_rights(cached->load);
+		return cached->load;
+	}
+	if (cached)
+		forget(cached);
+	if (hash_get_num_entries(cache) >= MAX_CACHED_LOADS)
+		forget_all();
+
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "delta_load load", ALLOCSET_START_SMALL_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	uint64 invalidations_before = invalidations;
+	Load *load = resolve(record_copy(&definition_type, def));
+
+	MemoryContextSwitchTo(caller);
+	load_check_source_rights(load);
+	if (load->remotes == NIL && !load->source.sharded)
+		remember(load, context, invalidations_before);
+	return load;
+}

@@ -1,0 +1,10 @@
+/* Resolving a stored definition, and keeping the result until something that it rests on changes. */
+#ifndef DELTA_LOAD_RUN_RESOLVE_H
+#define DELTA_LOAD_RUN_RESOLVE_H
+
+#include "catalog/definition.h"
+#include "load/load.h"
+
+extern Load *load_open(Definition *def);
+
+#endif

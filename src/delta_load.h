@@ -55,4 +55,13 @@
 #define load_error(name, code, hint, ...) load_report(ERROR, name, code, hint, __VA_ARGS__)
 #define option_error(name, hint, ...) load_error(name, ERRCODE_INVALID_PARAMETER_VALUE, hint, __VA_ARGS__)
 
+/* The utilities that nearly every file uses. They rely on all of the above. */
+#include "util/column.h"
+#include "util/execute.h"
+#include "util/settings.h"
+#include "util/spool.h"
+#include "util/sql.h"
+#include "util/strings.h"
+#include "util/types.h"
+
 #endif

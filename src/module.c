@@ -3,7 +3,7 @@
 
 #include "utils/guc.h"
 
-#include "util/settings.h"
+#include "run/run.h"
 #include "worker/control.h"
 
 PG_MODULE_MAGIC;
@@ -14,6 +14,7 @@ void
 _PG_init(void)
 {
 	settings_define();
+	load_recovered_hook = scheduler_wake;
 	if (process_shared_preload_libraries_in_progress && !IsBinaryUpgrade)
 		scheduler_preload();
 }

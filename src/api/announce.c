@@ -4,14 +4,9 @@
 #include "access/transam.h"
 #include "utils/guc.h"
 
-#include "catalog/definition.h"
+#include "catalog/announcement.h"
 #include "load/expression.h"
-#include "readers/announcements.h"
 #include "run/registry.h"
-#include "util/column.h"
-#include "util/settings.h"
-#include "util/sql.h"
-#include "util/strings.h"
 
 PG_FUNCTION_INFO_V1(delta_load_queue_run_id);
 
@@ -77,6 +72,6 @@ delta_load_queue_run_id(PG_FUNCTION_ARGS)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 				errmsg("a run id must not be longer than %d bytes", MAX_OPTION_BYTES));
 
-	queue_announce(source, NULL, checked_id(source, id));
+	announce_batch(source, NULL, checked_id(source, id));
 	PG_RETURN_VOID();
 }

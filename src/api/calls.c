@@ -1,34 +1,24 @@
 /* The calls that run a load, look ahead, or move its position. */
 #include "delta_load.h"
 
+#include "tcop/pquery.h"
 #include "tcop/utility.h"
 #include "utils/guc.h"
 
 #include "api/calls.h"
 #include "api/define.h"
-#include "catalog/definition.h"
-#include "catalog/identity.h"
-#include "catalog/position.h"
-#include "catalog/record.h"
-#include "catalog/run_log.h"
-#include "catalog/state.h"
 #include "load/expression.h"
-#include "load/load.h"
-#include "load/writer.h"
-#include "readers/values.h"
-#include "readers/watermark.h"
 #include "run/registry.h"
 #include "run/resolve.h"
-#include "run/run.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/settings.h"
-#include "util/sql.h"
-#include "util/strings.h"
+#include "run/sinks.h"
+#include "run/verify.h"
 
 PG_FUNCTION_INFO_V1(delta_load_run);
 PG_FUNCTION_INFO_V1(delta_load_pending);
 PG_FUNCTION_INFO_V1(delta_load_explain);
+PG_FUNCTION_INFO_V1(delta_load_changes);
+PG_FUNCTION_INFO_V1(delta_load_verify);
+PG_FUNCTION_INFO_V1(delta_load_repair);
 PG_FUNCTION_INFO_V1(delta_load_set_watermark);
 PG_FUNCTION_INFO_V1(delta_load_reset);
 PG_FUNCTION_INFO_V1(delta_load_reset_value);
@@ -39,11 +29,10 @@ named_load(FunctionCallInfo fcinfo)
 	return definition_by_name(required_text_arg(fcinfo, 0, "name"));
 }
 
-/* A row of the view "runs". Frees the run, since one query may make thousands. */
-Datum
-run_result(FunctionCallInfo fcinfo, const Run *run, const char *name)
+/* Returns the record as a row of the view "runs". */
+static Datum
+record_as_row(FunctionCallInfo fcinfo, const RunRecord *record, const char *name)
 {
-	const RunRecord *record = &run->record;
 	const char *texts[] = {record->run_id ? int_text(record->run_id) : NULL,
 						   name,
 						   record->kind,
@@ -73,44 +62,69 @@ run_result(FunctionCallInfo fcinfo, const Run *run, const char *name)
 			row_set(row, i, text_to_datum(texts[i], type));
 	}
 
-	Datum result = HeapTupleGetDatum(heap_form_tuple(desc, row.values, row.nulls));
+	return HeapTupleGetDatum(heap_form_tuple(desc, row.values, row.nulls));
+}
 
-	if (run->context)
-		MemoryContextDelete(run->context);
+/* Returns the run as a row of the view "runs". It frees the run, since one query may make thousands. */
+static Datum
+run_result(FunctionCallInfo fcinfo, Run *run)
+{
+	Datum result = record_as_row(fcinfo, &run->record, run->def->name);
+
+	MemoryContextDelete(run->context);
 	return result;
+}
+
+/*
+ * Is this call a part of the client's own SELECT? Then it belongs to the executor of the unnamed portal. A
+ * function's statements have executors of their own, and its cursors have names.
+ */
+static bool
+is_clients_select(FunctionCallInfo fcinfo)
+{
+	return ActivePortal && ActivePortal->name[0] == '\0' && ActivePortal->strategy == PORTAL_ONE_SELECT &&
+		   ActivePortal->queryDesc && ActivePortal->queryDesc->estate &&
+		   ActivePortal->queryDesc->estate->es_query_cxt == fcinfo->flinfo->fn_mcxt;
 }
 
 Datum
 delta_load_run(PG_FUNCTION_ARGS)
 {
 	Definition *def = named_load(fcinfo);
-	Run run = {.reload = !PG_ARGISNULL(1) && PG_GETARG_BOOL(1), .commits_soon = !IsTransactionBlock()};
+	Run *run = run_load(def, (RunRequest){.reload = !PG_ARGISNULL(1) && PG_GETARG_BOOL(1),
+										  .commits_soon = !IsTransactionBlock(),
+										  .in_routine = !is_clients_select(fcinfo)});
 
-	run_load(&run, def);
-	return run_result(fcinfo, &run, def->name);
+	if (run == NULL)
+		return record_as_row(fcinfo, &(RunRecord){.status = "busy", .started_at = GetCurrentTimestamp()},
+							 def->name);
+	return run_result(fcinfo, run);
 }
 
 Datum
 delta_load_pending(PG_FUNCTION_ARGS)
 {
-	Run run = {.purpose = PURPOSE_COUNT};
+	Run *run = run_open(named_load(fcinfo), (RunRequest){.changes_nothing = true});
 
-	run_within(&run, named_load(fcinfo), run_read_delta);
-	MemoryContextDelete(run.context);
-	PG_RETURN_INT64(run.record.rows_read);
+	run_deliver(run, count_sink());
+	run_close(run);
+
+	int64 rows = run->record.rows_read;
+
+	MemoryContextDelete(run->context);
+	PG_RETURN_INT64(rows);
 }
 
 static void
-warn_of(Run *run, const char *problem, const char *hint)
+warn_of(const Load *load, Explanation *explanation, const char *problem, const char *hint)
 {
-	load_report(WARNING, run->load->name, ERRCODE_WARNING, hint, "%s", problem);
-	run->explanation = lappend(run->explanation, psprintf("WARNING: %s", problem));
+	load_report(WARNING, load->name, ERRCODE_WARNING, hint, "%s", problem);
+	explain_line(explanation, psprintf("WARNING: %s", problem));
 }
 
 static void
-warn_of_missing_indexes(Run *run)
+warn_of_missing_indexes(const Load *load, Explanation *explanation)
 {
-	Load *load = run->load;
 	Column *leading = load->map.value ? linitial(load->map.value) : NULL;
 	List *key = column_names(columns_at(load->map.stored, load->map.key));
 
@@ -121,7 +135,7 @@ warn_of_missing_indexes(Run *run)
 
 		if (can_have_index &&
 			!(leading->plain ? has_text(source->indexed, leading->plain) : source->has_expression_index))
-			warn_of(run,
+			warn_of(load, explanation,
 					psprintf("no index of %s starts with %s, so every run reads the whole table",
 							 source->name, leading->plain ? leading->sql : "the delta value"),
 					"Create a b-tree index on it.");
@@ -131,37 +145,72 @@ warn_of_missing_indexes(Run *run)
 	each (char, name, source_describe(load->def->target, NULL)->indexed)
 		if (has_text(key, name))
 			return;
-	warn_of(run,
+	warn_of(load, explanation,
 			psprintf("no index of %s starts with the key, so every run reads the whole target",
 					 load->target.name),
 			"Create a b-tree index on the key columns.");
 }
 
-static void
-explain_next_run(Run *run)
-{
-	run_read_delta(run);
-	run->explanation =
-		lcons(psprintf("Load %s: %s run, delta type %s, write mode %s", run->load->name, run->record.kind,
-					   run->load->def->delta_type, run->load->def->write_mode),
-			  run->explanation);
-	warn_of_missing_indexes(run);
-}
-
 Datum
 delta_load_explain(PG_FUNCTION_ARGS)
 {
-	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
-	Run run = {.purpose = PURPOSE_EXPLAIN};
+	Explanation explanation = {0};
 	Row row = make_row(1);
 
 	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
-	run_within(&run, named_load(fcinfo), explain_next_run);
-	each (char, line, run.explanation)
+
+	Run *run = run_open(named_load(fcinfo), (RunRequest){.changes_nothing = true});
+	const Definition *def = run->def;
+
+	run_deliver(run, explain_sink(&explanation));
+	warn_of_missing_indexes(run->load, &explanation);
+
+	char *title = psprintf("Load %s: %s run, delta type %s, write mode %s", def->name, run->record.kind,
+						   def->delta_type, def->write_mode);
+
+	each (char, line, lcons(title, explanation.lines))
 	{
 		row_set(row, 0, CStringGetTextDatum(line));
-		tuplestore_putvalues(result->setResult, result->setDesc, row.values, row.nulls);
+		return_row(row, fcinfo->resultinfo);
 	}
+	run_close(run);
+	MemoryContextDelete(run->context);
+	return (Datum) 0;
+}
+
+Datum
+delta_load_changes(PG_FUNCTION_ARGS)
+{
+	Definition *def = named_load(fcinfo);
+	const Reader *reader = reader_named(def->delta_type);
+
+	if (reader->list_changes == NULL)
+		load_error(def->name, ERRCODE_WRONG_OBJECT_TYPE, "Use pending to count its new rows.",
+				   "delta_type %s has no shadow table", def->delta_type);
+	InitMaterializedSRF(fcinfo, 0);
+
+	Run *run = run_open(def, (RunRequest){.changes_nothing = true});
+
+	reader->list_changes(run->load, run->scope, return_row, fcinfo->resultinfo);
+	run_close(run);
+	MemoryContextDelete(run->context);
+	return (Datum) 0;
+}
+
+/* It holds the load's lock, so that no run comes between reading and comparing. No load runs on a standby. */
+Datum
+delta_load_verify(PG_FUNCTION_ARGS)
+{
+	Definition *def = named_load(fcinfo);
+
+	InitMaterializedSRF(fcinfo, 0);
+
+	Run *run = run_open(RecoveryInProgress() ? def : definition_locked(def, true),
+						(RunRequest){.changes_nothing = true, .needs_current_target = true});
+
+	verify_list_faults(run, return_row, fcinfo->resultinfo);
+	run_close(run);
+	MemoryContextDelete(run->context);
 	return (Datum) 0;
 }
 
@@ -171,6 +220,16 @@ locked_load(FunctionCallInfo fcinfo, const char *call)
 {
 	PreventCommandIfReadOnly(call);
 	return lock_for_change(named_load(fcinfo));
+}
+
+Datum
+delta_load_repair(PG_FUNCTION_ARGS)
+{
+	Run *run = run_open(locked_load(fcinfo, "repair()"), (RunRequest){0});
+
+	verify_mend_faults(run);
+	run_close(run);
+	return run_result(fcinfo, run);
 }
 
 /* A typed time means what it does in the caller's session, whose settings are given. */
@@ -214,23 +273,24 @@ delta_load_set_watermark(PG_FUNCTION_ARGS)
 	Oid chosen = PG_ARGISNULL(3) ? InvalidOid : PG_GETARG_OID(3);
 	bool found = false;
 
-	if (!(reader_named(def->delta_type)->options & FOR_MARK))
+	if (reader_named(def->delta_type)->set_mark == NULL)
 		load_error(def->name, ERRCODE_WRONG_OBJECT_TYPE, "Use reset to forget its position.",
 				   "delta_type %s has no watermark", def->delta_type);
 
 	char *zone = pstrdup(GetConfigOption("TimeZone", false, false));
 	const char *order = session_date_order();
 	Acting caller = act_as_owner(def);
-	Load *load = load_open(def);
+	Connections *connections = connections_create();
+	Load *load = load_open(def, connections);
 	List *mark = typed_mark(load, fcinfo, zone, order);
-	List *shards = open_shards(load, false);
+	List *shards = shards_open(load, false);
 
 	each (Shard, shard, shards)
 	{
 		if (OidIsValid(chosen) && chosen != shard->source->relid)
 			continue;
-		watermark_set(shard->position, mark);
-		record_save(&position_type, shard->position);
+		load->reader->set_mark(shard, mark);
+		record_save(load->reader->position_type, shard->position);
 		found = true;
 	}
 	if (!found)
@@ -239,8 +299,8 @@ delta_load_set_watermark(PG_FUNCTION_ARGS)
 	state->started = true;
 	state->position_lost = false;
 	state->unfinished = state->held_by = NULL;
-	state->mark = describe_marks(load, shards);
-	load_close(load);
+	state->mark = shards_describe(load, shards);
+	connections_close(connections);
 	act_end(caller);
 	record_save(&state_type, state);
 	PG_RETURN_VOID();
@@ -252,7 +312,7 @@ delta_load_reset(PG_FUNCTION_ARGS)
 	Definition *def = locked_load(fcinfo, "reset()");
 	State *state = state_of(def);
 
-	forget_positions(def->load_id, true);
+	shards_rewind(def->load_id, reader_named(def->delta_type));
 	state->started = state->position_lost = false;
 	state->unfinished = state->mark = state->held_by = NULL;
 	record_save(&state_type, state);
@@ -267,15 +327,16 @@ delta_load_reset_value(PG_FUNCTION_ARGS)
 	State *state = state_of(def);
 	char *typed = PG_ARGISNULL(1) ? NULL : required_text_arg(fcinfo, 1, "value");
 
-	if (!same_text(def->delta_type, "run_id") && !same_text(def->delta_type, "distinct"))
+	if (reader_named(def->delta_type)->forget_value == NULL)
 		load_error(def->name, ERRCODE_WRONG_OBJECT_TYPE, "Call reset without a value, or use set_watermark.",
 				   "delta_type %s does not remember single values", def->delta_type);
 
 	Acting caller = act_as_owner(def);
-	Load *load = load_open(def);
+	Connections *connections = connections_create();
+	Load *load = load_open(def, connections);
 
-	values_forget(load, typed);
-	load_close(load);
+	load->reader->forget_value(load, typed);
+	connections_close(connections);
 	act_end(caller);
 	record_save(&state_type, state);
 	PG_RETURN_VOID();

@@ -2,8 +2,4 @@
 #ifndef DELTA_LOAD_API_CALLS_H
 #define DELTA_LOAD_API_CALLS_H
 
-#include "run/run.h"
-
-extern Datum run_result(FunctionCallInfo fcinfo, const Run *run, const char *name);
-
 #endif

@@ -2,15 +2,8 @@
 #include "delta_load.h"
 
 #include "api/consequences.h"
-#include "catalog/definition.h"
-#include "catalog/position.h"
-#include "catalog/record.h"
-#include "catalog/state.h"
-#include "load/load.h"
-#include "load/reader.h"
 #include "load/writer.h"
 #include "run/drift.h"
-#include "util/strings.h"
 
 /* Returns the first option with that effect in which the definitions differ, or NULL. */
 static const char *
@@ -102,7 +95,7 @@ apply_consequences(const Load *load, const Definition *old, State *state)
 	if (def->target != before->target)
 		state->target_names = NIL;
 	if (moved)
-		forget_positions(def->load_id, false);
+		forget_positions(def->load_id);
 	else if (load->reader->edited)
 		load->reader->edited(def, before);
 	if (moved || reshaped)

@@ -2,8 +2,6 @@
 #ifndef DELTA_LOAD_API_CONSEQUENCES_H
 #define DELTA_LOAD_API_CONSEQUENCES_H
 
-#include "catalog/definition.h"
-#include "catalog/state.h"
 #include "load/load.h"
 
 extern bool changes_only_operation(const Definition *before, const Definition *def);

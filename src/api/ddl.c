@@ -22,24 +22,14 @@
 
 #include "api/define.h"
 #include "capture/buffer.h"
-#include "capture/capture.h"
-#include "capture/entry.h"
 #include "capture/install.h"
 #include "capture/roster.h"
 #include "capture/shadow.h"
 #include "capture/track.h"
-#include "catalog/definition.h"
 #include "catalog/lock.h"
 #include "catalog/query.h"
-#include "catalog/record.h"
-#include "load/reader.h"
 #include "run/registry.h"
-#include "util/column.h"
-#include "util/execute.h"
 #include "util/inheritance.h"
-#include "util/sql.h"
-#include "util/strings.h"
-#include "util/types.h"
 
 PG_FUNCTION_INFO_V1(delta_load_watch_ddl);
 

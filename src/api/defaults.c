@@ -9,15 +9,8 @@
 
 #include "api/defaults.h"
 #include "capture/capture.h"
-#include "catalog/definition.h"
-#include "load/load.h"
 #include "load/mapping.h"
-#include "load/reader.h"
-#include "load/writer.h"
 #include "run/registry.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/strings.h"
 
 /* Shards may each use the same ids, so their key includes what tells them apart. */
 static List *

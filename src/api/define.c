@@ -12,29 +12,15 @@
 #include "api/define.h"
 #include "api/options.h"
 #include "api/vetting.h"
-#include "catalog/definition.h"
-#include "catalog/identity.h"
 #include "catalog/lock.h"
-#include "catalog/position.h"
 #include "catalog/query.h"
-#include "catalog/record.h"
-#include "catalog/state.h"
 #include "load/expression.h"
 #include "load/graph.h"
-#include "load/load.h"
 #include "load/mapping.h"
-#include "load/policy.h"
-#include "load/reader.h"
-#include "load/writer.h"
 #include "run/drift.h"
 #include "run/registry.h"
 #include "run/run.h"
 #include "scan/ranges.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/spool.h"
-#include "util/sql.h"
-#include "util/strings.h"
 #include "worker/control.h"
 #include "writers/logged.h"
 #include "writers/target.h"
@@ -167,7 +153,7 @@ start_expressions(const Load *load, const char *option, const List *columns)
 	each (Column, column, columns)
 		if (column && column->sql && !column->plain)
 			expressions = lappend(expressions, column->sql);
-	if (expressions && load->remotes == NIL)
+	if (expressions && !load->source.has_remotes)
 		check_query_rights(
 			load, option,
 			psprintf("SELECT %s FROM %s", join_texts(expressions, ", "), sql_relation(load->def->source)));
@@ -201,7 +187,7 @@ validate(Definition *def, const Request *request)
 					   "run_id_column is longer than %d bytes", NAMEDATALEN - 1);
 	}
 
-	Load *load = load_open_source(def);
+	Load *load = load_open_source(def, connections_create());
 
 	defaults_fill(load);
 	options_check(def);
@@ -237,7 +223,7 @@ create_load(Definition *def, Request *request)
 
 	state.reload_reason = state.need_reload ? "need_reload was set by hand" : NULL;
 	drift_accept(load, &state);
-	load_close(load);
+	connections_close(load->source.connections);
 	act_end(caller);
 	record_save(&definition_type, def);
 	record_save(&state_type, &state);
@@ -260,7 +246,7 @@ redefine(Definition *def, const Definition *before, const Request *request, Stat
 	Load *load = validate(def, request);
 
 	apply_consequences(load, before, state);
-	load_close(load);
+	connections_close(load->source.connections);
 	act_end(caller);
 	if (def->source != before->source || !same_text(def->delta_type, before->delta_type))
 		release_source(before, false);
@@ -310,7 +296,8 @@ update_load(TupleDesc desc, HeapTuple old_tuple, HeapTuple new_tuple)
 	claim_name(def);
 	if (request->need_reload != old_request->need_reload)
 	{
-		if (!request->need_reload && state->position_lost && positions_of(def->load_id) == NIL)
+		if (!request->need_reload && state->position_lost &&
+			positions_of(def->load_id, &position_type) == NIL)
 			load_error(
 				def->name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
 				"Call run with reload => true. To go on without a reload, call set_watermark or reset first.",
@@ -349,7 +336,7 @@ remove_load(Definition *def, bool source_is_gone)
 		return;
 	record_delete(&state_type, state_of(def));
 	record_delete(&definition_type, def);
-	forget_positions(load_id, false);
+	forget_positions(load_id);
 	catalog_query("DELETE FROM delta_load.run_log WHERE load_id = $1::int", TEXTS(int_text(load_id)));
 	logged_forget(load_id);
 	release_source(def, source_is_gone);

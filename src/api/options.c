@@ -5,13 +5,7 @@
 #include "utils/float.h"
 
 #include "api/options.h"
-#include "catalog/definition.h"
-#include "catalog/record.h"
-#include "load/policy.h"
-#include "load/reader.h"
-#include "load/writer.h"
 #include "run/registry.h"
-#include "util/strings.h"
 
 static void
 check_length(const Definition *def, const char *option, size_t bytes)

@@ -9,25 +9,11 @@
 #include "parser/parse_coerce.h"
 
 #include "api/vetting.h"
-#include "catalog/definition.h"
-#include "catalog/state.h"
 #include "load/expression.h"
-#include "load/load.h"
 #include "load/mapping.h"
-#include "load/policy.h"
-#include "load/writer.h"
-#include "run/delta.h"
 #include "run/registry.h"
-#include "run/run.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/sql.h"
-#include "util/strings.h"
 #include "writers/cascade.h"
 #include "writers/logged.h"
-#include "writers/statements.h"
-#include "writers/write.h"
 
 static bool
 deletes_target_rows(const Definition *def)
@@ -155,15 +141,14 @@ warn_of_unwritable_columns(const Load *load, Relation target)
 
 /* Planning the writer's statements checks the rights that they need, and that a view can take them. */
 static void
-plan_writes(void *load)
+plan_writes(void *arg)
 {
-	State state = {0};
-	Run run = {.purpose = PURPOSE_EXPLAIN, .context = CurrentMemoryContext, .load = load, .state = &state};
+	const Load *load = arg;
+	Outline usual = {.keys_from_delta = !load->policy.sees_deletes,
+					 .compare_keys =
+						 load->policy.compares_keys || (load->policy.general && load->policy.whole_source)};
 
-	run.keys_from_delta = !run.load->policy.sees_deletes;
-	run.compare_keys =
-		run.load->policy.compares_keys || (run.load->policy.general && run.load->policy.whole_source);
-	write_explain(&run, delta_columns(load));
+	write_explain(load, &usual, &(Explanation){0});
 }
 
 /* Under trigger and temporal, emptying a staging table is a delete of each row, whatever the subset. */

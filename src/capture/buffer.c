@@ -16,16 +16,10 @@
 #include "utils/hsearch.h"
 
 #include "capture/buffer.h"
-#include "capture/capture.h"
-#include "capture/entry.h"
 #include "capture/keys.h"
 #include "capture/shadow.h"
 #include "capture/trim.h"
-#include "catalog/record.h"
-#include "util/column.h"
 #include "util/inheritance.h"
-#include "util/settings.h"
-#include "util/types.h"
 
 #define KEYS_PER_ENTRY 200
 #define BYTES_PER_ENTRY 7000 /* keeps an entry out of the TOAST table */

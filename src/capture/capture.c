@@ -3,11 +3,6 @@
 
 #include "capture/capture.h"
 #include "catalog/query.h"
-#include "catalog/record.h"
-#include "source/source.h"
-#include "util/execute.h"
-#include "util/sql.h"
-#include "util/strings.h"
 
 static const Field capture_fields[] = {
 	FIELD(Capture, INT4, capture_id),

@@ -6,8 +6,6 @@
 #include "common/hashfn.h"
 #include "lib/qunique.h"
 
-#include "capture/capture.h"
-#include "capture/entry.h"
 #include "capture/horizon.h"
 #include "capture/shadow.h"
 

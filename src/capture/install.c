@@ -17,17 +17,12 @@
 #include "utils/syscache.h"
 
 #include "capture/buffer.h"
-#include "capture/capture.h"
 #include "capture/install.h"
 #include "capture/shadow.h"
 #include "catalog/identity.h"
 #include "catalog/lock.h"
 #include "catalog/query.h"
-#include "catalog/record.h"
-#include "util/execute.h"
 #include "util/inheritance.h"
-#include "util/sql.h"
-#include "util/strings.h"
 
 /* Each takes several locks until the commit. */
 #define MAX_STRAY_SHADOWS_AT_ONCE 20

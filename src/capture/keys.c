@@ -10,14 +10,8 @@
 #include "utils/guc.h"
 #include "utils/typcache.h"
 
-#include "capture/capture.h"
-#include "capture/entry.h"
 #include "capture/horizon.h"
 #include "capture/keys.h"
-#include "util/column.h"
-#include "util/settings.h"
-#include "util/sql.h"
-#include "util/strings.h"
 
 static bool
 type_names_object(Oid type)

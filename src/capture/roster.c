@@ -6,15 +6,9 @@
 #include "access/relscan.h"
 #include "utils/fmgroids.h"
 
-#include "capture/capture.h"
 #include "capture/horizon.h"
 #include "capture/roster.h"
-#include "catalog/definition.h"
-#include "catalog/record.h"
-#include "util/column.h"
 #include "util/inheritance.h"
-#include "util/sql.h"
-#include "util/strings.h"
 
 /* The columns of delta_load.capture_reader. */
 enum

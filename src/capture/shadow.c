@@ -10,11 +10,7 @@
 #include "utils/syscache.h"
 #include "utils/xid8.h"
 
-#include "capture/entry.h"
-#include "capture/horizon.h"
 #include "capture/shadow.h"
-#include "util/column.h"
-#include "util/strings.h"
 
 enum
 {

@@ -2,7 +2,6 @@
 #ifndef DELTA_LOAD_CAPTURE_SHADOW_H
 #define DELTA_LOAD_CAPTURE_SHADOW_H
 
-#include "capture/entry.h"
 #include "capture/horizon.h"
 
 /* False says that the entries of later transactions in that era are not needed. They may still come. */

@@ -8,9 +8,6 @@
 #include "tcop/utility.h"
 #include "utils/syscache.h"
 
-#include "capture/capture.h"
-#include "capture/entry.h"
-#include "capture/horizon.h"
 #include "capture/install.h"
 #include "capture/keys.h"
 #include "capture/roster.h"
@@ -20,11 +17,6 @@
 #include "capture/trim.h"
 #include "catalog/lock.h"
 #include "catalog/query.h"
-#include "catalog/record.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/sql.h"
-#include "util/strings.h"
 
 PG_FUNCTION_INFO_V1(delta_load_capture_key);
 PG_FUNCTION_INFO_V1(delta_load_capture_subscribe);

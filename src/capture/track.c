@@ -8,22 +8,12 @@
 #include "utils/rls.h"
 
 #include "capture/buffer.h"
-#include "capture/capture.h"
-#include "capture/entry.h"
-#include "capture/horizon.h"
 #include "capture/install.h"
 #include "capture/roster.h"
 #include "capture/shadow.h"
 #include "capture/track.h"
 #include "capture/trim.h"
-#include "catalog/definition.h"
 #include "catalog/lock.h"
-#include "catalog/record.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/sql.h"
-#include "util/strings.h"
-#include "util/types.h"
 
 #define GENERATED_VIRTUAL 'v' /* from PostgreSQL 18 on */
 

@@ -11,17 +11,10 @@
 #include "storage/bufmgr.h"
 #include "utils/guc.h"
 
-#include "capture/capture.h"
-#include "capture/entry.h"
-#include "capture/horizon.h"
 #include "capture/roster.h"
 #include "capture/shadow.h"
 #include "capture/trim.h"
 #include "catalog/lock.h"
-#include "catalog/record.h"
-#include "util/execute.h"
-#include "util/settings.h"
-#include "util/strings.h"
 
 /* A writer leaves a larger shadow table to the runs if it has no index, since it would have to read it all.
  */

@@ -5,8 +5,6 @@
 
 #include "catalog/definition.h"
 #include "catalog/lock.h"
-#include "catalog/record.h"
-#include "util/strings.h"
 
 static const Field definition_fields[] = {
 #define OPTION(name, kind, fallback, choices, group, effect) FIELD(Definition, kind, name),

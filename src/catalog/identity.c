@@ -5,11 +5,7 @@
 #include "utils/guc.h"
 #include "utils/syscache.h"
 
-#include "catalog/definition.h"
 #include "catalog/identity.h"
-#include "catalog/record.h"
-#include "util/settings.h"
-#include "util/strings.h"
 
 static Acting
 become(Oid role, int restrictions)

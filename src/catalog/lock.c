@@ -37,6 +37,24 @@ catalog_lock_is_free(LockKind kind, uint32 id)
 	return true;
 }
 
+/* Releases one hold of a lock before the transaction ends. */
+void
+catalog_unlock(LockKind kind, uint32 id, LOCKMODE mode)
+{
+	LOCKTAG tag = lock_tag(kind, id);
+
+	LockRelease(&tag, mode, false);
+}
+
+/* Does this transaction hold the lock in that mode? */
+bool
+catalog_lock_is_mine(LockKind kind, uint32 id, LOCKMODE mode)
+{
+	LOCKTAG tag = lock_tag(kind, id);
+
+	return lock_held_by_me(&tag, mode);
+}
+
 /* Advisory, so that it outlasts the session's errors; SQL's advisory locks all end in 1 or 2. */
 static LOCKTAG
 restore_tag(void)

@@ -11,10 +11,13 @@ typedef enum LockKind
 	LOCK_NEW_READER, /* shared: a reader of a capture has a position that is not committed yet */
 	LOCK_TRIM,       /* exclusive: deleting from a shadow table */
 	LOCK_CAPTURE,    /* exclusive: starting or stopping the capture of a source */
+	LOCK_RUNNING,    /* shared, and in the way of nobody: shows a process that it is inside a run of a load */
 } LockKind;
 
 extern bool catalog_lock(LockKind kind, uint32 id, LOCKMODE mode, bool wait);
 extern bool catalog_lock_is_free(LockKind kind, uint32 id);
+extern void catalog_unlock(LockKind kind, uint32 id, LOCKMODE mode);
+extern bool catalog_lock_is_mine(LockKind kind, uint32 id, LOCKMODE mode);
 extern void restore_begins(void);
 extern bool restore_is_under_way(void);
 

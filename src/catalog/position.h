@@ -4,36 +4,30 @@
 
 #include "catalog/record.h"
 
-/* How far one shard has been read. Values are lists of text, one item for each part of the delta value. */
+/*
+ * What every position has. Each reader's own struct begins with this one, and its RecordType adds the columns
+ * of shard_position that belong to that reader.
+ */
 typedef struct Position
 {
 	Stored stored;
 	int32 load_id;
 	Oid shard;
-	bool started;
-	List *mark;         /* all below it is delivered */
-	bool mark_open;     /* rows equal to it may be undelivered */
-	List *highest;      /* the highest value that a run has seen */
-	List *replay_until; /* after a rewind: rows up to here were delivered before */
-	List *candidate;    /* becomes the mark once `blockers` have ended */
-	bool candidate_open;
-	List *blockers;
-	TimestampTz listed_at;
-	List *stamp; /* reveals that the source was emptied or its sequence restarted */
-	int64 ledger_rows;
-	List *ledger_columns;
-	char *capture_from;
-	char *capture_to;     /* the end of a window that is being read in batches */
-	bool capture_inexact; /* a key may have been delivered out of its window */
-	bool queue_copied;
-	bool swept;            /* a pass in batches has read all of this shard */
-	bool emptied;          /* rows went without a trace, so the last batch compares keys */
-	bool ledger_rewritten; /* not stored */
+	bool started; /* the shard has been read */
+	bool emptied; /* rows went without a trace, so the last batch has to compare keys */
+	bool touched; /* not stored: something that belongs to the position has changed in another table */
 } Position;
+
+#define POSITION_FIELDS                                                                                      \
+	FIELD(Position, INT4, load_id), FIELD(Position, OID, shard), FIELD(Position, BOOL, started),             \
+		FIELD(Position, BOOL, emptied)
 
 extern const RecordType position_type;
 
-extern List *positions_of(int32 load_id);
-extern void forget_positions(int32 load_id, bool rewind);
+extern Position *position_create(const RecordType *type, int32 load_id, Oid shard);
+extern List *positions_of(int32 load_id, const RecordType *type);
+extern void forget_delivered_rows(int32 load_id);
+extern void forget_position(Position *position);
+extern void forget_positions(int32 load_id);
 
 #endif

@@ -5,8 +5,6 @@
 
 #include "catalog/query.h"
 #include "catalog/record.h"
-#include "util/execute.h"
-#include "util/strings.h"
 
 PG_FUNCTION_INFO_V1(delta_load_guard_private_table);
 PG_FUNCTION_INFO_V1(delta_load_own_rows);

@@ -5,9 +5,6 @@
 
 #include "catalog/identity.h"
 #include "catalog/query.h"
-#include "catalog/record.h"
-#include "util/execute.h"
-#include "util/sql.h"
 
 Statement
 catalog_statement(const char *sql, int count, const char **texts)

@@ -2,8 +2,6 @@
 #ifndef DELTA_LOAD_CATALOG_QUERY_H
 #define DELTA_LOAD_CATALOG_QUERY_H
 
-#include "util/execute.h"
-
 /* Passes its arguments as the text parameters $1, $2 and so on. */
 #define TEXTS(...) lengthof(((const char *[]){__VA_ARGS__})), ((const char *[]){__VA_ARGS__})
 

@@ -12,8 +12,6 @@
 #include "utils/typcache.h"
 
 #include "catalog/record.h"
-#include "util/column.h"
-#include "util/strings.h"
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define MEMBER(type, record, field) (*(type *) ((char *) (record) + (field)->offset))
@@ -232,6 +230,10 @@ record_save(const RecordType *type, void *record)
 
 		if (field)
 			field_to_datum(field, record, attribute->atttypid, row, i);
+
+		/* A column that belongs to another kind of record gets false or zero if it cannot be NULL. */
+		if (field == NULL && attribute->attnotnull && attribute->attbyval)
+			row_set(row, i, (Datum) 0);
 		if (row.nulls[i] && attribute->attnotnull)
 			elog(ERROR, "no value for delta_load.%s.%s", type->table, NameStr(attribute->attname));
 	}

@@ -2,8 +2,6 @@
 #ifndef DELTA_LOAD_CATALOG_RECORD_H
 #define DELTA_LOAD_CATALOG_RECORD_H
 
-#include "util/column.h"
-
 typedef enum FieldKind
 {
 	FIELD_TEXT, /* char *: any type, in its text form */

@@ -9,9 +9,6 @@
 #include "utils/fmgrprotos.h"
 #include "utils/varlena.h"
 
-#include "util/sql.h"
-#include "util/strings.h"
-
 /* The text form of a table that does not exist. Its bare OID might be another table's in another cluster. */
 #define MISSING_RELATION "-"
 

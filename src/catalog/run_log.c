@@ -2,10 +2,7 @@
 #include "delta_load.h"
 
 #include "catalog/query.h"
-#include "catalog/record.h"
 #include "catalog/run_log.h"
-#include "util/settings.h"
-#include "util/strings.h"
 
 static const Field run_fields[] = {
 	FIELD(RunRecord, INT8, run_id),       FIELD(RunRecord, INT4, load_id),
@@ -23,8 +20,7 @@ static const RecordType run_type = {"run_log", sizeof(RunRecord), run_fields};
 void
 log_run(RunRecord *record)
 {
-	if (record->run_id == 0)
-		record->run_id = catalog_next("run_ids");
+	(void) run_id_of(record);
 	if (setting_keep_runs > 0)
 		catalog_query("DELETE FROM delta_load.run_log WHERE load_id = $1::int "
 					  "AND started_at < statement_timestamp() - make_interval(secs => $2::int)",
@@ -38,4 +34,13 @@ elapsed_since(TimestampTz start)
 	Interval elapsed = {.time = Max(GetCurrentTimestamp() - start, 0)};
 
 	return datum_to_text(IntervalPGetDatum(&elapsed), INTERVALOID);
+}
+
+/* Returns the run's id. It is drawn only when needed, since that writes WAL and an idle run writes none. */
+int64
+run_id_of(RunRecord *record)
+{
+	if (record->run_id == 0)
+		record->run_id = catalog_next("run_ids");
+	return record->run_id;
 }

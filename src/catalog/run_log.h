@@ -20,9 +20,14 @@ typedef struct RunRecord
 	TimestampTz started_at;
 	char *duration;
 	char *error;
+
+	/* These are not stored. They tell of writes that the counts do not show. */
+	bool command_ran;
+	bool tracked_keys; /* the tracking table was changed */
 } RunRecord;
 
 extern void log_run(RunRecord *record);
 extern char *elapsed_since(TimestampTz start);
+extern int64 run_id_of(RunRecord *record);
 
 #endif

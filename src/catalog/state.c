@@ -1,8 +1,6 @@
 /* What changes about a load as it runs. */
 #include "delta_load.h"
 
-#include "catalog/definition.h"
-#include "catalog/record.h"
 #include "catalog/state.h"
 
 static const Field state_fields[] = {
@@ -48,4 +46,14 @@ state_of(const Definition *definition)
 		load_error(definition->name, ERRCODE_T_R_SERIALIZATION_FAILURE, "Retry in a new transaction.",
 				   "it was run or changed after this transaction took its snapshot");
 	return state;
+}
+
+/* Notes that the load may have missed something. pg_monitor sees the reason, so it must hold no row values.
+ */
+void
+state_doubt(State *state, const char *reason)
+{
+	if (!state->need_reload)
+		state->reload_reason = pstrdup(reason);
+	state->need_reload = true;
 }

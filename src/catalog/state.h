@@ -3,7 +3,6 @@
 #define DELTA_LOAD_CATALOG_STATE_H
 
 #include "catalog/definition.h"
-#include "catalog/record.h"
 
 /* Rewritten whenever anything stored about the load changes, so its version stands for all of it. */
 typedef struct State
@@ -41,5 +40,6 @@ typedef struct State
 extern const RecordType state_type;
 
 extern State *state_of(const Definition *definition);
+extern void state_doubt(State *state, const char *reason);
 
 #endif

@@ -13,12 +13,6 @@
 #include "parser/scansup.h"
 
 #include "load/expression.h"
-#include "load/load.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/sql.h"
-#include "util/strings.h"
-#include "util/types.h"
 
 typedef struct Parsing
 {

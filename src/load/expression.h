@@ -3,7 +3,6 @@
 #define DELTA_LOAD_LOAD_EXPRESSION_H
 
 #include "load/load.h"
-#include "util/column.h"
 
 typedef struct Token
 {

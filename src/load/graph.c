@@ -1,11 +1,7 @@
 /* Which load feeds which. */
 #include "delta_load.h"
 
-#include "catalog/definition.h"
 #include "load/graph.h"
-#include "load/load.h"
-#include "source/source.h"
-#include "util/sql.h"
 
 static List *
 relations_read(const Definition *def)

@@ -2,7 +2,6 @@
 #ifndef DELTA_LOAD_LOAD_GRAPH_H
 #define DELTA_LOAD_LOAD_GRAPH_H
 
-#include "catalog/definition.h"
 #include "load/load.h"
 
 extern List *upstream_of(const Definition *def, const List *candidates);

@@ -7,13 +7,7 @@
 #include "utils/rls.h"
 #include "utils/syscache.h"
 
-#include "catalog/definition.h"
 #include "load/load.h"
-#include "remote/connection.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/sql.h"
-#include "util/strings.h"
 
 /* The lock keeps the relation's shape for the rest of the transaction, and blocks no writer. */
 void
@@ -114,15 +108,27 @@ hide_dropped_remote_columns(Load *load)
 	load->source.columns = present;
 }
 
+/* Describes a relation that the load reads. With `directly`, a postgres_fdw table gets a connection of our
+ * own. */
+Source *
+load_describe(Load *load, Oid relid, bool directly)
+{
+	Source *source = source_describe(relid, directly ? load->source.connections : NULL);
+
+	load->source.has_remotes |= source->remote != NULL;
+	return source;
+}
+
 /* The first step of resolving. The caller acts as the owner, here and below. */
 Load *
-load_open_source(Definition *def)
+load_open_source(Definition *def, Connections *connections)
 {
 	Load *load = palloc0(sizeof(Load));
 	ListCell *cell;
 
 	load->def = def;
 	load->name = def->name;
+	load->source.connections = connections;
 	load_lock_relation(def, def->source, "source");
 	check_source_kind(def);
 	load_check_source_rights(load);
@@ -136,9 +142,8 @@ load_open_source(Definition *def)
 
 	/* A delta expression is written for this server, so its rows have to come through the wrapper. */
 	foreach (cell, load->source.sharded ? relids : load->source.relations)
-		load->source.shards =
-			lappend(load->source.shards,
-					source_describe(lfirst_oid(cell), def->delta_expression ? NULL : &load->remotes));
+		load->source.shards = lappend(load->source.shards,
+									  load_describe(load, lfirst_oid(cell), def->delta_expression == NULL));
 
 	/* For a load that is not stored yet, such a column is a mistake in the foreign table. */
 	if (ItemPointerIsValid(&def->stored.tid))
@@ -146,10 +151,10 @@ load_open_source(Definition *def)
 	return load;
 }
 
+/* Notes that rows which were delivered may come again. A load that would double them stops until a reload. */
 void
-load_close(Load *load)
+load_lose_position(const Load *load, State *state, const char *reason)
 {
-	each (Remote, remote, load->remotes)
-		remote_close(remote);
-	load->remotes = NIL;
+	state_doubt(state, reason);
+	state->position_lost |= load->policy.doubles_repeats;
 }

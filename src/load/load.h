@@ -2,10 +2,9 @@
 #ifndef DELTA_LOAD_LOAD_LOAD_H
 #define DELTA_LOAD_LOAD_LOAD_H
 
-#include "catalog/definition.h"
+#include "catalog/state.h"
 #include "load/policy.h"
 #include "source/source.h"
-#include "util/column.h"
 
 #define DELETED_AT "_deleted_at"
 #define VALID_FROM "_valid_from"
@@ -24,6 +23,9 @@ typedef struct LoadSource
 	List *change_key; /* names of the columns by which the reader learns of changed rows, if any */
 	List *needed;     /* names of the columns that a run reads */
 	List *premises;   /* Premise: what the values of those columns depend on */
+
+	Connections *connections; /* of the caller that resolved the load; a cached load has none */
+	bool has_remotes;         /* the load uses any of them */
 } LoadSource;
 
 /* What becomes of a source row on its way to the target. */
@@ -64,12 +66,13 @@ typedef struct Load
 	int64 batch_size; /* 0 if there is none */
 	int workers;
 	void *reader_data; /* what the reader's resolve() keeps for its other callbacks */
-	List *remotes;
+
 } Load;
 
 extern void load_lock_relation(const Definition *def, Oid relid, const char *option);
 extern void load_check_source_rights(const Load *load);
-extern Load *load_open_source(Definition *def);
-extern void load_close(Load *load);
+extern Source *load_describe(Load *load, Oid relid, bool directly);
+extern Load *load_open_source(Definition *def, Connections *connections);
+extern void load_lose_position(const Load *load, State *state, const char *reason);
 
 #endif

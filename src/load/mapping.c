@@ -5,21 +5,13 @@
 #include "parser/parse_coerce.h"
 #include "utils/varlena.h"
 
-#include "catalog/definition.h"
 #include "catalog/query.h"
 #include "load/expression.h"
-#include "load/load.h"
 #include "load/mapping.h"
-#include "load/policy.h"
 #include "load/reader.h"
 #include "load/writer.h"
 #include "source/filter.h"
 #include "source/premises.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/sql.h"
-#include "util/strings.h"
-#include "util/types.h"
 
 Column *
 require_column(const Load *load, const List *columns, const char *name, const char *option, const char *place)

@@ -3,7 +3,6 @@
 #define DELTA_LOAD_LOAD_MAPPING_H
 
 #include "load/load.h"
-#include "util/column.h"
 
 extern Column *require_column(const Load *load, const List *columns, const char *name, const char *option,
 							  const char *place);

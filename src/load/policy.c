@@ -1,11 +1,9 @@
 /* The one place that works out what a pair of reader and writer implies. */
 #include "delta_load.h"
 
-#include "catalog/definition.h"
 #include "load/policy.h"
 #include "load/reader.h"
 #include "load/writer.h"
-#include "util/strings.h"
 
 /* Returns all of the policy that does not depend on the load's key. */
 Policy

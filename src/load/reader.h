@@ -2,11 +2,15 @@
 #ifndef DELTA_LOAD_LOAD_READER_H
 #define DELTA_LOAD_LOAD_READER_H
 
-#include "catalog/definition.h"
+#include "catalog/position.h"
+#include "catalog/run_log.h"
 #include "load/load.h"
-#include "run/run.h"
 
-/* All run as the load's owner. Only `read` is required. */
+struct Reading;
+struct ReadScope;
+struct Shard;
+
+/* The callbacks run as the load's owner, unless they get no Load or Reading. Only read() is required. */
 typedef struct Reader
 {
 	const char *name;
@@ -19,11 +23,20 @@ typedef struct Reader
 	bool has_batch_ids;  /* it delivers whole batches, in the order of their ids */
 	bool uses_capture;   /* it goes by the key that the source is tracked by */
 
+	/* Its own struct, which begins with a Position, and the stored columns of that. */
+	const RecordType *position_type;
+
 	/* For a definition that names no delta type: do its options ask for this one? Else, does its source? */
 	bool (*is_implied)(const Definition *def);
 	bool (*suits)(const Load *load);
 
-	/* Is told that a stored load has been edited, while it keeps this reader and its source. */
+	/* Finds its columns, and has no effect outside `load`. */
+	void (*resolve)(Load *load);
+
+	/* Checks, warns and sets up, when the load is defined or edited. */
+	void (*define)(Load *load);
+
+	/* Is told that a stored load has been edited, while it keeps its position. */
 	void (*edited)(const Definition *def, const Definition *before);
 
 	/* Gives up what the load holds on its source, which may be gone already. */
@@ -31,20 +44,45 @@ typedef struct Reader
 
 	/* Is told that a foreign table is about to leave the source, or has become a part of it. */
 	void (*follow_shard)(const Definition *def, Oid relid, bool leaves);
-	/* Finds its columns. Has no effect outside `load`. */
-	void (*resolve)(Load *load);
-	/* When the load is defined or changed: checks, warns and sets up. */
-	void (*define)(Load *load);
-	/* Does work whose locks should not last through a reload; returns whether there was any. */
-	bool (*mend)(Run *run);
-	/* Before the run's snapshot is taken. */
-	void (*prepare)(Run *run, Shard *shard);
-	/* Under it, but before anything is written: the last chance to ask for a reload. */
-	void (*inspect)(Run *run, Shard *shard);
-	/* Passes rows to delta_put() and moves shard->position. */
-	void (*read)(Run *run, Shard *shard);
-	/* After the write, also in a dry run. */
-	void (*finish)(Run *run, Shard *shard);
+
+	/*
+	 * The callbacks of a run, in order. Those marked "moving" are called only if the sink moves the position.
+	 */
+
+	/* Moving: does work whose locks should not last through a reload. Returns whether there was any. */
+	bool (*mend)(const Load *load);
+
+	/* Looks at the source before the snapshots are taken. */
+	void (*prepare)(struct Reading *reading, struct Shard *shard);
+
+	/* Moving: does what else has to precede the snapshots if the position is to move. */
+	void (*advance)(struct Reading *reading, struct Shard *shard);
+
+	/* Looks at the source under the snapshots, before anything is written. It can still ask for a reload. */
+	void (*inspect)(struct Reading *reading, struct Shard *shard);
+
+	/* Passes rows to the sink, and moves shard->position. */
+	void (*read)(struct Reading *reading, struct Shard *shard);
+
+	/* Moving: stores what belongs to the position outside its own row, after the rows are written. */
+	void (*store)(struct Reading *reading, struct Shard *shard, RunRecord *record);
+
+	/* Frees what the shard's plan holds. */
+	void (*end)(struct Reading *reading, struct Shard *shard);
+
+	/* Is called in a later transaction, if the reading asked for it. Only the load's source is resolved. */
+	void (*after_commit)(const Load *load, const List *shards);
+
+	/* Returns the position's mark as users see it, or NULL. */
+	char *(*describe_position)(const Position *position);
+
+	/* Copies what should outlast a reset or reload from the old position to the blank one. */
+	void (*rewind)(const Position *old, Position *blank);
+
+	/* These serve set_watermark(), reset() with a value, and changes(). */
+	void (*set_mark)(struct Shard *shard, List *mark);
+	void (*forget_value)(const Load *load, const char *typed);
+	void (*list_changes)(const Load *load, struct ReadScope *scope, RowCallback on_row, void *arg);
 } Reader;
 
 #endif

@@ -2,6 +2,8 @@
 #ifndef DELTA_LOAD_LOAD_ROW_H
 #define DELTA_LOAD_LOAD_ROW_H
 
+#include "load/load.h"
+
 /*
  * A row of the delta is the mapped columns, the order columns, and then these. A NULL flag is false. Rows
  * that come from a scan go on with the scan's values and its identity columns.
@@ -22,5 +24,7 @@ typedef enum Extra
 
 #define extra_at(load, extra)                                                                                \
 	(list_length((load)->map.mapped) + list_length((load)->map.order) + (int) (extra))
+
+extern List *delta_columns(const Load *load);
 
 #endif

@@ -3,13 +3,8 @@
 
 #include "access/transam.h"
 
-#include "load/load.h"
 #include "load/mapping.h"
 #include "load/values.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/sql.h"
-#include "util/types.h"
 
 /* Marks and bounds are values of the base type: they need not satisfy a domain's constraints. */
 Column *

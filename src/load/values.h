@@ -3,8 +3,6 @@
 #define DELTA_LOAD_LOAD_VALUES_H
 
 #include "load/load.h"
-#include "source/source.h"
-#include "util/column.h"
 
 extern Column *value_column(const Column *column, const char *alias);
 extern Column *required_delta_column(const Load *load);

@@ -3,9 +3,6 @@
 #define DELTA_LOAD_LOAD_WRITER_H
 
 #include "load/load.h"
-#include "run/run.h"
-#include "util/column.h"
-#include "util/spool.h"
 
 /* What a writer wants of several rows with one key. */
 typedef enum Repeats
@@ -14,6 +11,8 @@ typedef enum Repeats
 	KEEP_LAST_ROW,
 	KEEP_ORDERED_ROWS, /* all, but their order must be clear */
 } Repeats;
+
+struct Write;
 
 /* All run as the load's owner. Only `finish` is required. */
 typedef struct Writer
@@ -32,9 +31,9 @@ typedef struct Writer
 	/* When the load is defined or changed. */
 	void (*check)(const Load *load);
 	/* Returns whether it has dealt with the row; if not, the row is left in write->rows for finish(). */
-	bool (*take)(Run *run, Row row);
+	bool (*take)(struct Write *write, Row row);
 	/* `keys`, if given, are all that the source has, so that the target's others are deletes. */
-	void (*finish)(Run *run, Spool *keys);
+	void (*finish)(struct Write *write, Spool *keys);
 } Writer;
 
 #endif

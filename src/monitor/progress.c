@@ -9,11 +9,8 @@
 #include "storage/ipc.h"
 #include "utils/syscache.h"
 
-#include "catalog/definition.h"
 #include "monitor/progress.h"
 #include "monitor/segment.h"
-#include "util/settings.h"
-#include "util/strings.h"
 
 PG_FUNCTION_INFO_V1(delta_load_running_loads);
 PG_FUNCTION_INFO_V1(delta_load_count_written_row);

@@ -16,11 +16,6 @@
 
 #include "catalog/query.h"
 #include "readers/activity.h"
-#include "source/source.h"
-#include "util/execute.h"
-#include "util/settings.h"
-#include "util/sql.h"
-#include "util/strings.h"
 
 #define MAX_NAMED_BLOCKERS 3
 

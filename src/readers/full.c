@@ -2,19 +2,25 @@
  */
 #include "delta_load.h"
 
-#include "catalog/position.h"
-#include "load/load.h"
-#include "load/reader.h"
 #include "load/values.h"
 #include "readers/full.h"
-#include "readers/ledger.h"
 #include "readers/sweep.h"
-#include "run/delta.h"
-#include "run/run.h"
-#include "scan/scan.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/strings.h"
+
+typedef struct FullPosition
+{
+	SweptPosition sweep;
+	List *order_names; /* the source columns by which the pass that is under way goes */
+} FullPosition;
+
+#define full_position(shard) ((FullPosition *) (shard)->position)
+
+static const Field full_fields[] = {
+	SWEPT_FIELDS,
+	{"stamp", FIELD_LIST, offsetof(FullPosition, order_names)},
+	{NULL, 0, 0},
+};
+
+static const RecordType full_position_type = {"shard_position", sizeof(FullPosition), full_fields};
 
 /* Rows with one key should meet in one batch, so the load's key comes first if it is not unique. */
 static List *
@@ -28,67 +34,70 @@ order_columns(const Load *load, const Source *source)
 }
 
 static void
-forget_pass(const Run *run, Position *position)
+forget_pass(const Reading *reading, FullPosition *position)
 {
-	if (!is_dry(run))
-		ledger_forget(position);
-	position->ledger_rows = 0;
-	position->mark = position->stamp = NIL;
-	position->mark_open = position->swept = false;
+	sweep_discard_ledger(reading, &position->sweep);
+	position->sweep.mark = position->order_names = NIL;
+	position->sweep.mark_open = position->sweep.swept = false;
 }
 
 /* A pass that is under way keeps the order that it began with; if that is gone, it starts over. */
 static void
-full_prepare(Run *run, Shard *shard)
+full_prepare(Reading *reading, Shard *shard)
 {
-	Position *position = shard->position;
+	FullPosition *position = full_position(shard);
 
-	if (position->stamp && !has_all_texts(column_names(run->load->source.columns), position->stamp))
+	if (position->order_names &&
+		!has_all_texts(column_names(reading->load->source.columns), position->order_names))
 	{
-		run_lose_position(run, "a source column that ordered the batches is gone");
-		position->mark = position->stamp = NIL;
+		load_lose_position(reading->load, reading->state, "a source column that ordered the batches is gone");
+		position->sweep.mark = position->order_names = NIL;
 	}
 
 	/* Where a repeat does no harm, what an unfinished pass has read is read again: at once, or after its
 	 * batches. */
-	if (!run->load->policy.doubles_repeats &&
-		(position->mark || position->ledger_rows > 0 || position->swept))
+	if (!reading->load->policy.doubles_repeats &&
+		(position->sweep.mark || position->sweep.ledger_rows > 0 || position->sweep.swept))
 	{
-		run->resumes_pass = run->limited;
-		if (!run->limited)
-			forget_pass(run, position);
+		reading->resumes_pass = reading->outline.limited;
+		if (!reading->outline.limited)
+			forget_pass(reading, position);
 	}
-	sweep_check_ledger(run, shard);
+	sweep_check_ledger(reading, shard);
+
+	/* One scan of the whole source delivers every key. */
+	reading->outline.keys_from_delta = !reading->outline.limited && !reading->load->source.sharded &&
+									   position->sweep.mark == NIL && position->sweep.ledger_rows == 0;
 }
 
 static void
-full_read(Run *run, Shard *shard)
+full_read(Reading *reading, Shard *shard)
 {
-	Position *position = shard->position;
+	FullPosition *position = full_position(shard);
 	Sweep sweep = {.scan = scan_of(shard->source), .once = true};
 
-	if (position->swept)
+	if (position->sweep.swept)
 		return;
-	if (!run->limited && position->mark == NIL && position->ledger_rows == 0)
+	if (!reading->outline.limited && position->sweep.mark == NIL && position->sweep.ledger_rows == 0)
 	{
-		delta_put_all(run, &sweep.scan);
+		scan_all_to_sink(reading, &sweep.scan);
 		return;
 	}
-	if (position->stamp == NIL && position->ledger_rows == 0)
-		position->stamp = order_columns(run->load, shard->source);
-	sweep.scan.values = batch_order(run->load, shard->source, position->stamp);
-	each (char, name, position->stamp)
+	if (position->order_names == NIL && position->sweep.ledger_rows == 0)
+		position->order_names = order_columns(reading->load, shard->source);
+	sweep.scan.values = batch_order(reading->load, shard->source, position->order_names);
+	each (char, name, position->order_names)
 		sweep.scan.has_nulls |= source_may_be_null(shard->source, name);
-	position->swept = sweep_read(run, shard, &sweep);
+	position->sweep.swept = sweep_read(reading, shard, &sweep);
 }
 
 static void
-full_finish(Run *run, Shard *shard)
+full_store(Reading *reading, Shard *shard, RunRecord *record)
 {
-	if (run->more)
+	if (reading->more)
 		return;
-	shard->position->swept = false;
-	shard->position->stamp = NIL;
+	full_position(shard)->sweep.swept = false;
+	full_position(shard)->order_names = NIL;
 }
 
 const Reader full_reader = {
@@ -97,5 +106,6 @@ const Reader full_reader = {
 	.rereads_keys = true,
 	.prepare = full_prepare,
 	.read = full_read,
-	.finish = full_finish,
+	.store = full_store,
+	.position_type = &full_position_type,
 };

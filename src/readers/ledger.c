@@ -9,18 +9,13 @@
 #include "common/sha2.h"
 #include "libpq/pqformat.h"
 
-#include "catalog/position.h"
 #include "catalog/query.h"
 #include "readers/ledger.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/spool.h"
-#include "util/strings.h"
 
 #define CHUNK_DIGESTS 4096
 #define NULL_VALUED 0x80
 #define OF_POSITION "load_id = $1::int AND shard = $2::oid"
-#define POSITION_TEXTS(position) TEXTS(int_text((position)->load_id), int_text((position)->shard))
+#define POSITION_TEXTS(position) TEXTS(int_text((position)->base.load_id), int_text((position)->base.shard))
 
 struct Digester
 {
@@ -135,7 +130,7 @@ unpack_chunk(Row row, void *spool)
 }
 
 Spool *
-ledger_read(const Position *position)
+ledger_read(const SweptPosition *position)
 {
 	Spool *digests = spool_create(digest_columns());
 	Statement statement =
@@ -150,7 +145,7 @@ ledger_read(const Position *position)
 }
 
 void
-ledger_forget(Position *position)
+ledger_forget(SweptPosition *position)
 {
 	if (position->ledger_rows > 0)
 		catalog_query("DELETE FROM delta_load.ledger WHERE " OF_POSITION, POSITION_TEXTS(position));
@@ -159,10 +154,10 @@ ledger_forget(Position *position)
 }
 
 void
-ledger_write(Position *position, Spool *sorted_digests)
+ledger_write(SweptPosition *position, Spool *sorted_digests)
 {
 	ledger_forget(position);
-	position->ledger_rewritten = true;
+	position->base.touched = true;
 	if (sorted_digests->count == 0)
 		return;
 
@@ -195,7 +190,7 @@ ledger_write(Position *position, Spool *sorted_digests)
 
 /* Rows without a value are in the tail of every mark. */
 void
-ledger_keep_null_valued(Position *position)
+ledger_keep_null_valued(SweptPosition *position)
 {
 	Spool *all = ledger_read(position);
 	Spool *kept = spool_create(digest_columns());
@@ -209,4 +204,24 @@ ledger_keep_null_valued(Position *position)
 	position->ledger_columns = kept->count > 0 ? columns : NIL;
 	spool_end(all);
 	spool_end(kept);
+}
+
+/* Does a ledger of the load hold digests that were made from this source column? */
+bool
+ledger_uses_column(int32 load_id, const char *name)
+{
+	return catalog_query("SELECT FROM delta_load.shard_position WHERE load_id = $1::int AND ledger_rows > 0 "
+						 "AND $2 = ANY (ledger_columns)",
+						 TEXTS(int_text(load_id), name)) != NIL;
+}
+
+/* Follows the rename of a source column. It has to come before the positions are read. */
+void
+ledger_rename_column(int32 load_id, const char *old_name, const char *new_name)
+{
+	catalog_query(
+		"UPDATE delta_load.shard_position SET ledger_columns = array_replace(ledger_columns, $2, $3) "
+		"WHERE load_id = $1::int AND $2 = ANY (ledger_columns)",
+		TEXTS(int_text(load_id), old_name, new_name));
+	CommandCounterIncrement();
 }

@@ -4,18 +4,10 @@
  */
 #include "delta_load.h"
 
-#include "catalog/definition.h"
 #include "catalog/query.h"
 #include "load/graph.h"
-#include "load/load.h"
 #include "readers/provenance.h"
 #include "readers/settle.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/sql.h"
-#include "util/strings.h"
-#include "util/types.h"
 
 /* Returns the facts of the source column that is the whole delta value, or NULL if there is no such column.
  */

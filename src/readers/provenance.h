@@ -3,7 +3,6 @@
 #define DELTA_LOAD_READERS_PROVENANCE_H
 
 #include "load/load.h"
-#include "source/source.h"
 
 extern bool value_is_from_sequence(const Load *load, const Source *source);
 extern bool value_is_an_instant(const Load *load, const Source *source);

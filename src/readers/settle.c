@@ -15,36 +15,37 @@
 
 #include "pgstat.h"
 #include "storage/latch.h"
-#include "tcop/pquery.h"
 #include "utils/date.h"
 #include "utils/datetime.h"
 #include "utils/guc.h"
 
-#include "catalog/position.h"
 #include "catalog/query.h"
 #include "load/expression.h"
-#include "load/load.h"
-#include "load/row.h"
 #include "readers/activity.h"
 #include "readers/provenance.h"
 #include "readers/settle.h"
 #include "readers/sweep.h"
 #include "remote/options.h"
-#include "run/run.h"
-#include "scan/marks.h"
-#include "scan/scan.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/sql.h"
-#include "util/strings.h"
-#include "util/types.h"
 
 /* The clocks of two time zones differ by no more than this. */
 #define ZONE_SPREAD (26 * USECS_PER_HOUR)
 #define CLOCK_HOLDS "the clock (rows in the future or under 2 s old)"
 #define POLLS 2
 #define FIRST_POLL_MS 2
+
+static const Field settled_fields[] = {
+	SWEPT_FIELDS,
+	FIELD(SettledPosition, LIST, highest),
+	FIELD(SettledPosition, LIST, replay_until),
+	FIELD(SettledPosition, LIST, candidate),
+	FIELD(SettledPosition, BOOL, candidate_open),
+	FIELD(SettledPosition, LIST, blockers),
+	FIELD(SettledPosition, TIME, listed_at),
+	{"stamp", FIELD_LIST, offsetof(SettledPosition, fingerprint)},
+	{NULL, 0, 0},
+};
+
+const RecordType settled_position_type = {"shard_position", sizeof(SettledPosition), settled_fields};
 
 static Oid
 leading_type(const Load *load)
@@ -98,8 +99,7 @@ find_wrapped_tables(Load *load)
 		if (read_directly || get_rel_relkind(relid) != RELKIND_FOREIGN_TABLE)
 			continue;
 		if (is_postgres_fdw_table(relid))
-			mark_setup(load)->watched =
-				lappend(mark_setup(load)->watched, source_describe(relid, &load->remotes));
+			mark_setup(load)->watched = lappend(mark_setup(load)->watched, load_describe(load, relid, true));
 		else
 			mark_setup(load)->blind = true;
 	}
@@ -121,10 +121,10 @@ settle_resolve(Load *load)
  * ON true
  */
 List *
-settle_probe(Run *run, Settling *settling, const char *symbol, const List *limit, Snapshot snapshot)
+settle_probe(Reading *reading, Settling *settling, const char *symbol, const List *limit, Snapshot snapshot)
 {
 	SourceScan scan = settling->scan;
-	char *from = scan_from(run->load, &scan);
+	char *from = scan_from(reading->load, &scan);
 	char *condition = NULL;
 	List *outputs = NIL;
 	List *falling = NIL;
@@ -163,7 +163,7 @@ settle_probe(Run *run, Settling *settling, const char *symbol, const List *limit
 
 		/* Since PostgreSQL 17 the planner drops a test for NULL if the column is declared NOT NULL. */
 		if (text == NULL)
-			load_error(run->load->name, ERRCODE_NOT_NULL_VIOLATION,
+			load_error(reading->load->name, ERRCODE_NOT_NULL_VIOLATION,
 					   "Drop NOT NULL from the column of the foreign table.",
 					   "the delta value is NULL in a column that is declared NOT NULL");
 
@@ -250,46 +250,29 @@ as_delta_value(const Load *load, TimestampTz time)
 	return values;
 }
 
-/*
- * Was the run called by a function, a procedure or DO? Every language reports its calls in the error context,
- * where the run's own entry comes first. The extended query protocol adds one for a statement's parameters.
- */
-static bool
-called_by_routine(void)
-{
-	Assert(error_context_stack != NULL);
-	for (ErrorContextCallback *context = error_context_stack->previous; context; context = context->previous)
-		if (context->callback != ParamsErrorCallback)
-			return true;
-	return false;
-}
-
 /* Can the run's transaction go on to write to the source? Not in sync, in a worker, or in a SELECT on its
  * own. */
 static bool
-may_write_later(const Run *run)
+may_write_later(const RunRequest *request)
 {
-	if (run->batched)
-		return false;
-	return !run->commits_soon || called_by_routine() || ActivePortal == NULL ||
-		   ActivePortal->strategy != PORTAL_ONE_SELECT;
+	return !request->batched && (!request->commits_soon || request->in_routine);
 }
 
 static Activity
-watch_writers(const Run *run, const Source *source)
+watch_writers(const Reading *reading, const Source *source)
 {
-	const Load *load = run->load;
+	const Load *load = reading->load;
 	Activity activity = {.uses_clock = type_is_clock(leading_type(load)),
 						 .all_block =
 							 !value_is_an_instant(load, source) && !value_is_from_sequence(load, source),
 						 .indirect = load->def->delta_expression || source->is_view,
-						 .self_blocks = may_write_later(run),
+						 .self_blocks = may_write_later(reading->request),
 						 .own_start = GetCurrentTransactionStartTimestamp()};
 	List *local = NIL;
 	ListCell *cell;
 
 	/* A procedure that commits keeps its statement_timestamp(). */
-	if (ActivePortal && called_by_routine())
+	if (reading->request->in_routine)
 		activity.own_start = Min(activity.own_start, GetCurrentStatementStartTimestamp());
 	foreach (cell, load->source.relations)
 		local = lappend(local,
@@ -324,7 +307,7 @@ poll_blockers(Activity *activity, List *blockers)
 }
 
 static void
-set_candidate(Position *position, Mark mark, List *blockers)
+set_candidate(SettledPosition *position, Mark mark, List *blockers)
 {
 	position->candidate = mark.values;
 	position->candidate_open = mark.open;
@@ -337,7 +320,7 @@ set_candidate(Position *position, Mark mark, List *blockers)
  * a transaction that began after its blockers were seen gone.
  */
 static void
-advance_candidate(Position *position, const Activity *activity, bool old_snapshot, Mark *settled)
+advance_candidate(SettledPosition *position, const Activity *activity, bool old_snapshot, Mark *settled)
 {
 	Mark candidate = {position->candidate, position->candidate_open};
 	List *remaining = activity_remaining(activity, position->blockers);
@@ -354,13 +337,13 @@ advance_candidate(Position *position, const Activity *activity, bool old_snapsho
 
 /* NaN and Infinity would put the mark above every number to come. */
 static List *
-finite_top(Run *run, Settling *settling)
+finite_top(Reading *reading, Settling *settling)
 {
 	List *top = settling->top;
 
-	while (top && type_is_number(leading_type(run->load)) &&
+	while (top && type_is_number(leading_type(reading->load)) &&
 		   (same_text(linitial(top), "NaN") || same_text(linitial(top), "Infinity")))
-		top = settle_probe(run, settling, "<", list_make1(linitial(top)), NULL);
+		top = settle_probe(reading, settling, "<", list_make1(linitial(top)), NULL);
 	return top;
 }
 
@@ -369,10 +352,10 @@ finite_top(Run *run, Settling *settling)
  * keeps the bulk of a first load out of the open tail.
  */
 static void
-settle_distant_past(Run *run, Shard *shard, Settling *settling, const Activity *activity)
+settle_distant_past(Reading *reading, Shard *shard, Settling *settling, const Activity *activity)
 {
-	Load *load = run->load;
-	Position *position = shard->position;
+	Load *load = reading->load;
+	SettledPosition *position = settled_position(shard);
 	List *limit = list_truncate(as_delta_value(load, activity->horizon - ZONE_SPREAD), 1);
 
 	if (!mark_is_higher(load, &settling->scan, (Mark){limit, true}, settling->settled))
@@ -381,7 +364,7 @@ settle_distant_past(Run *run, Shard *shard, Settling *settling, const Activity *
 	/* A new probe must not find a value above the one whose blockers were listed. */
 	List *past = compare_bounds(load, &settling->scan, settling->top, limit) < 0
 					 ? settling->top
-					 : settle_probe(run, settling, "<", limit, NULL);
+					 : settle_probe(reading, settling, "<", limit, NULL);
 	Mark mark = mark_for(load, shard->source, past);
 
 	if (!mark_is_higher(load, &settling->scan, mark, settling->settled))
@@ -391,31 +374,38 @@ settle_distant_past(Run *run, Shard *shard, Settling *settling, const Activity *
 		set_candidate(position, (Mark){0}, NIL);
 }
 
-/* Sets settling->top and settling->settled, and the position's candidate. Comes before the run's snapshot. */
+/* Reads the highest value that may be loaded into settling->top. It has to come before the run's snapshot. */
 void
-settle(Run *run, Shard *shard, Settling *settling)
+settle_find_top(Reading *reading, Shard *shard, Settling *settling)
 {
-	Load *load = run->load;
-	Position *position = shard->position;
-	const SourceScan *scan = &settling->scan;
-	char *holder = NULL;
+	Load *load = reading->load;
+	SettledPosition *position = settled_position(shard);
 
 	/* The planner would skip a foreign child table on the word of its NOT NULL. This lasts until the run
 	 * ends. */
 	if (mark_setup(load)->blind || mark_setup(load)->watched)
 		set_config_option("constraint_exclusion", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
 						  false);
-	settling->settled = mark_of(position);
-	settling->top = settle_probe(run, settling, "<=", settling->ceiling, NULL);
-	if (is_dry(run))
-		return;
+	settling->settled = mark_of(&position->sweep);
+	settling->top = settle_probe(reading, settling, "<=", settling->ceiling, NULL);
+}
 
-	Mark wanted = mark_for(load, shard->source, finite_top(run, settling));
+/* Decides how far the mark may rise, in the Settling that is the shard's plan, and keeps the position's
+ * candidate. */
+void
+settle(Reading *reading, Shard *shard)
+{
+	Settling *settling = shard->plan;
+	Load *load = reading->load;
+	SettledPosition *position = settled_position(shard);
+	const SourceScan *scan = &settling->scan;
+	char *holder = NULL;
+	Mark wanted = mark_for(load, shard->source, finite_top(reading, settling));
 
 	if (position->candidate == NIL && !mark_is_higher(load, scan, wanted, settling->settled))
 		return;
 
-	Activity activity = watch_writers(run, shard->source);
+	Activity activity = watch_writers(reading, shard->source);
 	bool old_snapshot =
 		mark_setup(load)->watched || (shard->source->remote == NULL && IsolationUsesXactSnapshot());
 
@@ -425,7 +415,7 @@ settle(Run *run, Shard *shard, Settling *settling)
 
 	if (horizon && settling->top && compare_bounds(load, scan, settling->top, horizon) > 0)
 	{
-		wanted = mark_for(load, shard->source, settle_probe(run, settling, "<=", horizon, NULL));
+		wanted = mark_for(load, shard->source, settle_probe(reading, settling, "<=", horizon, NULL));
 		holder = activity.oldest ? activity.oldest : CLOCK_HOLDS;
 	}
 
@@ -438,7 +428,7 @@ settle(Run *run, Shard *shard, Settling *settling)
 	if (position->candidate)
 		advance_candidate(position, &activity, old_snapshot, &settling->settled);
 	if (blockers && activity.horizon_suffices && !old_snapshot)
-		settle_distant_past(run, shard, settling, &activity);
+		settle_distant_past(reading, shard, settling, &activity);
 	if (rises && mark_is_higher(load, scan, wanted, settling->settled))
 	{
 		if (blockers == NIL && !old_snapshot)
@@ -452,28 +442,28 @@ settle(Run *run, Shard *shard, Settling *settling)
 	if (position->blockers)
 		holder = activity_describe(&activity, position->blockers);
 	if (holder)
-		run->holders = add_text_once(run->holders, holder);
+		reading->holders = add_text_once(reading->holders, holder);
 }
 
 /* Reads the tail of `scan`, whose values are those that were settled. */
 void
-settle_read(Run *run, Shard *shard, const Settling *settling, SourceScan scan)
+settle_read(Reading *reading, Shard *shard, const Settling *settling, SourceScan scan)
 {
-	Load *load = run->load;
-	Position *position = shard->position;
+	Load *load = reading->load;
+	SettledPosition *position = settled_position(shard);
 	Mark top = {settling->top, false};
-	bool exhaustive = run->purpose == PURPOSE_EXPLAIN || run->purpose == PURPOSE_VERIFY;
+	bool exhaustive = reading->sink->explanation || reading->sink->wants_all_pending;
 	Sweep sweep = {.scan = scan,
 				   .settled = settling->settled,
 				   .guards_late_rows = load->policy.late_rows_overwrite && !load->policy.sees_deletes};
 
 	if (mark_is_higher(load, &settling->scan, top, (Mark){position->highest, false}))
 		position->highest = settling->top;
-	if (!exhaustive && !settling->has_nulls && position->ledger_rows == 0 &&
-		!mark_is_higher(load, &settling->scan, top, mark_of(position)) &&
-		!mark_is_higher(load, &settling->scan, settling->settled, mark_of(position)))
+	if (!exhaustive && !settling->has_nulls && position->sweep.ledger_rows == 0 &&
+		!mark_is_higher(load, &settling->scan, top, mark_of(&position->sweep)) &&
+		!mark_is_higher(load, &settling->scan, settling->settled, mark_of(&position->sweep)))
 		return;
-	sweep.scan.has_nulls = settling->has_nulls || run->purpose == PURPOSE_VERIFY;
+	sweep.scan.has_nulls = settling->has_nulls || reading->sink->wants_all_pending;
 	if (settling->ceiling)
 	{
 		char *allowed = sql_compare(&scan, "<=", settling->ceiling);
@@ -484,6 +474,40 @@ settle_read(Run *run, Shard *shard, const Settling *settling, SourceScan scan)
 	}
 	if (position->replay_until && load->policy.replay_matters)
 		sweep.scan.extras[EXTRA_REPLAYED] = sql_compare(&scan, "<=", position->replay_until);
-	if (sweep_read(run, shard, &sweep) && !sweep.partial_view)
+	if (sweep_read(reading, shard, &sweep) && !sweep.partial_view)
 		position->replay_until = NIL;
+}
+
+char *
+settle_describe(const Position *position)
+{
+	List *mark = ((const SweptPosition *) position)->mark;
+
+	return mark ? join_texts(mark, ", ") : NULL;
+}
+
+/* Remembers how far the load had come, so that a writer can tell a replayed row from a change. */
+void
+settle_rewind(const Position *old, Position *blank)
+{
+	const SettledPosition *position = (const SettledPosition *) old;
+
+	((SettledPosition *) blank)->replay_until =
+		position->highest ? position->highest : position->replay_until;
+}
+
+/* Makes the rows up to and including `mark` count as delivered, and those above it as new. */
+void
+settle_set_mark(Shard *shard, List *mark)
+{
+	SettledPosition *position = settled_position(shard);
+
+	shard->position->started = true;
+	position->sweep.mark = mark;
+	position->sweep.mark_open = false;
+	position->fingerprint = NIL;
+	set_candidate(position, (Mark){0}, NIL);
+	if (position->highest)
+		position->replay_until = position->highest;
+	ledger_keep_null_valued(&position->sweep);
 }

@@ -2,10 +2,8 @@
 #ifndef DELTA_LOAD_READERS_SETTLE_H
 #define DELTA_LOAD_READERS_SETTLE_H
 
-#include "load/load.h"
-#include "run/run.h"
+#include "readers/ledger.h"
 #include "scan/marks.h"
-#include "scan/scan.h"
 
 /* The reader_data of a load that has a mark. */
 typedef struct MarkSetup
@@ -17,6 +15,23 @@ typedef struct MarkSetup
 
 #define mark_setup(load) ((MarkSetup *) (load)->reader_data)
 
+/* The position of a reader that has a mark. Values are lists of text, with an item for each part. */
+typedef struct SettledPosition
+{
+	SweptPosition sweep;
+	List *highest;      /* the highest value that a run has seen */
+	List *replay_until; /* after a rewind: rows up to here were delivered before */
+	List *candidate;    /* becomes the mark once `blockers` have ended */
+	bool candidate_open;
+	List *blockers;        /* see activity.c */
+	TimestampTz listed_at; /* when they last changed */
+	List *fingerprint;     /* facts about the source that reveal a truncation or a restarted sequence */
+} SettledPosition;
+
+#define settled_position(shard) ((SettledPosition *) (shard)->position)
+
+extern const RecordType settled_position_type;
+
 typedef struct Settling
 {
 	SourceScan scan; /* values and FROM item */
@@ -27,9 +42,13 @@ typedef struct Settling
 } Settling;
 
 extern void settle_resolve(Load *load);
-extern List *settle_probe(Run *run, Settling *settling, const char *symbol, const List *limit,
+extern List *settle_probe(Reading *reading, Settling *settling, const char *symbol, const List *limit,
 						  Snapshot snapshot);
-extern void settle(Run *run, Shard *shard, Settling *settling);
-extern void settle_read(Run *run, Shard *shard, const Settling *settling, SourceScan scan);
+extern void settle_find_top(Reading *reading, Shard *shard, Settling *settling);
+extern void settle(Reading *reading, Shard *shard);
+extern void settle_read(Reading *reading, Shard *shard, const Settling *settling, SourceScan scan);
+extern char *settle_describe(const Position *position);
+extern void settle_rewind(const Position *old, Position *blank);
+extern void settle_set_mark(Shard *shard, List *mark);
 
 #endif

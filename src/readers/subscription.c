@@ -9,26 +9,13 @@
 #include "commands/trigger.h"
 #include "utils/fmgroids.h"
 
-#include "capture/capture.h"
 #include "capture/roster.h"
 #include "capture/subscribe.h"
 #include "capture/track.h"
-#include "catalog/definition.h"
 #include "catalog/identity.h"
-#include "catalog/lock.h"
-#include "catalog/position.h"
-#include "catalog/record.h"
-#include "load/load.h"
 #include "readers/subscription.h"
 #include "readers/sweep.h"
-#include "remote/connection.h"
 #include "remote/options.h"
-#include "run/run.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/sql.h"
-#include "util/strings.h"
 
 void
 trigger_resolve(Load *load)
@@ -156,13 +143,13 @@ tell_remote(const Definition *def, const Source *source, const char *function, c
 /* Restoring a trigger locks out the source's writers until the commit, which should not wait for a whole
  * reload. */
 bool
-trigger_mend(Run *run)
+trigger_mend(const Load *load)
 {
 	bool mended = false;
 
-	if (!run->load->def->enable_reload)
+	if (!load->def->enable_reload)
 		return false;
-	each (Source, source, run->load->source.shards)
+	each (Source, source, load->source.shards)
 	{
 		Capture *capture = source->remote ? NULL : capture_of(source->relid);
 
@@ -187,9 +174,9 @@ refuse_amid_write(const Load *load, const Source *source)
 }
 
 static void
-subscribe(Run *run, Source *source)
+subscribe(Reading *reading, Source *source)
 {
-	Load *load = run->load;
+	Load *load = reading->load;
 
 	if (source->remote)
 	{
@@ -217,66 +204,72 @@ subscribe(Run *run, Source *source)
 }
 
 static bool
-is_committed(const Position *position)
+is_committed(const CapturePosition *position)
 {
-	return position->capture_from && !TransactionIdIsCurrentTransactionId(position->stored.xmin);
+	return position->capture_from && !TransactionIdIsCurrentTransactionId(position->sweep.base.stored.xmin);
 }
 
 void
-trigger_prepare(Run *run, Shard *shard)
+trigger_prepare(Reading *reading, Shard *shard)
 {
-	Position *position = shard->position;
+	CapturePosition *position = capture_position(shard);
 
-	sweep_check_ledger(run, shard);
+	sweep_check_ledger(reading, shard);
 
-	/* The transaction's own snapshot may be older than the trigger, or than the position of a first run in
-	 * it. */
-	run->needs_new_snapshot |= position->capture_from ? !is_committed(position) : !is_dry(run);
-	if (is_dry(run))
+	/* The transaction's own snapshot may be older than the position that an earlier run in it has stored. */
+	if (position->capture_from && !is_committed(position))
+		reading->scope->needs_latest = true;
+}
+
+/* Tells another server the position, if that has been committed here. */
+static void
+acknowledge_remote(const Load *load, const Shard *shard)
+{
+	if (shard->source->remote && is_committed(capture_position(shard)))
+		tell_remote(load->def, shard->source, "acknowledge", capture_position(shard)->capture_from);
+}
+
+/* Has the source keep its changes from now on, or lets it trim those that the last run has delivered. */
+void
+trigger_advance(Reading *reading, Shard *shard)
+{
+	if (capture_position(shard)->capture_from)
+	{
+		acknowledge_remote(reading->load, shard);
 		return;
+	}
+	subscribe(reading, shard->source);
+
+	/* The transaction's own snapshot may be older than the capture trigger. */
+	reading->scope->needs_latest = true;
+}
+
+void
+trigger_store(Reading *reading, Shard *shard, RunRecord *record)
+{
+	CapturePosition *position = capture_position(shard);
+
 	if (position->capture_from == NULL)
-		subscribe(run, shard->source);
-	else if (shard->source->remote && is_committed(position))
-		tell_remote(run->load->def, shard->source, "acknowledge", position->capture_from);
-}
-
-void
-trigger_finish(Run *run, Shard *shard)
-{
-	Position *position = shard->position;
-
-	if (is_dry(run) || position->capture_from == NULL)
 		return;
+	reading->acts_after_commit |= shard->source->remote != NULL;
 	if (shard->source->remote == NULL)
 	{
 		Capture *capture = capture_of(shard->source->relid);
 
 		if (capture)
-			capture_acknowledge(capture, run->load->def->reader_id, position->capture_from);
+			capture_acknowledge(capture, reading->load->def->reader_id, position->capture_from);
 	}
 	/* The source will be told of this position, so a crash must not take it back. */
-	else if (!same_text(position->capture_from, shard->before->capture_from))
+	else if (!same_text(position->capture_from, ((CapturePosition *) shard->before)->capture_from))
 		ForceSyncCommit();
 }
 
 /* Lets other servers trim at once, instead of at the next run. */
 void
-trigger_acknowledge_committed(int32 load_id)
+trigger_after_commit(const Load *load, const List *shards)
 {
-	Definition *def =
-		catalog_lock(LOCK_LOAD, load_id, ExclusiveLock, false) ? definition_by_id(load_id) : NULL;
-
-	if (def == NULL)
-		return;
-
-	Acting caller = act_as_owner(def);
-	Load *load = load_open_source(def);
-
-	each (Shard, shard, open_shards(load, false))
-		if (shard->source->remote && is_committed(shard->position))
-			tell_remote(def, shard->source, "acknowledge", shard->position->capture_from);
-	load_close(load);
-	act_end(caller);
+	each (Shard, shard, shards)
+		acknowledge_remote(load, shard);
 }
 
 /* A reader that is to be removed from another server. */
@@ -285,7 +278,7 @@ typedef struct Farewell
 	Definition *def;
 	Oid relid;        /* the foreign table */
 	char *table_name; /* for messages, since the table may be gone by then */
-	List **remotes;
+	Connections *connections;
 	Source *source; /* connected as the load's owner */
 	SubTransactionId subtransaction;
 } Farewell;
@@ -293,7 +286,7 @@ typedef struct Farewell
 /* Those of dropped and detached tables, with their connections. They wait for the commit, in
  * TopTransactionContext. */
 static List *farewells;
-static List *farewell_remotes;
+static Connections *farewell_connections;
 
 static void
 connect_for_farewell(void *arg)
@@ -301,7 +294,7 @@ connect_for_farewell(void *arg)
 	Farewell *farewell = arg;
 	Acting caller = act_as_owner(farewell->def);
 
-	farewell->source = source_describe(farewell->relid, farewell->remotes);
+	farewell->source = source_describe(farewell->relid, farewell->connections);
 	act_end(caller);
 }
 
@@ -339,11 +332,11 @@ try_farewell_step(void (*step)(void *), Farewell *farewell)
 static void
 unsubscribe_remote(const Definition *def, Oid relid)
 {
-	List *remotes = NIL;
+
 	Farewell farewell = {.def = record_copy(&definition_type, def),
 						 .relid = relid,
 						 .table_name = relation_label(relid),
-						 .remotes = &remotes};
+						 .connections = connections_create()};
 
 	if (!try_farewell_step(connect_for_farewell, &farewell))
 		return;
@@ -381,7 +374,8 @@ transaction_ends(XactEvent event, void *arg)
 {
 	List *due = farewells;
 
-	farewells = farewell_remotes = NIL;
+	farewells = NIL;
+	farewell_connections = NULL;
 	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
 		each (Farewell, farewell, due)
 			try_farewell_step(send_farewell, farewell);
@@ -411,10 +405,12 @@ plan_farewell(const Definition *def, Oid relid)
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 	Farewell *farewell = palloc(sizeof(Farewell));
 
+	if (farewell_connections == NULL)
+		farewell_connections = connections_create();
 	*farewell = (Farewell){.def = record_copy(&definition_type, def),
 						   .relid = relid,
 						   .table_name = relation_label(relid),
-						   .remotes = &farewell_remotes,
+						   .connections = farewell_connections,
 						   .subtransaction = GetCurrentSubTransactionId()};
 	if (try_farewell_step(connect_for_farewell, farewell))
 		farewells = lappend(farewells, farewell);

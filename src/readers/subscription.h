@@ -1,12 +1,20 @@
-/* What the two halves of delta type trigger share. */
+/* A trigger load as a subscriber to a capture. */
 #ifndef DELTA_LOAD_READERS_SUBSCRIPTION_H
 #define DELTA_LOAD_READERS_SUBSCRIPTION_H
 
-#include "catalog/definition.h"
-#include "load/load.h"
-#include "run/run.h"
-#include "source/source.h"
-#include "util/sql.h"
+#include "readers/ledger.h"
+#include "scan/reading.h"
+
+/* Each text is a horizon; see capture/horizon.c. */
+typedef struct CapturePosition
+{
+	SweptPosition sweep;
+	char *capture_from;   /* the captured changes that have been delivered */
+	char *capture_to;     /* the end of a window that is being read in batches */
+	bool capture_inexact; /* a key may have been delivered out of its window */
+} CapturePosition;
+
+#define capture_position(shard) ((CapturePosition *) (shard)->position)
 
 extern void trigger_resolve(Load *load);
 extern List *netting_key(const Load *load, const Source *source);
@@ -14,10 +22,11 @@ extern void check_tracked_key(const Load *load, const Source *source);
 extern void trigger_define(Load *load);
 extern char *capture_call(const Definition *def, const Source *source, Params *params, const char *function,
 						  int count, const char **texts);
-extern bool trigger_mend(Run *run);
-extern void trigger_prepare(Run *run, Shard *shard);
-extern void trigger_finish(Run *run, Shard *shard);
-extern void trigger_acknowledge_committed(int32 load_id);
+extern bool trigger_mend(const Load *load);
+extern void trigger_prepare(Reading *reading, Shard *shard);
+extern void trigger_advance(Reading *reading, Shard *shard);
+extern void trigger_store(Reading *reading, Shard *shard, RunRecord *record);
+extern void trigger_after_commit(const Load *load, const List *shards);
 extern void trigger_release(const Definition *def, bool source_is_gone);
 extern void trigger_follow_shard(const Definition *def, Oid relid, bool leaves);
 

@@ -5,23 +5,11 @@
  */
 #include "delta_load.h"
 
-#include "catalog/position.h"
-#include "load/load.h"
-#include "load/row.h"
-#include "readers/ledger.h"
 #include "readers/sweep.h"
-#include "run/delta.h"
-#include "run/run.h"
-#include "scan/marks.h"
-#include "scan/scan.h"
-#include "util/column.h"
-#include "util/spool.h"
-#include "util/sql.h"
-#include "util/strings.h"
 
 typedef struct Pass
 {
-	Run *run;
+	Reading *reading;
 	const Sweep *sweep;
 	List *columns;
 	int first_value;
@@ -53,22 +41,30 @@ identity_columns(const Load *load)
 	return columns_read_by(load->map.mapped);
 }
 
+/* Makes the rows of the ledger count as new. The stored digests go only if the position will be stored. */
+void
+sweep_discard_ledger(const Reading *reading, SweptPosition *position)
+{
+	if (reading->sink->moves_position)
+		ledger_forget(position);
+	position->ledger_rows = 0;
+}
+
 /* A ledger can be read only with the columns that it was made from. */
 void
-sweep_check_ledger(Run *run, Shard *shard)
+sweep_check_ledger(Reading *reading, Shard *shard)
 {
-	Load *load = run->load;
-	Position *position = shard->position;
+	Load *load = reading->load;
+	SweptPosition *position = swept_position(shard);
 	bool readable = has_all_texts(column_names(load->source.columns), position->ledger_columns);
 
 	if (position->ledger_rows == 0 || same_texts(position->ledger_columns, identity_columns(load)) ||
 		(readable && !load->policy.repeats_are_harmless))
 		return;
 	if (load->policy.doubles_repeats)
-		run_lose_position(run, "a source column that told delivered rows apart is gone");
-	if (!is_dry(run))
-		ledger_forget(position);
-	position->ledger_rows = 0;
+		load_lose_position(reading->load, reading->state,
+						   "a source column that told delivered rows apart is gone");
+	sweep_discard_ledger(reading, position);
 }
 
 static bool
@@ -82,7 +78,7 @@ is_null_valued(const Pass *pass, Row row)
 static void
 digest_of(const Pass *pass, Row row, pg_uuid_t *digest)
 {
-	const Load *load = pass->run->load;
+	const Load *load = pass->reading->load;
 	uint8 flags = row_flag(row, extra_at(load, EXTRA_GONE)) |
 				  row_flag(row, extra_at(load, EXTRA_OUTSIDE)) << 1 |
 				  !row.nulls[extra_at(load, EXTRA_VALID_TO)] << 2;
@@ -108,7 +104,7 @@ values_of(const Pass *pass, Row row)
 static List *
 value_texts(const Pass *pass, Row values)
 {
-	MemoryContext caller = MemoryContextSwitchTo(pass->run->context);
+	MemoryContext caller = MemoryContextSwitchTo(pass->reading->context);
 	List *texts = NIL;
 
 	each (Column, value, pass->sweep->scan.values)
@@ -173,11 +169,11 @@ end_batch(Pass *pass, Row row, bool in_tail)
 static void
 take_row(Pass *pass, Row row, const pg_uuid_t *digest, bool delivered)
 {
-	Run *run = pass->run;
-	bool in_tail = row_flag(row, extra_at(run->load, EXTRA_OPEN)) || is_null_valued(pass, row);
+	Reading *reading = pass->reading;
+	bool in_tail = row_flag(row, extra_at(reading->load, EXTRA_OPEN)) || is_null_valued(pass, row);
 	pg_uuid_t computed;
 
-	if (!delivered && !pass->cut && run->limited && run->budget == 0)
+	if (!delivered && !pass->cut && reading->outline.limited && reading->budget == 0)
 		end_batch(pass, row, in_tail);
 	if (pass->cut)
 	{
@@ -185,7 +181,7 @@ take_row(Pass *pass, Row row, const pg_uuid_t *digest, bool delivered)
 			put_digest(pass->ledger, digest);
 		return;
 	}
-	if (!is_dry(run) && (run->limited || (in_tail && !pass->sweep->once)))
+	if (reading->sink->moves_position && (reading->outline.limited || (in_tail && !pass->sweep->once)))
 	{
 		if (digest == NULL)
 		{
@@ -198,11 +194,11 @@ take_row(Pass *pass, Row row, const pg_uuid_t *digest, bool delivered)
 			note_tie(pass, row, digest);
 		pass->ledger_grew |= in_tail && !delivered;
 	}
-	if ((delivered && !pass->repeats_known) || run->skipping)
+	if ((delivered && !pass->repeats_known) || reading->skipping)
 		return;
-	run->budget -= run->limited && !delivered;
-	delta_put(row, run);
-	run->record.rows_read -= delivered;
+	reading->budget -= reading->outline.limited && !delivered;
+	reading->sink->put(row, reading->sink);
+	reading->sink->rows -= delivered;
 }
 
 static void
@@ -241,7 +237,7 @@ hold_row(Row row, void *arg)
 /* The numbers of the rows that the ledger knows, sorted. An entry that no row matches is kept only if one
  * might. */
 static Spool *
-match_ledger(Pass *pass, const Position *position, bool keep_unmatched)
+match_ledger(Pass *pass, const SweptPosition *position, bool keep_unmatched)
 {
 	Spool *ledger = ledger_read(position);
 	Spool *known = spool_create_sorted(list_make1(make_column("row", INT8OID)), list_make1_int(0));
@@ -269,7 +265,7 @@ match_ledger(Pass *pass, const Position *position, bool keep_unmatched)
 }
 
 static void
-read_against_ledger(Pass *pass, const Position *position)
+read_against_ledger(Pass *pass, const SweptPosition *position)
 {
 	const SourceScan *scan = &pass->sweep->scan;
 	int width = held_width(pass);
@@ -282,14 +278,15 @@ read_against_ledger(Pass *pass, const Position *position)
 	pass->held_row = make_row(width + 1);
 	pass->digests =
 		spool_create_sorted(lappend(digest_columns(), make_column("row", INT8OID)), list_make2_int(0, 1));
-	scan_run(pass->run, scan, hold_row, pass);
+	scan_run(pass->reading, scan, hold_row, pass);
 
 	Spool *known = match_ledger(pass, position,
 								pass->sweep->partial_view || (scan->limit > 0 && pass->rows == scan->limit));
 	bool has_known = spool_next(known, &next_known);
 
 	spool_end(pass->digests);
-	pass->repeats_known = known->count < pass->rows && pass->sweep->guards_late_rows && !is_dry(pass->run);
+	pass->repeats_known =
+		known->count < pass->rows && pass->sweep->guards_late_rows && pass->reading->sink->moves_position;
 	for (int64 number = 0; spool_next(pass->held, &row); number++)
 	{
 		bool delivered = has_known && DatumGetInt64(next_known.values[0]) == number;
@@ -307,24 +304,24 @@ read_against_ledger(Pass *pass, const Position *position)
 
 /* Whatever the ledger hides, one row more than the budget shows whether another batch is due. */
 static void
-bound_scan(const Run *run, const Position *position, Sweep *sweep)
+bound_scan(const Reading *reading, const SweptPosition *position, Sweep *sweep)
 {
 	SourceScan *scan = &sweep->scan;
-	char *tail = sql_in_tail(scan, run->skipping ? sweep->settled : mark_of(position));
+	char *tail = sql_in_tail(scan, reading->skipping ? sweep->settled : mark_of(position));
 
 	if (tail && scan->has_nulls)
 		tail = psprintf("%s OR %s", tail, sql_any_null(scan->values));
 	scan->where = sql_and(scan->where, tail);
 	if (!sweep->once)
 		scan->extras[EXTRA_OPEN] = sweep->settled.values ? sql_in_tail(scan, sweep->settled) : "true";
-	scan->identity = position->ledger_rows > 0 ? position->ledger_columns : identity_columns(run->load);
-	scan->ordered = run->presorted || run->limited;
-	if (run->limited)
-		scan->limit = Min(run->budget, PG_INT64_MAX / 2) + position->ledger_rows + 1;
+	scan->identity = position->ledger_rows > 0 ? position->ledger_columns : identity_columns(reading->load);
+	scan->ordered = reading->sink->wants_order || reading->outline.limited;
+	if (reading->outline.limited)
+		scan->limit = Min(reading->budget, PG_INT64_MAX / 2) + position->ledger_rows + 1;
 }
 
 static void
-store_ledger(const Pass *pass, Position *position)
+store_ledger(const Pass *pass, SweptPosition *position)
 {
 	if (pass->sweep->once && !pass->cut)
 		ledger_forget(position);
@@ -337,18 +334,18 @@ store_ledger(const Pass *pass, Position *position)
 
 /* In a first load the settled rows need no digest, so they may take the short cut and leave only the tail. */
 static void
-hand_over_settled(Run *run, Position *position, const Sweep *sweep)
+hand_over_settled(Reading *reading, SweptPosition *position, const Sweep *sweep)
 {
 	SourceScan scan = sweep->scan;
 
-	if (position->mark || position->ledger_rows > 0 || run->skipping || sweep->settled.values == NIL ||
+	if (position->mark || position->ledger_rows > 0 || reading->skipping || sweep->settled.values == NIL ||
 		list_length(scan.values) != 1)
 		return;
 	scan.params =
 		&(Params){scan.params->as_literals, list_copy(scan.params->texts), list_copy(scan.params->types)};
 	scan.where =
 		sql_and(scan.where, sql_compare(&scan, sweep->settled.open ? "<" : "<=", sweep->settled.values));
-	if (!delta_put_tuples(run, &scan))
+	if (!scan_tuples_to_sink(reading, &scan))
 		return;
 	position->mark = sweep->settled.values;
 	position->mark_open = sweep->settled.open;
@@ -356,25 +353,25 @@ hand_over_settled(Run *run, Position *position, const Sweep *sweep)
 
 /* Returns whether it reached the end. */
 bool
-sweep_read(Run *run, Shard *shard, Sweep *sweep)
+sweep_read(Reading *reading, Shard *shard, Sweep *sweep)
 {
-	Position *position = shard->position;
+	SweptPosition *position = swept_position(shard);
 
-	hand_over_settled(run, position, sweep);
+	hand_over_settled(reading, position, sweep);
 
-	Pass pass = {.run = run,
+	Pass pass = {.reading = reading,
 				 .sweep = sweep,
-				 .first_value = extra_at(run->load, SCAN_EXTRAS),
+				 .first_value = extra_at(reading->load, SCAN_EXTRAS),
 				 .cut_at = mark_of(position)};
 	List *identity = NIL;
 
-	bound_scan(run, position, sweep);
-	pass.columns = scan_columns(run->load, &sweep->scan);
+	bound_scan(reading, position, sweep);
+	pass.columns = scan_columns(reading->load, &sweep->scan);
 	for (int i = pass.first_value; i < list_length(pass.columns); i++)
 		identity = lappend_int(identity, i);
 	pass.digester = digester_create(pass.columns, identity);
 	pass.ledger = spool_create_sorted(digest_columns(), list_make1_int(0));
-	if (run->limited)
+	if (reading->outline.limited)
 	{
 		pass.ties = spool_create(digest_columns());
 		pass.tied_value = MakeSingleTupleTableSlot(desc_of_columns(sweep->scan.values), &TTSOpsVirtual);
@@ -382,14 +379,14 @@ sweep_read(Run *run, Shard *shard, Sweep *sweep)
 	if (position->ledger_rows > 0)
 		read_against_ledger(&pass, position);
 	else
-		scan_run(run, &sweep->scan, stream_row, &pass);
+		scan_run(reading, &sweep->scan, stream_row, &pass);
 
 	Mark next = pass.cut ? pass.cut_at : sweep->settled;
 
 	position->mark = next.values;
 	position->mark_open = next.open;
-	run->more |= pass.cut;
-	if (!is_dry(run))
+	reading->more |= pass.cut;
+	if (reading->sink->moves_position)
 		store_ledger(&pass, position);
 	digester_end(pass.digester);
 	spool_end(pass.ledger);

@@ -8,9 +8,8 @@
 
 #include "utils/uuid.h"
 
-#include "run/run.h"
+#include "readers/ledger.h"
 #include "scan/marks.h"
-#include "scan/scan.h"
 
 #define mark_of(position) ((Mark){(position)->mark, (position)->mark_open})
 
@@ -23,7 +22,8 @@ typedef struct Sweep
 	bool partial_view;     /* the scan leaves out rows that may be in the ledger */
 } Sweep;
 
-extern void sweep_check_ledger(Run *run, Shard *shard);
-extern bool sweep_read(Run *run, Shard *shard, Sweep *sweep);
+extern void sweep_discard_ledger(const Reading *reading, SweptPosition *position);
+extern void sweep_check_ledger(Reading *reading, Shard *shard);
+extern bool sweep_read(Reading *reading, Shard *shard, Sweep *sweep);
 
 #endif

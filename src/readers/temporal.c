@@ -7,27 +7,13 @@
 
 #include "utils/regproc.h"
 
-#include "catalog/definition.h"
-#include "catalog/position.h"
 #include "catalog/query.h"
-#include "load/load.h"
 #include "load/mapping.h"
-#include "load/reader.h"
-#include "load/row.h"
 #include "load/values.h"
 #include "readers/provenance.h"
 #include "readers/settle.h"
 #include "readers/sweep.h"
 #include "readers/temporal.h"
-#include "run/run.h"
-#include "scan/marks.h"
-#include "scan/scan.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/sql.h"
-#include "util/strings.h"
-#include "util/types.h"
 
 #define VALUE "\"delta_load value\""
 #define BEGAN "\"delta_load began\""
@@ -127,7 +113,7 @@ resolve_history(Load *load, char **versioning)
 					 "history_table is the source itself");
 	if (OidIsValid(relid))
 		load->source.relations = lappend_oid(list_copy(load->source.relations), relid);
-	load->source.history = OidIsValid(relid) ? source_describe(relid, source->remote ? &load->remotes : NULL)
+	load->source.history = OidIsValid(relid) ? load_describe(load, relid, source->remote != NULL)
 											 : source_describe_beside(source, versioning[0]);
 	if (load->source.history->remote != source->remote)
 		option_error(load->name, "Name a foreign table of the source's server.",
@@ -195,11 +181,11 @@ has_rows_below_mark(const Load *load, const Shard *shard)
 	SourceScan scan = scan_of(shard->source);
 
 	scan.values = load->map.value;
-	return shard->position->mark &&
+	return settled_position(shard)->sweep.mark &&
 		   source_rows(
 			   shard->source,
 			   (Statement){.sql = psprintf("SELECT 1 FROM %s WHERE %s LIMIT 1", scan_from(load, &scan),
-										   sql_compare(&scan, "<=", shard->position->mark)),
+										   sql_compare(&scan, "<=", settled_position(shard)->sweep.mark)),
 						   .params = scan.params}) != NIL;
 }
 
@@ -208,12 +194,12 @@ has_rows_below_mark(const Load *load, const Shard *shard)
  * harmless where keys can be compared; elsewhere another origin or a surviving row clears the suspicion.
  */
 static void
-notice_truncation(Run *run, Shard *shard)
+notice_truncation(Reading *reading, Shard *shard)
 {
-	Load *load = run->load;
+	Load *load = reading->load;
 	Source *source = shard->source;
-	List *before = shard->position->stamp;
-	List *stamp = list_make1(source->origin);
+	List *before = settled_position(shard)->fingerprint;
+	List *fingerprint = list_make1(source->origin);
 
 	each (
 		char *, file,
@@ -223,9 +209,9 @@ notice_truncation(Run *run, Shard *shard)
 				"WITH %s SELECT pg_relation_filenode(relid) FROM behind JOIN pg_class ON oid = relid WHERE relkind = 'r' ORDER BY 1",
 				relations_behind_sql),
 			TEXTS(texts_to_literal(list_make1(source->name)))))
-		stamp = lappend(stamp, file[0]);
-	shard->position->stamp = stamp;
-	if (has_all_texts(stamp, before))
+		fingerprint = lappend(fingerprint, file[0]);
+	settled_position(shard)->fingerprint = fingerprint;
+	if (has_all_texts(fingerprint, before))
 		return;
 	shard->position->emptied |=
 		load->policy.can_compare_keys || (same_text(linitial(before), source->origin) &&
@@ -233,9 +219,9 @@ notice_truncation(Run *run, Shard *shard)
 }
 
 static void
-temporal_prepare(Run *run, Shard *shard)
+temporal_prepare(Reading *reading, Shard *shard)
 {
-	Load *load = run->load;
+	Load *load = reading->load;
 	Settling *settling = shard->plan = palloc0(sizeof(Settling));
 
 	settling->scan = scan_over(load, shard->source,
@@ -243,10 +229,10 @@ temporal_prepare(Run *run, Shard *shard)
 										source_relation(shard->source)),
 							   psprintf("SELECT %s FROM %s AS h", period_bound(load, "h", true),
 										source_relation(load->source.history)));
-	sweep_check_ledger(run, shard);
-	settle(run, shard, settling);
-	notice_truncation(run, shard);
-	run->nets_exactly = true;
+	sweep_check_ledger(reading, shard);
+	settle_find_top(reading, shard, settling);
+	notice_truncation(reading, shard);
+	reading->outline.nets_exactly = true;
 }
 
 /* The needed columns of `table`, in the source's types; NULL for those that are not among `names`. */
@@ -309,14 +295,14 @@ deleted_keys(const Load *load, const Source *source, const List *needed, const c
  * that, replay_until keeps the value that was settled for the first.
  */
 static char *
-unborn(const Run *run, Position *position, const Settling *settling, Params *params)
+unborn(const Reading *reading, SettledPosition *position, const Settling *settling, Params *params)
 {
-	Oid type = ((Column *) linitial(run->load->map.value))->type;
-	bool passed_over = mark_is_higher(run->load, &settling->scan, (Mark){position->mark, false},
+	Oid type = ((Column *) linitial(reading->load->map.value))->type;
+	bool passed_over = mark_is_higher(reading->load, &settling->scan, (Mark){position->sweep.mark, false},
 									  (Mark){position->highest, false});
-	List *known = passed_over ? position->mark : position->highest;
+	List *known = passed_over ? position->sweep.mark : position->highest;
 
-	if (!position->started)
+	if (!position->sweep.base.started)
 	{
 		position->replay_until = settling->settled.values;
 		return "true";
@@ -326,30 +312,30 @@ unborn(const Run *run, Position *position, const Settling *settling, Params *par
 
 	char *condition = psprintf(BEGAN " OPERATOR(pg_catalog.>) %s", param(params, linitial(known), type));
 
-	if (run->resumed && position->replay_until && type != DATEOID)
+	if (reading->outline.resumed && position->replay_until && type != DATEOID)
 		condition = psprintf("%s OR " ENDED " OPERATOR(pg_catalog.<=) %s", condition,
 							 param(params, linitial(position->replay_until), type));
 	return sql_and(ENDED " IS NOT NULL", condition);
 }
 
 static void
-temporal_read(Run *run, Shard *shard)
+temporal_read(Reading *reading, Shard *shard)
 {
-	Load *load = run->load;
-	Position *position = shard->position;
+	Load *load = reading->load;
+	SettledPosition *position = settled_position(shard);
 	Settling *settling = shard->plan;
 	Oid type = ((Column *) linitial(load->map.value))->type;
 	Params *params = source_params(shard->source);
 	List *needed = list_copy(load->source.needed);
-	List *since = position->started ? position->mark : settling->settled.values;
+	List *since = position->sweep.base.started ? position->sweep.mark : settling->settled.values;
 	char *start = period_bound(load, "c", false);
-	char *recent =
-		since && !load->policy.keeps_periods
-			? psprintf("OPERATOR(pg_catalog.%s) %s", position->started && !position->mark_open ? ">" : ">=",
-					   param(params, linitial(since), type))
-			: "IS NOT NULL";
+	char *recent = since && !load->policy.keeps_periods
+					   ? psprintf("OPERATOR(pg_catalog.%s) %s",
+								  position->sweep.base.started && !position->sweep.mark_open ? ">" : ">=",
+								  param(params, linitial(since), type))
+					   : "IS NOT NULL";
 
-	each (char, name, position->ledger_columns)
+	each (char, name, position->sweep.ledger_columns)
 		needed = add_text_once(needed, name);
 
 	char *current =
@@ -370,15 +356,15 @@ temporal_read(Run *run, Shard *shard)
 	else
 	{
 		scan.extras[EXTRA_GONE] = ENDED " IS NOT NULL";
-		scan.extras[EXTRA_UNBORN] = unborn(run, position, settling, params);
+		scan.extras[EXTRA_UNBORN] = unborn(reading, position, settling, params);
 	}
-	settle_read(run, shard, settling, scan);
+	settle_read(reading, shard, settling, scan);
 
 	/* "Began after the highest value" must mean "never delivered", so that value is read under the run's
 	 * snapshot. */
-	if (run->snapshot && !is_dry(run) && !load->policy.keeps_periods)
+	if (reading->scope->snapshot && reading->sink->moves_position && !load->policy.keeps_periods)
 	{
-		List *top = settle_probe(run, settling, NULL, NIL, run->snapshot);
+		List *top = settle_probe(reading, settling, NULL, NIL, reading->scope->snapshot);
 
 		if (mark_is_higher(load, &settling->scan, (Mark){top, false}, (Mark){position->highest, false}))
 			position->highest = top;
@@ -395,5 +381,10 @@ const Reader temporal_reader = {
 	.resolve = temporal_resolve,
 	.define = temporal_define,
 	.prepare = temporal_prepare,
+	.advance = settle,
 	.read = temporal_read,
+	.position_type = &settled_position_type,
+	.describe_position = settle_describe,
+	.rewind = settle_rewind,
+	.set_mark = settle_set_mark,
 };

@@ -10,31 +10,26 @@
 #include "access/transam.h"
 
 #include "capture/capture.h"
-#include "catalog/definition.h"
-#include "catalog/position.h"
 #include "catalog/query.h"
-#include "load/load.h"
 #include "load/mapping.h"
-#include "load/reader.h"
-#include "load/row.h"
 #include "load/values.h"
 #include "readers/subscription.h"
 #include "readers/sweep.h"
 #include "readers/trigger.h"
-#include "run/delta.h"
-#include "run/run.h"
-#include "scan/scan.h"
 #include "source/copy.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/sql.h"
-#include "util/strings.h"
 
 #define FOUND "\"delta_load found\""
 #define NET "\"delta_load net\""
 
-PG_FUNCTION_INFO_V1(delta_load_changes);
+static const Field capture_fields[] = {
+	SWEPT_FIELDS,
+	FIELD(CapturePosition, TEXT, capture_from),
+	FIELD(CapturePosition, TEXT, capture_to),
+	FIELD(CapturePosition, BOOL, capture_inexact),
+	{NULL, 0, 0},
+};
+
+static const RecordType capture_position_type = {"shard_position", sizeof(CapturePosition), capture_fields};
 
 /* What lies between a position and the run's snapshot. */
 typedef struct Window
@@ -55,16 +50,16 @@ all_shards_are_tracked(const Load *load)
 }
 
 static Window
-window_after(Run *run, const Source *source, const char *read_from)
+window_after(Reading *reading, const Source *source, const char *read_from)
 {
 	Params *params = source_params(source);
-	Snapshot snapshot = run_snapshot(run, source);
+	Snapshot snapshot = scope_snapshot(reading->scope, source);
 
 	if (source->remote == NULL && capture_of(source->relid) == NULL)
 		return (Window){.gap = "the source is no longer tracked"};
 
 	char *sql = psprintf("SELECT * FROM %s",
-						 capture_call(run->load->def, source, params, "window", TEXTS(read_from)));
+						 capture_call(reading->load->def, source, params, "window", TEXTS(read_from)));
 	char **row = linitial(source_rows(
 		source, (Statement){.sql = sql, .params = params, .snapshot = snapshot, .keep_plan = true}));
 
@@ -82,20 +77,21 @@ key_is_outgrown(const Source *source)
 }
 
 static void
-trigger_inspect(Run *run, Shard *shard)
+trigger_inspect(Reading *reading, Shard *shard)
 {
-	Position *position = shard->position;
+	CapturePosition *position = capture_position(shard);
 	Window *window = shard->plan = palloc(sizeof(Window));
 
-	*window = window_after(run, shard->source, position->capture_from);
+	*window = window_after(reading, shard->source, position->capture_from);
 	if (window->gap)
-		run_doubt(run, window->gap);
+		state_doubt(reading->state, window->gap);
 
 	/* A changed key brings all rows that have it, of which some were delivered before. */
-	if (window->changes > 0 && run->load->policy.doubles_repeats && key_is_outgrown(shard->source))
-		run_doubt(run, "the source's tracked key is not unique; give track the whole primary key");
-	position->emptied |= window->emptied;
-	check_tracked_key(run->load, shard->source);
+	if (window->changes > 0 && reading->load->policy.doubles_repeats && key_is_outgrown(shard->source))
+		state_doubt(reading->state,
+					"the source's tracked key is not unique; give track the whole primary key");
+	position->sweep.base.emptied |= window->emptied;
+	check_tracked_key(reading->load, shard->source);
 }
 
 static char *
@@ -203,9 +199,9 @@ changed_rows(const Load *load, const Shard *shard, Params *params, const char *t
 	List *names = list_copy(load->source.needed);
 	List *inner = list_make1("true AS " FOUND);
 	List *outer = list_make1("k.*, s." FOUND);
-	char *keys = changed_keys(load, source, params, shard->position->capture_from, to);
+	char *keys = changed_keys(load, source, params, capture_position(shard)->capture_from, to);
 
-	each (char, name, list_concat_copy(key, shard->position->ledger_columns))
+	each (char, name, list_concat_copy(key, capture_position(shard)->sweep.ledger_columns))
 		names = add_text_once(names, name);
 	each (char, name, names)
 	{
@@ -230,12 +226,12 @@ changed_rows(const Load *load, const Shard *shard, Params *params, const char *t
 
 /* `row` names the source's rows in the scan; NULL if they come from changed_rows(). */
 static void
-leave_out_changed(Run *run, Shard *shard, Sweep *sweep, const char *row, const char *since)
+leave_out_changed(Reading *reading, Shard *shard, Sweep *sweep, const char *row, const char *since)
 {
-	Load *load = run->load;
+	Load *load = reading->load;
 
 	/* Harmless to repeat in a later batch, but not within one delta. */
-	if (!load->policy.doubles_repeats && run->limited)
+	if (!load->policy.doubles_repeats && reading->outline.limited)
 		return;
 	sweep->scan.where = psprintf("NOT EXISTS (SELECT FROM %s AS \"delta_load later\" WHERE %s)",
 								 changed_keys(load, shard->source, sweep->scan.params, since, NULL),
@@ -244,9 +240,9 @@ leave_out_changed(Run *run, Shard *shard, Sweep *sweep, const char *row, const c
 }
 
 static bool
-sweep_by_key(Run *run, Shard *shard, Sweep *sweep, bool in_window)
+sweep_by_key(Reading *reading, Shard *shard, Sweep *sweep, bool in_window)
 {
-	Load *load = run->load;
+	Load *load = reading->load;
 	Source *source = shard->source;
 
 	sweep->once = true;
@@ -260,100 +256,99 @@ sweep_by_key(Run *run, Shard *shard, Sweep *sweep, bool in_window)
 			value->sql = psprintf("%s%s", key_name(index_of(value)),
 								  value->sql + strlen(sql_column(load->source.alias, value->plain)));
 	}
-	return sweep_read(run, shard, sweep);
+	return sweep_read(reading, shard, sweep);
 }
 
 static bool
-is_mid_sweep(const Position *position)
+is_mid_sweep(const CapturePosition *position)
 {
-	return position->mark || position->ledger_rows > 0;
+	return position->sweep.mark || position->sweep.ledger_rows > 0;
 }
 
 /* The first window starts at the snapshot of the first batch. */
 static void
-read_all_rows(Run *run, Shard *shard, const Window *window)
+read_all_rows(Reading *reading, Shard *shard, const Window *window)
 {
-	Position *position = shard->position;
+	CapturePosition *position = capture_position(shard);
 	Sweep sweep = {.scan = scan_of(shard->source)};
 	bool overtaken = position->capture_from && window->changes > 0;
 
 	if (position->capture_from == NULL)
 		position->capture_from = window->read_to;
 	if (overtaken)
-		leave_out_changed(run, shard, &sweep, run->load->source.alias, position->capture_from);
+		leave_out_changed(reading, shard, &sweep, reading->load->source.alias, position->capture_from);
 	position->capture_inexact |= overtaken;
-	position->swept = true;
-	if (run->limited || is_mid_sweep(position))
-		position->swept = sweep_by_key(run, shard, &sweep, false);
-	else if (!run->skipping)
-		delta_put_all(run, &sweep.scan);
-	run->more |= overtaken && run->limited;
+	position->sweep.swept = true;
+	if (reading->outline.limited || is_mid_sweep(position))
+		position->sweep.swept = sweep_by_key(reading, shard, &sweep, false);
+	else if (!reading->skipping)
+		scan_all_to_sink(reading, &sweep.scan);
+	reading->more |= overtaken && reading->outline.limited;
 }
 
 /* Reads up to the end of the window that is under way, or else up to the run's snapshot. */
 static void
-read_window(Run *run, Shard *shard, const Window *window)
+read_window(Reading *reading, Shard *shard, const Window *window)
 {
-	Position *position = shard->position;
+	CapturePosition *position = capture_position(shard);
 	Sweep sweep = {.scan = scan_of(shard->source)};
 	bool overtaken =
-		position->capture_to && window_after(run, shard->source, position->capture_to).changes > 0;
+		position->capture_to && window_after(reading, shard->source, position->capture_to).changes > 0;
 	char *to = position->capture_to ? position->capture_to : window->read_to;
 	bool finished = true;
 
-	sweep.scan.from = changed_rows(run->load, shard, sweep.scan.params, to);
+	sweep.scan.from = changed_rows(reading->load, shard, sweep.scan.params, to);
 	sweep.scan.extras[EXTRA_GONE] = FOUND " IS NULL";
 	sweep.scan.extras[EXTRA_UNBORN] = "(" FOUND " IS NOT NULL)::int OPERATOR(pg_catalog.=) " NET;
-	run->nets_exactly = !position->capture_inexact && !position->emptied && !run->state->need_reload &&
-						!overtaken && !run->load->policy.finds_by_key && run->purpose != PURPOSE_VERIFY;
+	reading->outline.nets_exactly = !position->capture_inexact && !position->sweep.base.emptied &&
+									!reading->state->need_reload && !overtaken &&
+									!reading->load->policy.finds_by_key && !reading->sink->wants_all_pending;
 	if (overtaken)
-		leave_out_changed(run, shard, &sweep, NULL, to);
-	if ((run->limited && window->changes > run->budget && !run->load->policy.ranks_rows) ||
+		leave_out_changed(reading, shard, &sweep, NULL, to);
+	if ((reading->outline.limited && window->changes > reading->budget &&
+		 !reading->load->policy.ranks_rows) ||
 		is_mid_sweep(position))
-		finished = sweep_by_key(run, shard, &sweep, true);
+		finished = sweep_by_key(reading, shard, &sweep, true);
 	else
 	{
-		scan_run(run, &sweep.scan, delta_put, run);
-		run->budget -= run->limited ? Min(window->changes, run->budget) : 0;
+		scan_to_sink(reading, &sweep.scan);
+		reading->budget -= reading->outline.limited ? Min(window->changes, reading->budget) : 0;
 	}
 	position->capture_inexact =
 		overtaken || (position->capture_inexact && (!finished || position->capture_to));
 	position->capture_to = finished ? NULL : to;
 	if (finished)
 		position->capture_from = to;
-	run->more |= overtaken && run->limited;
+	reading->more |= overtaken && reading->outline.limited;
 }
 
 /* Without batches, what an interrupted sweep has left is followed by the next window. */
 static void
-trigger_read(Run *run, Shard *shard)
+trigger_read(Reading *reading, Shard *shard)
 {
-	Position *position = shard->position;
+	CapturePosition *position = capture_position(shard);
 	Window window = *(Window *) shard->plan;
-	bool interrupted = position->capture_from && (!position->swept || position->capture_to);
+	bool interrupted = position->capture_from && (!position->sweep.swept || position->capture_to);
 
-	if (!position->swept)
-		read_all_rows(run, shard, &window);
-	else if (window.read_to &&
-			 (window.changes > 0 || position->capture_to || run->purpose == PURPOSE_EXPLAIN))
-		read_window(run, shard, &window);
-	if (!interrupted || run->limited || window.read_to == NULL)
+	if (!position->sweep.swept)
+		read_all_rows(reading, shard, &window);
+	else if (window.read_to && (window.changes > 0 || position->capture_to || reading->sink->explanation))
+		read_window(reading, shard, &window);
+	if (!interrupted || reading->outline.limited || window.read_to == NULL)
 		return;
-	window = window_after(run, shard->source, position->capture_from);
+	window = window_after(reading, shard->source, position->capture_from);
 	if (window.changes > 0)
-		read_window(run, shard, &window);
+		read_window(reading, shard, &window);
 }
 
 static void
-list_changes(Run *run)
+list_changes(const Load *load, ReadScope *scope, RowCallback on_row, void *arg)
 {
-	Load *load = run->load;
-
-	each (Shard, shard, open_shards(load, false))
+	each (Shard, shard, shards_open(load, false))
 	{
 		Source *source = shard->source;
 		Params *params = source_params(source);
-		Snapshot snapshot = run_snapshot(run, source);
+		Snapshot snapshot = scope_snapshot(scope, source);
 		List *items = NIL;
 
 		each (char, name, source->tracked_key)
@@ -364,35 +359,18 @@ list_changes(Run *run)
 			"SELECT CASE WHEN key IS NOT NULL THEN (SELECT pg_catalog.to_jsonb(\"delta_load key\") FROM (SELECT %s) AS \"delta_load key\") END AS \"%s\", "
 			"(ARRAY['insert', 'update', 'delete', 'truncate', 'gap'])[pg_catalog.strpos('IUDTG', operation::pg_catalog.text)] AS \"%s\" FROM %s",
 			join_texts(items, ", "), private_name(0), private_name(1),
-			capture_call(load->def, source, params, "entries", TEXTS(shard->position->capture_from, NULL)));
+			capture_call(load->def, source, params, "entries",
+						 TEXTS(capture_position(shard)->capture_from, NULL)));
 
 		if (source->remote)
 			remote_copy(
 				source, sql,
 				list_make2(make_column(private_name(0), JSONBOID), make_column(private_name(1), TEXTOID)),
-				run->inspect, run->inspect_arg);
+				on_row, arg);
 		else
-			sql_run((Statement){.sql = sql,
-								.params = params,
-								.snapshot = snapshot,
-								.on_row = run->inspect,
-								.arg = run->inspect_arg});
+			sql_run((Statement){
+				.sql = sql, .params = params, .snapshot = snapshot, .on_row = on_row, .arg = arg});
 	}
-}
-
-Datum
-delta_load_changes(PG_FUNCTION_ARGS)
-{
-	Definition *def = definition_by_name(required_text_arg(fcinfo, 0, "name"));
-	Run run = {.purpose = PURPOSE_COUNT, .inspect = return_row, .inspect_arg = fcinfo->resultinfo};
-
-	if (!same_text(def->delta_type, "trigger"))
-		load_error(def->name, ERRCODE_WRONG_OBJECT_TYPE, "Use pending to count its new rows.",
-				   "delta_type %s has no shadow table", def->delta_type);
-	InitMaterializedSRF(fcinfo, 0);
-	run_within(&run, def, list_changes);
-	MemoryContextDelete(run.context);
-	return (Datum) 0;
 }
 
 const Reader trigger_reader = {
@@ -407,7 +385,11 @@ const Reader trigger_reader = {
 	.define = trigger_define,
 	.mend = trigger_mend,
 	.prepare = trigger_prepare,
+	.advance = trigger_advance,
 	.inspect = trigger_inspect,
 	.read = trigger_read,
-	.finish = trigger_finish,
+	.store = trigger_store,
+	.after_commit = trigger_after_commit,
+	.position_type = &capture_position_type,
+	.list_changes = list_changes,
 };

@@ -5,28 +5,14 @@
  */
 #include "delta_load.h"
 
-#include "catalog/definition.h"
-#include "catalog/position.h"
+#include "catalog/announcement.h"
+#include "catalog/lock.h"
 #include "catalog/query.h"
 #include "load/expression.h"
-#include "load/load.h"
-#include "load/reader.h"
-#include "load/row.h"
 #include "load/values.h"
-#include "readers/announcements.h"
 #include "readers/values.h"
-#include "run/delta.h"
-#include "run/run.h"
 #include "scan/scan.h"
 #include "source/copy.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/spool.h"
-#include "util/sql.h"
-#include "util/strings.h"
-#include "util/types.h"
-#include "writers/write.h"
 
 #define MAX_CHUNK_BYTES ((size_t) 256 * 1024)
 #define OF_SHARD "load_id = $1::int AND shard = $2::oid"
@@ -42,13 +28,54 @@ enum
 
 typedef struct Choice
 {
-	Run *run;
+	Reading *reading;
 	Oid shard;
 	Column *value;
-	Spool *stored; /* value, forgotten, loaded, ctid */
-	Spool *chosen; /* value, replayed; in order */
-	bool takes_all;
+	Spool *stored;  /* value, forgotten, loaded, ctid */
+	Spool *chosen;  /* value, replayed; in order */
+	bool takes_all; /* every value of the source was chosen, and none is a replay */
+	bool unlimited; /* the size of a batch does not apply */
 } Choice;
+
+typedef struct ValuesPosition
+{
+	Position base;
+	bool queue_copied; /* the announcements that came before the load have been copied to its waiting ids */
+} ValuesPosition;
+
+#define values_position(shard) ((ValuesPosition *) (shard)->position)
+
+static const Field values_fields[] = {
+	POSITION_FIELDS, FIELD(ValuesPosition, BOOL, queue_copied), {NULL, 0, 0}};
+static const RecordType values_position_type = {"shard_position", sizeof(ValuesPosition), values_fields};
+
+/* Copies what was announced before announcers could see the load, until no such announcer can be left. */
+static void
+catch_up_on_announcements(const Load *load, ValuesPosition *position)
+{
+	const Definition *def = load->def;
+
+	if (position->queue_copied)
+		return;
+	position->queue_copied = !IsolationUsesXactSnapshot() &&
+							 !TransactionIdIsCurrentTransactionId(def->stored.xmin) &&
+							 catalog_lock_is_free(LOCK_QUEUE, def->source);
+	copy_announcements(def);
+}
+
+/* When queued_only is switched on or off. */
+static void
+forget_announcements(const Definition *def)
+{
+	catalog_query("DELETE FROM delta_load.known_value WHERE load_id = $1::int AND state = 'waiting'",
+				  TEXTS(int_text(def->load_id)));
+	each (ValuesPosition, position, positions_of(def->load_id, &values_position_type))
+	{
+		position->queue_copied = false;
+		record_save(&values_position_type, position);
+	}
+	copy_announcements(def);
+}
 
 static void
 values_resolve(Load *load)
@@ -66,14 +93,14 @@ values_resolve(Load *load)
 static void
 run_id_define(Load *load)
 {
-	queue_copy(load->def);
+	copy_announcements(load->def);
 }
 
 static void
 run_id_edited(const Definition *def, const Definition *before)
 {
 	if (before->queued_only != def->queued_only)
-		queue_forget(def);
+		forget_announcements(def);
 }
 
 static Spool *
@@ -181,43 +208,49 @@ read_stored(const Load *load, Statement statement, bool discards)
 	return typed;
 }
 
-#define SHARD_TEXTS(choice) TEXTS(int_text((choice)->run->load->def->load_id), int_text((choice)->shard))
+#define SHARD_TEXTS(choice) TEXTS(int_text((choice)->reading->load->def->load_id), int_text((choice)->shard))
 
-/* A dry run cannot store that a reload forgets, or copy announcements, so it reads as if that had been done.
- */
-static void
-load_stored(Choice *choice, const Position *position, bool queued)
+/* Only a run that moves the position stores that a reload forgets all values. Others read as if it had. */
+static bool
+pretends_to_forget(const Reading *reading)
 {
-	Run *run = choice->run;
-	bool as_if_forgotten = is_dry(run) && run->reloading && !run->resumed;
+	return !reading->sink->moves_position && reading->outline.reloading && !reading->outline.resumed;
+}
+
+/* A run that stores nothing cannot copy announcements, so it reads them where they are. */
+static void
+load_stored(Choice *choice, const ValuesPosition *position, bool queued)
+{
+	Reading *reading = choice->reading;
+	bool as_if_forgotten = pretends_to_forget(reading);
 	char *sql = psprintf(
 		"SELECT value, state = 'forgotten', state = 'loaded' AND %s, ctid FROM delta_load.known_value WHERE " OF_SHARD
 		"%s",
 		as_if_forgotten ? "false" : "true",
 		queued && !as_if_forgotten ? " AND state IN ('waiting', 'forgotten')" : "");
 
-	if (queued && is_dry(run) && !position->queue_copied)
+	if (queued && !reading->sink->moves_position && !position->queue_copied)
 		sql = psprintf(
 			"%s UNION ALL SELECT value, false, false, NULL FROM delta_load.announcement WHERE source = $2::oid AND coalesce(id_column = $3, true)",
 			sql);
-	choice->stored = read_stored(run->load,
-								 catalog_statement(sql, TEXTS(int_text(run->load->def->load_id),
+	choice->stored = read_stored(reading->load,
+								 catalog_statement(sql, TEXTS(int_text(reading->load->def->load_id),
 															  int_text(choice->shard), choice->value->plain)),
-								 !is_dry(run));
+								 reading->sink->moves_position);
 }
 
 static void
 choose_row(Row row, void *arg)
 {
 	Choice *choice = arg;
-	Run *run = choice->run;
+	Reading *reading = choice->reading;
 	bool replayed = row_flag(row, AT_REPLAYED);
 
 	/* The versions of a key are replayed together; see history.c. */
-	if (run->limited && choice->chosen->count >= run->budget &&
-		!(replayed && run->load->policy.replay_matters))
+	if (reading->outline.limited && !choice->unlimited && choice->chosen->count >= reading->budget &&
+		!(replayed && reading->load->policy.replay_matters))
 	{
-		run->more = true;
+		reading->more = true;
 		choice->takes_all = false;
 		return;
 	}
@@ -252,7 +285,7 @@ choose(Choice *choice, Spool *offered, Spool *known)
 static void
 choose_announced(Choice *choice)
 {
-	Run *run = choice->run;
+	Reading *reading = choice->reading;
 	Spool *texts = convert(choice->stored, choice->value, true);
 	Spool *known = text_spool(4);
 
@@ -262,7 +295,7 @@ choose_announced(Choice *choice)
 				psprintf(
 					"SELECT value, replayed, %s AND coalesce((SELECT true FROM delta_load.known_value k WHERE " OF_SHARD
 					" AND left(k.value, 200) = left(input.value, 200) AND k.value = input.value AND state || '' = 'loaded' LIMIT 1), false), \"row\" FROM input",
-					is_dry(run) && run->reloading && !run->resumed ? "false" : "true"),
+					pretends_to_forget(reading) ? "false" : "true"),
 				SHARD_TEXTS(choice)),
 			texts, known);
 
@@ -298,12 +331,12 @@ present_values_sql(const Load *load, const SourceScan *scan)
 }
 
 static SourceScan
-value_scan(const Run *run, Source *source)
+value_scan(const Reading *reading, Source *source)
 {
 	SourceScan scan = scan_of(source);
 
-	scan.values = delta_values(run->load, source);
-	scan.ordered = run->presorted;
+	scan.values = delta_values(reading->load, source);
+	scan.ordered = reading->sink->wants_order;
 	return scan;
 }
 
@@ -331,7 +364,7 @@ static void
 scan_chunks(const Choice *choice, Source *source, Spool *values, bool keys_only, RowCallback on_row,
 			void *arg)
 {
-	Run *run = choice->run;
+	Reading *reading = choice->reading;
 	MemoryContext chunk_context =
 		AllocSetContextCreate(CurrentMemoryContext, "delta_load values", ALLOCSET_DEFAULT_SIZES);
 	bool one_by_one = !OidIsValid(get_array_type(choice->value->type));
@@ -341,8 +374,8 @@ scan_chunks(const Choice *choice, Source *source, Spool *values, bool keys_only,
 	for (bool has_row = spool_next(values, &row); has_row; MemoryContextReset(chunk_context))
 	{
 		MemoryContext caller =
-			MemoryContextSwitchTo(run->purpose == PURPOSE_EXPLAIN ? CurrentMemoryContext : chunk_context);
-		SourceScan scan = value_scan(run, source);
+			MemoryContextSwitchTo(reading->sink->explanation ? CurrentMemoryContext : chunk_context);
+		SourceScan scan = value_scan(reading, source);
 		bool replayed = row_flag(row, AT_REPLAYED);
 		List *texts = NIL;
 		size_t bytes = 0;
@@ -358,7 +391,7 @@ scan_chunks(const Choice *choice, Source *source, Spool *values, bool keys_only,
 		restrict_to(&scan, texts);
 		scan.extras[EXTRA_REPLAYED] = replayed ? "true" : NULL;
 		scan.keys_only = keys_only;
-		scan_run(run, &scan, on_row, arg);
+		scan_run(reading, &scan, on_row, arg);
 		MemoryContextSwitchTo(caller);
 	}
 	MemoryContextDelete(chunk_context);
@@ -385,12 +418,9 @@ keep_passing_value(Row row, void *arg)
 static Spool *
 sift(Choice *choice, Source *source, Spool *present)
 {
-	Run unlimited = *choice->run;
-	Choice unloaded = *choice;
-	Sifting sifting = {choice->run->load, value_spool(choice->value, 1)};
+	Choice unloaded = {.reading = choice->reading, .value = choice->value, .unlimited = true};
+	Sifting sifting = {choice->reading->load, value_spool(choice->value, 1)};
 
-	unlimited.limited = false;
-	unloaded.run = &unlimited;
 	choose(&unloaded, present, choice->stored);
 	scan_chunks(choice, source, unloaded.chosen, true, keep_passing_value, &sifting);
 	spool_end(unloaded.chosen);
@@ -401,21 +431,21 @@ sift(Choice *choice, Source *source, Spool *present)
 static void
 choose_present(Choice *choice, Source *source)
 {
-	Run *run = choice->run;
-	SourceScan scan = value_scan(run, source);
+	Reading *reading = choice->reading;
+	SourceScan scan = value_scan(reading, source);
 	Spool *present = value_spool(choice->value, 1);
-	Snapshot snapshot = run_snapshot(run, source);
-	char *sql = present_values_sql(run->load, &scan);
+	Snapshot snapshot = scope_snapshot(reading->scope, source);
+	char *sql = present_values_sql(reading->load, &scan);
 	Column *output = copy_column(choice->value);
 
 	output->name = private_name(0);
-	if (run->purpose == PURPOSE_EXPLAIN)
-		explain_query(run, source, "Find values", (Statement){.sql = sql});
+	if (reading->sink->explanation)
+		explain_query(reading->sink->explanation, source, "Find values", (Statement){.sql = sql});
 	if (source->remote)
 		remote_copy(source, sql, list_make1(output), spool_row, present);
 	else
 		sql_run((Statement){.sql = sql, .snapshot = snapshot, .on_row = spool_row, .arg = present});
-	if (run->load->map.filter && !run->load->policy.has_batch_ids && run->purpose != PURPOSE_EXPLAIN)
+	if (reading->load->map.filter && !reading->load->policy.has_batch_ids && !reading->sink->explanation)
 		present = sift(choice, source, present);
 	choice->takes_all = choice->stored->count == 0;
 	choose(choice, present, choice->stored);
@@ -424,73 +454,74 @@ choose_present(Choice *choice, Source *source)
 
 /* To verify, a batch that has not been announced is pending like any other. */
 static bool
-goes_by_queue(const Run *run)
+goes_by_queue(const Reading *reading)
 {
-	return run->load->def->queued_only && run->purpose != PURPOSE_VERIFY;
+	return reading->load->def->queued_only && !reading->sink->wants_all_pending;
 }
 
 /* Announcements are read before the snapshot, so that it holds all the rows of an announced batch. */
 static void
-values_prepare(Run *run, Shard *shard)
+values_prepare(Reading *reading, Shard *shard)
 {
-	Load *load = run->load;
+	Load *load = reading->load;
 	Choice *choice = shard->plan = palloc0(sizeof(Choice));
-	bool first = shard == linitial(run->shards);
+	bool first = shard == linitial(reading->shards);
 
-	*choice = (Choice){.run = run,
+	*choice = (Choice){.reading = reading,
 					   .shard = load->def->queued_only ? load->def->source : shard->source->relid,
 					   .value = linitial(load->map.value)};
-	if (goes_by_queue(run) && !first)
+	if (goes_by_queue(reading) && !first)
 	{
-		shard->plan = ((Shard *) linitial(run->shards))->plan;
+		shard->plan = ((Shard *) linitial(reading->shards))->plan;
 		return;
 	}
-	if (load->def->queued_only && first && !is_dry(run))
-		queue_catch_up(load, shard->position);
-	load_stored(choice, shard->position, goes_by_queue(run));
-	if (goes_by_queue(run))
+	if (load->def->queued_only && first && reading->sink->moves_position)
+		catch_up_on_announcements(load, values_position(shard));
+	load_stored(choice, values_position(shard), goes_by_queue(reading));
+	if (goes_by_queue(reading))
 		choose_announced(choice);
-	run->partial_replay = !run->reloading && run->state->started;
+	reading->outline.partial_replay = !reading->outline.reloading && reading->state->started;
 }
 
 static void
-note_batch_ids(Run *run, const Choice *choice)
+note_batch_ids(Reading *reading, const Choice *choice)
 {
 	Row row;
 
-	if (run->batch_ids == NULL)
-		run->batch_ids = value_spool(choice->value, 1);
+	if (reading->outline.batch_ids == NULL)
+		reading->outline.batch_ids = value_spool(choice->value, 1);
 	for (spool_rewind(choice->chosen); spool_next(choice->chosen, &row);)
-		spool_put(run->batch_ids, row);
+		spool_put(reading->outline.batch_ids, row);
 }
 
 static void
-values_read(Run *run, Shard *shard)
+values_read(Reading *reading, Shard *shard)
 {
 	Choice *choice = shard->plan;
 
-	run_snapshot(run, shard->source);
-	if (!goes_by_queue(run))
+	scope_snapshot(reading->scope, shard->source);
+	if (!goes_by_queue(reading))
 	{
 		choose_present(choice, shard->source);
-		run->budget -= run->limited ? Min(choice->chosen->count, run->budget) : 0;
+		reading->budget -= reading->outline.limited ? Min(choice->chosen->count, reading->budget) : 0;
 	}
-	if (run->skipping)
+	if (reading->skipping)
 		return;
-	if (run->load->policy.has_batch_ids && (!goes_by_queue(run) || shard == linitial(run->shards)))
-		note_batch_ids(run, choice);
+	if (reading->load->policy.has_batch_ids &&
+		(!goes_by_queue(reading) || shard == linitial(reading->shards)))
+		note_batch_ids(reading, choice);
 	if (choice->takes_all && choice->chosen->count > 0)
 	{
-		SourceScan scan = value_scan(run, shard->source);
+		SourceScan scan = value_scan(reading, shard->source);
 
-		scan.has_nulls = !run->load->policy.has_batch_ids;
+		scan.has_nulls = !reading->load->policy.has_batch_ids;
 		scan.where = scan.has_nulls
 						 ? NULL
 						 : psprintf("%s IS DISTINCT FROM NULL", ((Column *) linitial(scan.values))->sql);
-		scan_run(run, &scan, delta_put, run);
+		scan_to_sink(reading, &scan);
 	}
 	else
-		scan_chunks(choice, shard->source, choice->chosen, false, delta_put, run);
+		scan_chunks(choice, shard->source, choice->chosen, false, reading->sink->put, reading->sink);
 }
 
 /* The stored rows that wait, of those `values`; or all that wait, if `values` is NULL. */
@@ -510,14 +541,14 @@ waiting_rows(const Choice *choice, Spool *values)
 }
 
 static void
-store_choice(Choice *choice)
+store_choice(Choice *choice, RunRecord *record)
 {
-	Run *run = choice->run;
+	Reading *reading = choice->reading;
 
 	/* Without a queue, a forgotten value that the source no longer has would wait for ever. */
 	if (choice->stored->count > 0)
 	{
-		Spool *done = waiting_rows(choice, run->more ? choice->chosen : NULL);
+		Spool *done = waiting_rows(choice, reading->more ? choice->chosen : NULL);
 
 		if (done->count > 0)
 			run_on(
@@ -534,29 +565,39 @@ store_choice(Choice *choice)
 	run_on(
 		catalog_statement(
 			"INSERT INTO delta_load.known_value SELECT $1::int, $2::oid, value, 'loaded', $3::bigint FROM input",
-			TEXTS(int_text(run->load->def->load_id), int_text(choice->shard), int_text(run_id_of(run)))),
+			TEXTS(int_text(reading->load->def->load_id), int_text(choice->shard),
+				  int_text(run_id_of(record)))),
 		texts, NULL);
 	spool_end(texts);
-	run->write->wrote = true;
+	reading->took_batches = true;
+}
+
+/* Under queued_only all shards share one choice, which the first of them stores. */
+static void
+values_store(Reading *reading, Shard *shard, RunRecord *record)
+{
+	Choice *choice = shard->plan;
+
+	if (choice->chosen && (!goes_by_queue(reading) || shard == linitial(reading->shards)))
+		store_choice(choice, record);
 }
 
 static void
-values_end(Run *run, Shard *shard)
+values_end(Reading *reading, Shard *shard)
 {
 	Choice *choice = shard->plan;
 
 	if (choice == NULL || choice->stored == NULL)
 		return;
-	if (choice->chosen && !is_dry(run))
-		store_choice(choice);
+
 	spool_end(choice->stored);
 	spool_end(choice->chosen);
-	spool_end(run->batch_ids);
-	choice->stored = run->batch_ids = NULL;
+	spool_end(reading->outline.batch_ids);
+	choice->stored = reading->outline.batch_ids = NULL;
 }
 
 /* Makes one value new again. */
-void
+static void
 values_forget(const Load *load, const char *typed)
 {
 	Column *value = linitial(load->map.value);
@@ -590,7 +631,10 @@ const Reader distinct_reader = {
 	.resolve = values_resolve,
 	.prepare = values_prepare,
 	.read = values_read,
-	.finish = values_end,
+	.store = values_store,
+	.end = values_end,
+	.position_type = &values_position_type,
+	.forget_value = values_forget,
 };
 
 const Reader run_id_reader = {
@@ -602,5 +646,8 @@ const Reader run_id_reader = {
 	.define = run_id_define,
 	.prepare = values_prepare,
 	.read = values_read,
-	.finish = values_end,
+	.store = values_store,
+	.end = values_end,
+	.position_type = &values_position_type,
+	.forget_value = values_forget,
 };

@@ -2,12 +2,9 @@
 #ifndef DELTA_LOAD_READERS_VALUES_H
 #define DELTA_LOAD_READERS_VALUES_H
 
-#include "load/load.h"
 #include "load/reader.h"
 
 extern const Reader distinct_reader;
 extern const Reader run_id_reader;
-
-extern void values_forget(const Load *load, const char *typed);
 
 #endif

@@ -6,39 +6,25 @@
 #include "commands/sequence.h"
 #include "parser/parse_coerce.h"
 
-#include "catalog/definition.h"
-#include "catalog/position.h"
 #include "catalog/query.h"
 #include "load/expression.h"
-#include "load/load.h"
 #include "load/mapping.h"
-#include "load/reader.h"
 #include "load/values.h"
-#include "readers/ledger.h"
 #include "readers/provenance.h"
 #include "readers/settle.h"
 #include "readers/sweep.h"
 #include "readers/watermark.h"
-#include "run/run.h"
-#include "scan/marks.h"
-#include "scan/scan.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/sql.h"
-#include "util/strings.h"
-#include "util/types.h"
 
-/* The parts of position->stamp. */
+/* The parts of position->fingerprint. */
 enum
 {
-	STAMP_ORIGIN,
-	STAMP_TABLE_FILE,
-	STAMP_SEQUENCE_FILE,
-	STAMP_SEQUENCE_OPTIONS,
-	STAMP_LAST_VALUE,
-	STAMP_NEXT_XID, /* of a remote primary; positions stored by 0.1.0 lack it */
-	STAMP_PARTS
+	FINGERPRINT_ORIGIN,
+	FINGERPRINT_TABLE_FILE,
+	FINGERPRINT_SEQUENCE_FILE,
+	FINGERPRINT_SEQUENCE_OPTIONS,
+	FINGERPRINT_LAST_VALUE,
+	FINGERPRINT_NEXT_XID, /* of a remote primary; positions stored by 0.1.0 lack it */
+	FINGERPRINT_PARTS
 };
 
 static void
@@ -139,7 +125,7 @@ last_value_of(Oid relid)
 
 /* NIL unless the value is a column of whole numbers, which a sequence may fill. */
 static List *
-read_stamp(const Load *load, const Source *source)
+read_fingerprint(const Load *load, const Source *source)
 {
 	Column *value = linitial(load->map.value);
 	ColumnFacts *facts =
@@ -159,16 +145,16 @@ read_stamp(const Load *load, const Source *source)
 				 source->remote ? "seqrelid::regclass::text = $2" : "seqrelid = to_regclass($2)");
 	char **row = linitial(source_catalog_query(source, sql, TEXTS(source->name, facts->sequence)));
 
-	List *stamp = list_make5(source->origin, row[0], row[1], row[2],
-							 row[3] && !source->remote ? last_value_of(atooid(row[3])) : row[3]);
+	List *fingerprint = list_make5(source->origin, row[0], row[1], row[2],
+								   row[3] && !source->remote ? last_value_of(atooid(row[3])) : row[3]);
 
-	return lappend(stamp, source->remote ? row[4] : NULL);
+	return lappend(fingerprint, source->remote ? row[4] : NULL);
 }
 
 static char *
-stamp_part(const List *stamp, int part)
+fingerprint_part(const List *fingerprint, int part)
 {
-	return part < list_length(stamp) ? list_nth(stamp, part) : NULL;
+	return part < list_length(fingerprint) ? list_nth(fingerprint, part) : NULL;
 }
 
 static bool
@@ -179,20 +165,20 @@ is_lower(const char *a, const char *b)
 
 /* RESTART gives a sequence a new file, as does a change of its options; setval() only lowers its value. */
 static bool
-numbering_restarted(const Position *position, const List *now, const List *top)
+numbering_restarted(const SettledPosition *position, const List *now, const List *top)
 {
-	const List *then = position->stamp;
-	char *last_value = list_nth(now, STAMP_LAST_VALUE);
-	bool same[STAMP_PARTS];
+	const List *then = position->fingerprint;
+	char *last_value = list_nth(now, FINGERPRINT_LAST_VALUE);
+	bool same[FINGERPRINT_PARTS];
 
-	for (int i = 0; i < STAMP_PARTS; i++)
-		same[i] = same_text(stamp_part(then, i), stamp_part(now, i));
-	if (is_lower(last_value, list_nth(then, STAMP_LAST_VALUE)) &&
+	for (int i = 0; i < FINGERPRINT_PARTS; i++)
+		same[i] = same_text(fingerprint_part(then, i), fingerprint_part(now, i));
+	if (is_lower(last_value, list_nth(then, FINGERPRINT_LAST_VALUE)) &&
 		is_lower(last_value, linitial(position->highest)))
 		return true;
-	if (same[STAMP_ORIGIN] && !same[STAMP_SEQUENCE_FILE] && same[STAMP_SEQUENCE_OPTIONS])
+	if (same[FINGERPRINT_ORIGIN] && !same[FINGERPRINT_SEQUENCE_FILE] && same[FINGERPRINT_SEQUENCE_OPTIONS])
 		return true;
-	return last_value == NULL && same[STAMP_ORIGIN] && !same[STAMP_TABLE_FILE] && top &&
+	return last_value == NULL && same[FINGERPRINT_ORIGIN] && !same[FINGERPRINT_TABLE_FILE] && top &&
 		   is_lower(linitial(top), linitial(position->highest));
 }
 
@@ -201,33 +187,38 @@ numbering_restarted(const Position *position, const List *now, const List *top)
  * fall while the origin stays the same, and a restored table should still reach the highest value.
  */
 static bool
-went_back(const Position *position, const List *now, const List *top)
+went_back(const SettledPosition *position, const List *now, const List *top)
 {
-	if (same_text(stamp_part(now, STAMP_ORIGIN), stamp_part(position->stamp, STAMP_ORIGIN)))
-		return is_lower(stamp_part(now, STAMP_NEXT_XID), stamp_part(position->stamp, STAMP_NEXT_XID));
-	return stamp_part(now, STAMP_NEXT_XID) && stamp_part(now, STAMP_LAST_VALUE) == NULL && top &&
+	if (same_text(fingerprint_part(now, FINGERPRINT_ORIGIN),
+				  fingerprint_part(position->fingerprint, FINGERPRINT_ORIGIN)))
+		return is_lower(fingerprint_part(now, FINGERPRINT_NEXT_XID),
+						fingerprint_part(position->fingerprint, FINGERPRINT_NEXT_XID));
+	return fingerprint_part(now, FINGERPRINT_NEXT_XID) &&
+		   fingerprint_part(now, FINGERPRINT_LAST_VALUE) == NULL && top &&
 		   is_lower(linitial(top), linitial(position->highest));
 }
 
 /* Is the sequence in use below the mark? That happens after a row was given a value far above it. */
 static bool
-sequence_trails_mark(const Position *position, const List *now)
+sequence_trails_mark(const SettledPosition *position, const List *now)
 {
-	char *last_value = stamp_part(now, STAMP_LAST_VALUE);
+	char *last_value = fingerprint_part(now, FINGERPRINT_LAST_VALUE);
 
-	return position->mark && is_lower(stamp_part(position->stamp, STAMP_LAST_VALUE), last_value) &&
-		   is_lower(last_value, linitial(position->mark)) &&
+	return position->sweep.mark &&
+		   is_lower(fingerprint_part(position->fingerprint, FINGERPRINT_LAST_VALUE), last_value) &&
+		   is_lower(last_value, linitial(position->sweep.mark)) &&
 		   is_lower(last_value, linitial(position->highest));
 }
 
-/* Says why rows may have appeared below the mark since the position's stamp was taken, or returns NULL. */
+/* Says why rows may have appeared below the mark since the position's fingerprint was taken, or returns NULL.
+ */
 static char *
 reason_for_doubt(const Load *load, const Shard *shard, const List *now, const List *top)
 {
-	const Position *position = shard->position;
+	const SettledPosition *position = settled_position(shard);
 	char *column = ((Column *) linitial(load->map.value))->plain;
 
-	if (now == NIL || position->stamp == NIL || position->highest == NIL)
+	if (now == NIL || position->fingerprint == NIL || position->highest == NIL)
 		return NULL;
 	if (went_back(position, now, top))
 		return "the source has gone back to an earlier state";
@@ -239,69 +230,59 @@ reason_for_doubt(const Load *load, const Shard *shard, const List *now, const Li
 		return psprintf("the sequence of column \"%s\" gives out values below the mark", column);
 
 	/* A sequence that was out of order from the start was reported when the load was defined. */
-	if (same_text(stamp_part(now, STAMP_ORIGIN), stamp_part(position->stamp, STAMP_ORIGIN)) &&
-		!same_text(stamp_part(now, STAMP_SEQUENCE_OPTIONS),
-				   stamp_part(position->stamp, STAMP_SEQUENCE_OPTIONS)))
+	if (same_text(fingerprint_part(now, FINGERPRINT_ORIGIN),
+				  fingerprint_part(position->fingerprint, FINGERPRINT_ORIGIN)) &&
+		!same_text(fingerprint_part(now, FINGERPRINT_SEQUENCE_OPTIONS),
+				   fingerprint_part(position->fingerprint, FINGERPRINT_SEQUENCE_OPTIONS)))
 		return sequence_disorder(load, shard->source);
 	return NULL;
 }
 
-/* The stamp is renewed only when the position changes anyway. */
+/* The fingerprint is renewed only when the position changes anyway. */
 static void
-notice_restart(Run *run, Shard *shard, const Settling *settling)
+notice_restart(Reading *reading, Shard *shard, const Settling *settling)
 {
-	Position *position = shard->position;
-	List *stamp = read_stamp(run->load, shard->source);
-	char *reason = reason_for_doubt(run->load, shard, stamp, settling->ceiling ? NIL : settling->top);
+	SettledPosition *position = settled_position(shard);
+	List *fingerprint = read_fingerprint(reading->load, shard->source);
+	char *reason =
+		reason_for_doubt(reading->load, shard, fingerprint, settling->ceiling ? NIL : settling->top);
 
 	if (reason)
 	{
-		run_doubt(run, reason);
-		position->stamp = stamp;
+		state_doubt(reading->state, reason);
+		position->fingerprint = fingerprint;
 	}
-	if (position->stamp == NIL || mark_is_higher(run->load, &settling->scan, (Mark){settling->top, false},
-												 (Mark){position->highest, false}))
-		position->stamp = stamp;
+	if (position->fingerprint == NIL ||
+		mark_is_higher(reading->load, &settling->scan, (Mark){settling->top, false},
+					   (Mark){position->highest, false}))
+		position->fingerprint = fingerprint;
 }
 
 static void
-watermark_prepare(Run *run, Shard *shard)
+watermark_prepare(Reading *reading, Shard *shard)
 {
-	Load *load = run->load;
+	Load *load = reading->load;
 	Settling *settling = shard->plan = palloc0(sizeof(Settling));
 
 	settling->scan = scan_of(shard->source);
 	settling->scan.values = delta_values(load, shard->source);
 
 	/* To verify, rows above the maximum are pending like any others. */
-	if (mark_setup(load)->max_query && run->purpose != PURPOSE_VERIFY)
+	if (mark_setup(load)->max_query && !reading->sink->wants_all_pending)
 		settling->ceiling = list_make1(sql_value((Statement){.sql = mark_setup(load)->max_query}));
-	sweep_check_ledger(run, shard);
-	settle(run, shard, settling);
-	notice_restart(run, shard, settling);
-	if (shard->position->replay_until && load->policy.replay_matters)
-		run->limited = false;
+	sweep_check_ledger(reading, shard);
+	settle_find_top(reading, shard, settling);
+	notice_restart(reading, shard, settling);
+	if (settled_position(shard)->replay_until && load->policy.replay_matters)
+		reading->outline.limited = false;
 }
 
 static void
-watermark_read(Run *run, Shard *shard)
+watermark_read(Reading *reading, Shard *shard)
 {
 	Settling *settling = shard->plan;
 
-	settle_read(run, shard, settling, settling->scan);
-}
-
-void
-watermark_set(Position *position, List *mark)
-{
-	position->started = true;
-	position->mark = mark;
-	position->mark_open = position->candidate_open = false;
-	position->candidate = position->blockers = position->stamp = NIL;
-	position->listed_at = 0;
-	if (position->highest)
-		position->replay_until = position->highest;
-	ledger_keep_null_valued(position);
+	settle_read(reading, shard, settling, settling->scan);
 }
 
 const Reader watermark_reader = {
@@ -311,5 +292,10 @@ const Reader watermark_reader = {
 	.resolve = watermark_resolve,
 	.define = watermark_define,
 	.prepare = watermark_prepare,
+	.advance = settle,
 	.read = watermark_read,
+	.position_type = &settled_position_type,
+	.describe_position = settle_describe,
+	.rewind = settle_rewind,
+	.set_mark = settle_set_mark,
 };

@@ -17,7 +17,6 @@
 #include "remote/link.h"
 #include "remote/options.h"
 #include "remote/query.h"
-#include "util/strings.h"
 
 static dlist_head open_remotes = DLIST_STATIC_INIT(open_remotes);
 
@@ -245,17 +244,21 @@ remote_reconnect(Remote *remote)
 	log_in(remote);
 }
 
-/* Tables with one server and user mapping share the connection in `remotes`. Logs in with the current role's
- * user mapping, or else the public one. */
+/* Tables with one server and user mapping share the connection in `connections`. Logs in with the current
+ * role's user mapping, or else the public one. */
 Remote *
-remote_connect(Oid relid, List **remotes)
+remote_connect(Oid relid, Connections *connections)
 {
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(connections));
 	ForeignServer *server = GetForeignServer(GetForeignTable(relid)->serverid);
 	UserMapping *mapping = GetUserMapping(GetUserId(), server->serverid);
 
-	each (Remote, shared, *remotes)
+	each (Remote, shared, connections->open)
 		if (shared->mapping->umid == mapping->umid && shared->conn)
+		{
+			MemoryContextSwitchTo(caller);
 			return shared;
+		}
 
 	Remote *remote = palloc0(sizeof(Remote));
 
@@ -267,6 +270,21 @@ remote_connect(Oid relid, List **remotes)
 	MemoryContextRegisterResetCallback(CurrentMemoryContext, &remote->on_free);
 	log_in(remote);
 	remote_configure(remote);
-	*remotes = lappend(*remotes, remote);
+	connections->open = lappend(connections->open, remote);
+	MemoryContextSwitchTo(caller);
 	return remote;
+}
+
+Connections *
+connections_create(void)
+{
+	return palloc0(sizeof(Connections));
+}
+
+void
+connections_close(Connections *connections)
+{
+	each (Remote, remote, connections->open)
+		remote_close(remote);
+	connections->open = NIL;
 }

@@ -9,10 +9,18 @@
 typedef struct Remote Remote;
 struct pg_result;
 
+/* The connections that some loads share. They last no longer than the memory context of this struct. */
+typedef struct Connections
+{
+	List *open; /* Remote */
+} Connections;
+
 extern void remote_close(Remote *remote);
 extern bool remote_wait(Remote *remote, int socket_events, long timeout_ms);
 extern void remote_note_idle_timeout(Remote *remote, const struct pg_result *message);
 extern void remote_reconnect(Remote *remote);
-extern Remote *remote_connect(Oid relid, List **remotes);
+extern Remote *remote_connect(Oid relid, Connections *connections);
+extern Connections *connections_create(void);
+extern void connections_close(Connections *connections);
 
 #endif

@@ -10,7 +10,6 @@
 
 #include "remote/hosts.h"
 #include "remote/options.h"
-#include "util/strings.h"
 
 /* An item of each of libpq's three lists. An empty string stands for the default. */
 typedef struct Host

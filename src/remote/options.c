@@ -10,8 +10,6 @@
 #include "nodes/makefuncs.h"
 
 #include "remote/options.h"
-#include "util/column.h"
-#include "util/strings.h"
 
 /* Options are lists of DefElem; where a name is repeated, the last one counts. */
 DefElem *

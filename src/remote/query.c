@@ -12,13 +12,10 @@
 #include "mb/pg_wchar.h"
 #include "storage/latch.h"
 
-#include "remote/connection.h"
 #include "remote/farewell.h"
 #include "remote/link.h"
 #include "remote/literals.h"
 #include "remote/query.h"
-#include "util/execute.h"
-#include "util/strings.h"
 
 #define OLDEST_SERVER 100000
 #define WORKER_PATIENCE_MS 2000

@@ -11,23 +11,9 @@
 #include "parser/parse_collate.h"
 #include "utils/typcache.h"
 
-#include "load/load.h"
 #include "load/row.h"
-#include "load/values.h"
 #include "load/writer.h"
-#include "monitor/progress.h"
 #include "run/delta.h"
-#include "run/run.h"
-#include "scan/scan.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/spool.h"
-#include "util/sql.h"
-#include "util/strings.h"
-#include "writers/cascade.h"
-#include "writers/direct.h"
-#include "writers/write.h"
 
 /* The assignment cast of one column. */
 typedef struct Cast
@@ -39,38 +25,22 @@ typedef struct Cast
 
 struct Delta
 {
+	const Load *load;
+	MemoryContext context;
 	List *columns;
+	int extras; /* where the extras of a row begin */
 	List *casts;
 	ExprContext *cast_context;
-	Spool *by_key;
-	Spool *by_order;
-	Spool *keys;
-	Row key;
+	Spool *by_key;   /* NULL unless rows have to be reduced by key */
+	Spool *by_order; /* NULL unless rows have to be sorted for writing */
 	int64 sequence;
-	int extras;
+	RowCallback deliver;
+	void *deliver_arg;
 };
 
-List *
-delta_columns(const Load *load)
-{
-	static const Oid extra_types[DELTA_EXTRAS] = {BOOLOID,        BOOLOID, TIMESTAMPTZOID,
-												  TIMESTAMPTZOID, INT8OID, BOOLOID};
-	List *columns = NIL;
-
-	each (Column, column, list_concat_copy(load->map.stored, load->map.order))
-	{
-		columns = lappend(columns, copy_column(column));
-		((Column *) llast(columns))->name = private_name(index_of(column));
-	}
-	for (int i = 0; i < DELTA_EXTRAS; i++)
-		columns = lappend(columns, make_column(private_name(list_length(columns)), extra_types[i]));
-	return columns;
-}
-
 static void
-add_cast(Run *run, int index, const Column *from)
+add_cast(Delta *delta, int index, const Column *from)
 {
-	Delta *delta = run->delta;
 	Column *to = list_nth(delta->columns, index);
 
 	if (from->type == to->type && (to->typmod < 0 || to->typmod == from->typmod))
@@ -87,15 +57,16 @@ add_cast(Run *run, int index, const Column *from)
 											 COERCION_ASSIGNMENT, COERCE_IMPLICIT_CAST, -1);
 
 	assign_expr_collations(NULL, expression);
-	*cast = (Cast){index, list_member_int(run->load->map.key, index),
+	*cast = (Cast){index, list_member_int(delta->load->map.key, index),
 				   ExecInitExpr(expression_planner((Expr *) expression), NULL)};
 	delta->casts = lappend(delta->casts, cast);
 	if (delta->cast_context == NULL)
 		delta->cast_context = CreateStandaloneExprContext();
 }
 
-static void
-apply_casts(Delta *delta, Row row, bool key_only)
+/* Gives the row's columns, or just those of its key, the target's types. */
+void
+delta_cast(Delta *delta, Row row, bool key_only)
 {
 	each (Cast, cast, delta->casts)
 	{
@@ -128,166 +99,108 @@ key_sorter(const Load *load, List *columns)
 		columns, list_concat(lappend_int(list_copy(load->map.key), gone_at), order_indexes(load)));
 }
 
-static Spool *
-key_spool(const Run *run)
+/* Returns a delta that passes its rows on to `deliver`. Sets *wants_order if they should be put in order. */
+Delta *
+delta_begin(const Load *load, RowCallback deliver, void *arg, bool *wants_order)
 {
-	return spool_create(columns_at(run->delta->columns, run->load->map.key));
-}
-
-static bool
-wants_keys(const Run *run)
-{
-	return run->load->map.key != NIL && !is_dry(run) && run->compare_keys && write_wants_keys(run);
-}
-
-void
-delta_begin(Run *run)
-{
-	Load *load = run->load;
-	Delta *delta = run->delta = palloc0(sizeof(Delta));
+	Delta *delta = palloc(sizeof(Delta));
 	bool order_is_value = load->map.order != NIL && load->def->order_by == NULL;
 
-	if (run->limited && self_reference(load))
-		run->limited = false;
-	delta->columns = delta_columns(load);
-	delta->extras = extra_at(load, 0);
-	delta->key = make_row(list_length(load->map.key));
+	*delta = (Delta){.load = load,
+					 .context = CurrentMemoryContext,
+					 .columns = delta_columns(load),
+					 .extras = extra_at(load, 0),
+					 .deliver = deliver,
+					 .deliver_arg = arg};
 	each (Column, mapped, load->map.mapped)
-		add_cast(run, index_of(mapped), mapped);
-	for (int extra = EXTRA_VALID_FROM; load->policy.keeps_periods && extra <= EXTRA_VALID_TO; extra++)
-		add_cast(run, extra_at(load, extra), linitial(load->map.value));
-	if (!is_dry(run))
-		write_begin(run, delta->columns);
-	if (run->keys_from_delta && wants_keys(run))
-		delta->keys = key_spool(run);
-	if (run->purpose == PURPOSE_COUNT || run->purpose == PURPOSE_EXPLAIN)
-		return;
-
+		add_cast(delta, index_of(mapped), mapped);
+	if (load->policy.keeps_periods)
+	{
+		add_cast(delta, extra_at(load, EXTRA_VALID_FROM), linitial(load->map.value));
+		add_cast(delta, extra_at(load, EXTRA_VALID_TO), linitial(load->map.value));
+	}
 	if (load->map.key != NIL && load->writer->one_row_per_key != KEEP_ALL_ROWS && !load->map.key_is_unique &&
 		!load->policy.keeps_periods)
 		delta->by_key = key_sorter(load, delta->columns);
-	run->presorted = order_is_value && delta->by_key == NULL && !load->source.sharded && load->workers == 1;
-	if (load->map.order != NIL && !run->presorted)
+
+	/* One scan in one process can give the order itself, which saves a sort here. */
+	*wants_order = order_is_value && delta->by_key == NULL && !load->source.sharded && load->workers == 1;
+	if (load->map.order != NIL && !*wants_order)
 		delta->by_order = spool_create_sorted(delta->columns, order_indexes(load));
+	return delta;
 }
 
-static void
-keep_key(Run *run, Row row)
-{
-	Delta *delta = run->delta;
-
-	for (int i = 0; i < list_length(run->load->map.key); i++)
-	{
-		delta->key.values[i] = row.values[list_nth_int(run->load->map.key, i)];
-		delta->key.nulls[i] = row.nulls[list_nth_int(run->load->map.key, i)];
-	}
-	write_note_nulls(run, row);
-	spool_put(delta->keys, delta->key);
-}
-
-static void
-deliver(Run *run, Row row)
-{
-	Delta *delta = run->delta;
-
-	row_set(row, delta->extras + EXTRA_SEQUENCE, Int64GetDatum(++delta->sequence));
-	if (!is_dry(run))
-		write_row(run, row);
-	else if (run->inspect)
-		run->inspect(row, run->inspect_arg);
-}
-
-static void
-deliver_in_order(Run *run, Row row)
-{
-	if (run->delta->by_order)
-		spool_put(run->delta->by_order, row);
-	else
-		deliver(run, row);
-}
-
-/* Is the row a delete that anyone cares about? */
-static bool
-accept_delete(const Run *run, Row row)
-{
-	const Load *load = run->load;
-	int extras = run->delta->extras;
-
-	if (!row_flag(row, extras + EXTRA_GONE) &&
-		(!load->policy.sees_deletes || !load->policy.general || load->policy.keeps_periods))
-		return false;
-	if (row_flag(row, extras + EXTRA_UNBORN) && run->nets_exactly)
-		return false;
-	return load->policy.deletes_rows || load->policy.marks_deletes || OidIsValid(load->def->tracking_table) ||
-		   run->purpose == PURPOSE_VERIFY;
-}
-
-/* Takes a row from a scan. A RowCallback. */
-void
-delta_put(Row row, void *arg)
-{
-	Run *run = arg;
-	Delta *delta = run->delta;
-	bool gone = row_flag(row, delta->extras + EXTRA_GONE) || row_flag(row, delta->extras + EXTRA_OUTSIDE);
-
-	if (run->load->policy.keeps_periods && row_flag(row, delta->extras + EXTRA_OUTSIDE))
-		return;
-	if (gone && !accept_delete(run, row))
-		return;
-	for (int i = 0; gone && i < list_length(run->load->map.mapped); i++)
-		row.nulls[i] |= !list_member_int(run->load->map.key, i);
-	row_set(row, delta->extras + EXTRA_GONE, BoolGetDatum(gone));
-	if (run->purpose != PURPOSE_COUNT)
-		apply_casts(delta, row, gone);
-	run->record.rows_read++;
-	progress_count_row();
-	if (delta->keys)
-		keep_key(run, row);
-	if (delta->by_key)
-		spool_put(delta->by_key, row);
-	else
-		deliver_in_order(run, row);
-}
-
-static void
-put_tuple(TupleTableSlot *slot, void *arg)
-{
-	Run *run = arg;
-
-	run->record.rows_read++;
-	progress_count_row();
-	direct_insert_tuple(run, slot);
-}
-
-/* A short cut for the bulk of a whole source, where nothing between reader and table looks into a row. False
- * if not taken. */
+/* Would every row come out just as it went in, and in the same order? */
 bool
-delta_put_tuples(Run *run, const SourceScan *scan)
+delta_changes_nothing(const Delta *delta)
 {
-	Load *load = run->load;
-	Delta *delta = run->delta;
-	bool whole = load->policy.whole_source || !same_text(run->record.kind, "delta");
+	return delta->load->map.order == NIL && delta->casts == NIL && delta->by_key == NULL;
+}
 
-	if (is_dry(run) || !whole || run->limited || scan->source->remote || scan->from || load->workers > 1 ||
-		load->map.order || delta->casts || delta->by_key)
-		return false;
+static void
+deliver_row(Delta *delta, Row row)
+{
+	row_set(row, delta->extras + EXTRA_SEQUENCE, Int64GetDatum(++delta->sequence));
+	delta->deliver(row, delta->deliver_arg);
+}
 
-	/* The snapshot comes first, because a direct write for replace begins by emptying the target. */
-	(void) run_snapshot(run, scan->source);
-	if (!direct_takes_tuples(run) || (delta->keys && wants_keys(run)))
+static void
+deliver_in_order(Delta *delta, Row row)
+{
+	if (delta->by_order)
+		spool_put(delta->by_order, row);
+	else
+		deliver_row(delta, row);
+}
+
+/* Does a row that was deleted, or has left the filter, count as a delete that has any effect? */
+static bool
+counts_as_delete(const Reading *reading, Row row)
+{
+	const Load *load = reading->load;
+	const Policy *policy = &load->policy;
+	bool left_filter = !row_flag(row, extra_at(load, EXTRA_GONE));
+
+	if (left_filter && (!policy->sees_deletes || !policy->general))
 		return false;
-	spool_end(delta->keys);
-	delta->keys = NULL;
-	scan_tuples(run, scan, put_tuple);
+	if (row_flag(row, extra_at(load, EXTRA_UNBORN)) && reading->outline.nets_exactly)
+		return false;
+	return policy->deletes_rows || policy->marks_deletes || OidIsValid(load->def->tracking_table) ||
+		   reading->sink->wants_all_pending;
+}
+
+/* Returns whether a row of a scan belongs to the delta. If it is a delete, only its key is left in it. */
+bool
+delta_admits(const Reading *reading, Row row)
+{
+	const Load *load = reading->load;
+	int extras = extra_at(load, 0);
+	bool outside = row_flag(row, extras + EXTRA_OUTSIDE);
+	bool gone = outside || row_flag(row, extras + EXTRA_GONE);
+
+	/* A version outside the filter is simply not copied; the one before it ends by its own period. */
+	if (outside && load->policy.keeps_periods)
+		return false;
+	if (gone)
+	{
+		if (!counts_as_delete(reading, row))
+			return false;
+		for (int i = 0; i < list_length(load->map.mapped); i++)
+			row.nulls[i] |= !list_member_int(load->map.key, i);
+	}
+	row_set(row, extras + EXTRA_GONE, BoolGetDatum(gone));
 	return true;
 }
 
-/* Takes every row of a scan that has no extras. */
+/* Takes a row that was admitted. Afterwards the caller's row has the target's types. */
 void
-delta_put_all(Run *run, const SourceScan *scan)
+delta_put(Delta *delta, Row row)
 {
-	if (!delta_put_tuples(run, scan))
-		scan_run(run, scan, delta_put, run);
+	delta_cast(delta, row, row_flag(row, delta->extras + EXTRA_GONE));
+	if (delta->by_key)
+		spool_put(delta->by_key, row);
+	else
+		deliver_in_order(delta, row);
 }
 
 static bool
@@ -302,12 +215,12 @@ agree_in(const Delta *delta, const List *indexes, Row a, Row b)
 }
 
 static bool
-same_contents(const Run *run, Row a, Row b)
+same_contents(const Delta *delta, Row a, Row b)
 {
 	ListCell *cell;
 
-	foreach (cell, run->load->map.compared)
-		if (!same_image(TupleDescAttr(run->delta->by_key->desc, lfirst_int(cell)), a, lfirst_int(cell), b,
+	foreach (cell, delta->load->map.compared)
+		if (!same_image(TupleDescAttr(delta->by_key->desc, lfirst_int(cell)), a, lfirst_int(cell), b,
 						lfirst_int(cell)))
 			return false;
 	return true;
@@ -337,10 +250,9 @@ report_tie(const Load *load, Row row)
 
 /* Rows come sorted by key and order. Each is held until the next shows whether it was its key's last. */
 static void
-reduce_by_key(Run *run, MemoryContext row_context)
+reduce_by_key(Delta *delta, MemoryContext row_context)
 {
-	Load *load = run->load;
-	Delta *delta = run->delta;
+	const Load *load = delta->load;
 	bool keeps_versions = load->writer->one_row_per_key == KEEP_ORDERED_ROWS;
 	List *ranking = lappend_int(order_indexes(load), extra_at(load, EXTRA_GONE));
 	TupleTableSlot *held = MakeSingleTupleTableSlot(delta->by_key->desc, &TTSOpsMinimalTuple);
@@ -362,102 +274,35 @@ reduce_by_key(Run *run, MemoryContext row_context)
 			{
 				if (conflict)
 					report_tie(load, previous);
-				deliver_in_order(run, previous);
+				deliver_in_order(delta, previous);
 			}
-			conflict = tied && (conflict || !same_contents(run, previous, row));
+			conflict = tied && (conflict || !same_contents(delta, previous, row));
 		}
 		if (has_next)
 			slot_getallattrs(ExecCopySlot(held, delta->by_key->out));
-		MemoryContextSwitchTo(run->context);
+		MemoryContextSwitchTo(delta->context);
 		MemoryContextReset(row_context);
 	}
 }
 
-static void
-keep_live_key(Row row, void *arg)
-{
-	Run *run = arg;
-
-	if (row_flag(row, run->delta->extras + EXTRA_OUTSIDE))
-		return;
-	apply_casts(run->delta, row, true);
-	keep_key(run, row);
-}
-
-/* Every key that the source has, under the run's snapshot. */
-static void
-read_keys(Run *run)
-{
-	progress_phase("comparing keys", -1);
-	run->delta->keys = key_spool(run);
-	each (Source, source, run->load->source.shards)
-	{
-		SourceScan scan = scan_of(source);
-
-		scan.keys_only = true;
-		scan.unfiltered = run->compare_all;
-		scan_run(run, &scan, keep_live_key, run);
-	}
-}
-
+/* Passes on the rows that had to wait for a sort. */
 void
-delta_finish(Run *run)
+delta_finish(Delta *delta)
 {
-	Delta *delta = run->delta;
 	MemoryContext row_context =
-		AllocSetContextCreate(run->context, "delta_load sorted row", ALLOCSET_DEFAULT_SIZES);
+		AllocSetContextCreate(delta->context, "delta_load sorted row", ALLOCSET_DEFAULT_SIZES);
 	Row row;
 
 	if (delta->by_key)
-		reduce_by_key(run, row_context);
+		reduce_by_key(delta, row_context);
 	spool_end(delta->by_key);
 	while (delta->by_order && spool_next(delta->by_order, &row))
 	{
 		MemoryContextSwitchTo(row_context);
-		deliver(run, row);
-		MemoryContextSwitchTo(run->context);
+		deliver_row(delta, row);
+		MemoryContextSwitchTo(delta->context);
 		MemoryContextReset(row_context);
 	}
 	spool_end(delta->by_order);
-	if (run->purpose == PURPOSE_EXPLAIN)
-		write_explain(run, delta->columns);
-	if (is_dry(run))
-		return;
-	if (delta->keys == NULL && wants_keys(run))
-		read_keys(run);
-	write_finish(run, delta->keys);
-	spool_end(delta->keys);
-}
-
-static void
-put_unless_outside(Row row, void *arg)
-{
-	if (!row_flag(row, ((Run *) arg)->delta->extras + EXTRA_OUTSIDE))
-		delta_put(row, arg);
-}
-
-/* Every row of the source that meets `condition`, as the writer would get it. The run is dry, and is used up.
- */
-Spool *
-delta_of_whole_source(Run *run, const char *condition)
-{
-	Load *load = run->load;
-	Spool *rows = spool_create(delta_columns(load));
-
-	run->inspect = spool_row;
-	run->inspect_arg = rows;
-	run->limited = run->keys_from_delta = run->compare_keys = false;
-	delta_begin(run);
-	each (Source, source, load->source.shards)
-	{
-		SourceScan scan = scan_of(source);
-
-		scan.where = condition ? pstrdup(condition) : NULL;
-		scan.values = delta_values(load, source);
-		scan.extras[EXTRA_VALID_FROM] =
-			load->policy.keeps_periods ? ((Column *) linitial(scan.values))->sql : NULL;
-		scan_run(run, &scan, put_unless_outside, run);
-	}
-	delta_finish(run);
-	return rows;
+	MemoryContextDelete(row_context);
 }

@@ -1,19 +1,16 @@
-/* The way from reader to writer. */
+/* The way from a scan to a writer. */
 #ifndef DELTA_LOAD_RUN_DELTA_H
 #define DELTA_LOAD_RUN_DELTA_H
 
-#include "load/load.h"
-#include "run/run.h"
-#include "scan/scan.h"
-#include "util/column.h"
-#include "util/spool.h"
+#include "scan/reading.h"
 
-extern List *delta_columns(const Load *load);
-extern void delta_begin(Run *run);
-extern void delta_put(Row row, void *arg);
-extern bool delta_put_tuples(Run *run, const SourceScan *scan);
-extern void delta_put_all(Run *run, const SourceScan *scan);
-extern void delta_finish(Run *run);
-extern Spool *delta_of_whole_source(Run *run, const char *condition);
+typedef struct Delta Delta;
+
+extern void delta_cast(Delta *delta, Row row, bool key_only);
+extern Delta *delta_begin(const Load *load, RowCallback deliver, void *arg, bool *wants_order);
+extern bool delta_changes_nothing(const Delta *delta);
+extern bool delta_admits(const Reading *reading, Row row);
+extern void delta_put(Delta *delta, Row row);
+extern void delta_finish(Delta *delta);
 
 #endif

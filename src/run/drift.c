@@ -9,23 +9,12 @@
 #include "utils/ruleutils.h"
 #include "utils/varlena.h"
 
-#include "catalog/definition.h"
-#include "catalog/position.h"
-#include "catalog/record.h"
-#include "catalog/state.h"
-#include "load/load.h"
 #include "load/writer.h"
+#include "readers/ledger.h"
 #include "run/drift.h"
 #include "run/fill.h"
 #include "run/resolve.h"
-#include "run/run.h"
 #include "source/premises.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/sql.h"
-#include "util/strings.h"
-#include "util/types.h"
 #include "writers/target.h"
 
 #define policy_is(load, policy) same_text((load)->def->on_schema_change, policy)
@@ -110,13 +99,12 @@ drift_accept(const Load *load, State *state)
 }
 
 static void
-reopen(Run *run)
+reopen(Drift *drift)
 {
-	Definition *def = record_copy(&definition_type, run->load->def);
+	Definition *def = record_copy(&definition_type, drift->load->def);
 
-	load_close(run->load);
 	CommandCounterIncrement();
-	run->load = load_open(def);
+	drift->load = load_open(def, drift->scope->connections);
 }
 
 static void
@@ -167,57 +155,35 @@ check_rename(const Load *load, const char *old_name, const char *new_name)
 			   "source column \"%s\" was renamed to \"%s\"", old_name, new_name);
 }
 
-static bool
-in_a_ledger(const Run *run, const char *name)
-{
-	each (Position, position, positions_of(run->state->load_id))
-		if (position->ledger_rows > 0 && has_text(position->ledger_columns, name))
-			return true;
-	return false;
-}
-
-static void
-rename_in_ledgers(const Run *run, const char *old_name, char *new_name)
-{
-	each (Position, position, is_dry(run) ? NIL : positions_of(run->state->load_id))
-	{
-		if (!has_text(position->ledger_columns, old_name))
-			continue;
-		lfirst(list_nth_cell(position->ledger_columns,
-							 text_position_in(position->ledger_columns, old_name))) = new_name;
-		record_save(&position_type, position);
-	}
-}
-
 /* Forgets a position whose text no longer means what it did, and asks for a reload. */
 static void
-void_position(Run *run, const char *reason)
+void_position(Drift *drift, const char *reason)
 {
-	State *state = run->state;
+	State *state = drift->state;
 
-	run_lose_position(run, reason);
+	load_lose_position(drift->load, drift->state, reason);
 	state->mark = state->held_by = NULL;
-	if (is_dry(run))
+	if (drift->request->changes_nothing)
 		state->position_lost = true;
 	else
-		forget_positions(state->load_id, false);
+		forget_positions(state->load_id);
 }
 
 /* The column's values may all be others now. If they are `unrelated`, a position made from the old ones is
  * void. */
 static void
-doubt_values(Run *run, const char *name, bool unrelated, const char *reason)
+doubt_values(Drift *drift, const char *name, bool unrelated, const char *reason)
 {
-	bool in_value = has_text(columns_read_by(run->load->map.value), name);
+	bool in_value = has_text(columns_read_by(drift->load->map.value), name);
 
-	if (!run->state->started || run->load->policy.whole_source)
+	if (!drift->state->started || drift->load->policy.whole_source)
 		return;
 	if (in_value && unrelated)
-		void_position(run, reason);
-	else if (in_value || in_a_ledger(run, name))
-		run_lose_position(run, reason);
+		void_position(drift, reason);
+	else if (in_value || ledger_uses_column(drift->state->load_id, name))
+		load_lose_position(drift->load, drift->state, reason);
 	else
-		run_doubt(run, reason);
+		state_doubt(drift->state, reason);
 }
 
 /* Is the column's only use to be copied into a target column of the very same type? */
@@ -237,25 +203,25 @@ is_only_copied(const Load *load, const char *name)
 
 /* Asks for a reload if a premise has changed in a way that makes loaded rows or the position wrong. */
 static void
-follow_premises(Run *run)
+follow_premises(Drift *drift)
 {
-	Load *load = run->load;
+	Load *load = drift->load;
 
-	each (Premise, premise, premises_changed(load->source.premises, run->state->shape_premises))
+	each (Premise, premise, premises_changed(load->source.premises, drift->state->shape_premises))
 		each (char, name, premise->columns)
 		{
 			bool in_value = has_text(columns_read_by(load->map.value), name);
-			bool in_ledger = load->writer->doubles_repeats && in_a_ledger(run, name);
+			bool in_ledger = load->writer->doubles_repeats && ledger_uses_column(drift->state->load_id, name);
 
 			if (premise->effect == CHANGES_VALUES)
-				doubt_values(run, name, false, premise->change);
+				doubt_values(drift, name, false, premise->change);
 			else if (in_value || in_ledger)
-				doubt_values(run, name, true, premise->change);
+				doubt_values(drift, name, true, premise->change);
 			else if (premise->effect == CHANGES_TYPE && has_text(load->source.change_key, name) &&
-					 run->state->started)
-				void_position(run, premise->change);
+					 drift->state->started)
+				void_position(drift, premise->change);
 			else if (premise->effect == CHANGES_TYPE && !is_only_copied(load, name))
-				doubt_values(run, name, false, premise->change);
+				doubt_values(drift, name, false, premise->change);
 		}
 }
 
@@ -264,12 +230,12 @@ follow_premises(Run *run)
  * other. A reload would not mend that, so it is refused until the key is changed.
  */
 static void
-check_key(Run *run)
+check_key(Drift *drift)
 {
-	Load *load = run->load;
+	Load *load = drift->load;
 	const Definition *def = load->def;
 
-	if (run->state->shape_key == NIL || !same_texts(run->state->shape_key, def->key_columns) ||
+	if (drift->state->shape_key == NIL || !same_texts(drift->state->shape_key, def->key_columns) ||
 		def->order_by || first_shard(load)->primary_key == NIL || key_is_constrained(load))
 		return;
 
@@ -277,37 +243,37 @@ check_key(Run *run)
 		psprintf("the source's primary key is (%s) now, which key_columns (%s) does not cover",
 				 sql_names(first_shard(load)->primary_key, NULL), sql_names(def->key_columns, NULL));
 
-	if (run->reload || def->enable_reload)
+	if (drift->request->reload || def->enable_reload)
 		load_error(
 			load->name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
 			"Change key_columns and the target's key to match. To keep one row of each key instead, set order_by.",
 			"%s", problem);
-	run_doubt(run, problem);
+	state_doubt(drift->state, problem);
 }
 
 /* Returns whether it altered the target. */
 static bool
-widen(const Run *run, const Column *column, const Column *stored)
+widen(const Drift *drift, const Column *column, const Column *stored)
 {
 	Column widened = *column;
 
-	if (run->purpose == PURPOSE_VERIFY)
-		load_error(run->load->name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "Run it first.",
+	if (drift->request->needs_current_target)
+		load_error(drift->load->name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "Run it first.",
 				   "target column \"%s\" has yet to be widened", stored->name);
-	if (is_dry(run))
+	if (drift->request->changes_nothing)
 		return false;
 	widened.name = stored->name;
 	if (OidIsValid(stored->collation) && type_is_collatable(widened.type))
 		widened.collation = stored->collation;
-	target_widen_column(run->load, &widened);
+	target_widen_column(drift->load, &widened);
 	return true;
 }
 
 /* Returns whether it altered the target. */
 static bool
-follow_type(Run *run, const Column *column, const char *old_type)
+follow_type(Drift *drift, const Column *column, const char *old_type)
 {
-	Load *load = run->load;
+	Load *load = drift->load;
 	Column *stored = !load->writer->writes_target ? NULL : stored_copy_of(load, column->name);
 	Column old = *column;
 	bool fits = stored == NULL || type_widens(column, stored);
@@ -316,7 +282,7 @@ follow_type(Run *run, const Column *column, const char *old_type)
 							known_type ? format_type_with_typemod(old.type, old.typmod) : old_type,
 							format_type_with_typemod(column->type, column->typmod));
 
-	if (!fits && policy_is(load, "fail") && !run->reload)
+	if (!fits && policy_is(load, "fail") && !drift->request->reload)
 		refuse_change(load, column->name, change);
 	if (!fits && policy_is(load, "add") && !type_widens(stored, column))
 		load_error(load->name, ERRCODE_DATATYPE_MISMATCH,
@@ -326,17 +292,17 @@ follow_type(Run *run, const Column *column, const char *old_type)
 	/* The ledger knows numbers by how they print, so 1.5 and 1.50 are different rows to it. */
 	if (!known_type || !type_widens(&old, column) ||
 		((column->type == NUMERICOID || column->type == NUMERICARRAYOID) && load->writer->doubles_repeats &&
-		 in_a_ledger(run, column->name)))
-		doubt_values(run, column->name, !known_type || old.type != column->type,
+		 ledger_uses_column(drift->state->load_id, column->name)))
+		doubt_values(drift, column->name, !known_type || old.type != column->type,
 					 psprintf("source column \"%s\" %s", column->name, change));
-	return !fits && policy_is(load, "add") && widen(run, column, stored);
+	return !fits && policy_is(load, "add") && widen(drift, column, stored);
 }
 
 static bool
-follow_known_column(Run *run, int index)
+follow_known_column(Drift *drift, int index)
 {
-	Load *load = run->load;
-	State *state = run->state;
+	Load *load = drift->load;
+	State *state = drift->state;
 	char *name = list_nth(state->shape_names, index);
 	char *now = current_name(load, state, index);
 	Column *column = find_column(load->source.columns, name);
@@ -347,7 +313,8 @@ follow_known_column(Run *run, int index)
 	if (now && !same_text(now, name))
 	{
 		check_rename(load, name, now);
-		rename_in_ledgers(run, name, now);
+		if (!drift->request->changes_nothing)
+			ledger_rename_column(state->load_id, name, now);
 		return false;
 	}
 	if (column == NULL)
@@ -359,38 +326,38 @@ follow_known_column(Run *run, int index)
 		return false;
 	}
 	if (now == NULL)
-		doubt_values(run, name, true,
+		doubt_values(drift, name, true,
 					 psprintf("source column \"%s\" was replaced by another of that name", name));
 	if (was_loaded && load->def->columns == NULL && stored_copy_of(load, name) == NULL)
 		load_error(load->name, ERRCODE_UNDEFINED_COLUMN,
 				   "Give it back to the target, say what goes where with columns, " ACCEPT_HINT,
 				   "column \"%s\" is no longer in target %s", name, load->target.name);
 	return !same_text(type_of(column), list_nth(state->shape_types, index)) &&
-		   follow_type(run, column, list_nth(state->shape_types, index));
+		   follow_type(drift, column, list_nth(state->shape_types, index));
 }
 
 static bool
-add_new_columns(Run *run)
+add_new_columns(Drift *drift)
 {
-	Load *load = run->load;
+	Load *load = drift->load;
 	bool altered = false;
 
 	each (Column, column, load->def->columns || !load->writer->writes_target ? NIL : load->map.wanted)
 	{
 		Column *stored = match_column(load->target.columns, column->name, load->name, "the source");
-		bool is_new = !has_text(run->state->shape_names, column->name);
+		bool is_new = !has_text(drift->state->shape_names, column->name);
 
 		/* A loose match yields to the source column that has exactly that name. */
 		if (stored && !same_text(stored->name, column->name) && find_column(load->map.wanted, stored->name))
 			stored = NULL;
 		if (stored && is_new && policy_is(load, "add") && !type_widens(column, stored) &&
 			type_widens(stored, column))
-			altered |= widen(run, column, stored);
+			altered |= widen(drift, column, stored);
 		if (stored)
 			continue;
-		if (policy_is(load, "fail") && is_new && !run->reload)
+		if (policy_is(load, "fail") && is_new && !drift->request->reload)
 			refuse_change(load, column->name, "is new");
-		if (!policy_is(load, "add") || is_dry(run))
+		if (!policy_is(load, "add") || drift->request->changes_nothing)
 			continue;
 		target_add_column(load, column);
 		altered = true;
@@ -439,17 +406,17 @@ remote_collate_clause(const Load *load, const ColumnFacts *facts)
 /* A change on the other server reaches the load through the foreign table, which under 'add' is made to
  * follow. */
 static bool
-follow_remote_table(Run *run)
+follow_remote_table(Drift *drift)
 {
-	Load *load = run->load;
+	Load *load = drift->load;
 	Source *source = first_shard(load);
 	bool altered = false;
 
-	if (run->state->shape_remote == NIL || policy_is(load, "ignore") || is_dry(run))
+	if (drift->state->shape_remote == NIL || policy_is(load, "ignore") || drift->request->changes_nothing)
 		return false;
 	each (ColumnFacts, facts, source->remote ? source->facts : NIL)
 	{
-		if (has_text(run->state->shape_remote, psprintf("%s %s", facts->type_name, facts->real_name)) ||
+		if (has_text(drift->state->shape_remote, psprintf("%s %s", facts->type_name, facts->real_name)) ||
 			!facts->readable)
 			continue;
 
@@ -460,7 +427,7 @@ follow_remote_table(Run *run)
 		if (local ? !has_text(load->source.needed, local->name) || (known_type && type_widens(remote, local))
 				  : load->def->columns != NULL)
 			continue;
-		if (policy_is(load, "fail") && !run->reload)
+		if (policy_is(load, "fail") && !drift->request->reload)
 			refuse_change(load, remote->name,
 						  local ? psprintf("changed to %s on the other server", facts->type_name)
 								: "is new on the other server");
@@ -527,47 +494,47 @@ must_refill(const Load *load, const State *state)
 
 /* May replace run->load. */
 void
-drift_handle(Run *run)
+drift_handle(Drift *drift)
 {
-	State *state = run->state;
+	State *state = drift->state;
 	bool altered = false;
 
-	check_key(run);
+	check_key(drift);
 
 	/* A reload that the user asks for accepts the tables under the names that they have now. */
-	if (run->reload)
+	if (drift->request->reload)
 		state->source_names = state->target_names = NIL;
 
 	State now = *state;
 
-	drift_accept(run->load, &now);
+	drift_accept(drift->load, &now);
 	if (record_same(&state_type, state, &now) &&
-		list_length(run->load->map.mapped) == list_length(run->load->map.wanted))
+		list_length(drift->load->map.mapped) == list_length(drift->load->map.wanted))
 		return;
-	if (!run->reload)
-		refuse_remote_renames(run->load, state);
-	if (follow_remote_table(run))
-		reopen(run);
+	if (!drift->request->reload)
+		refuse_remote_renames(drift->load, state);
+	if (follow_remote_table(drift))
+		reopen(drift);
 	for (int i = 0; i < list_length(state->shape_names); i++)
 	{
-		Column *column = find_column(run->load->source.columns, list_nth(state->shape_names, i));
+		Column *column = find_column(drift->load->source.columns, list_nth(state->shape_names, i));
 
-		if (!run->reload)
-			altered |= follow_known_column(run, i);
+		if (!drift->request->reload)
+			altered |= follow_known_column(drift, i);
 		else if (column && !same_text(type_of(column), list_nth(state->shape_types, i)))
-			altered |= follow_type(run, column, list_nth(state->shape_types, i));
+			altered |= follow_type(drift, column, list_nth(state->shape_types, i));
 	}
-	if (add_new_columns(run) || altered)
-		reopen(run);
+	if (add_new_columns(drift) || altered)
+		reopen(drift);
 
-	if (OidIsValid(run->load->def->tracking_table) && !is_dry(run))
-		tracking_table_widen(run->load);
-	follow_premises(run);
+	if (OidIsValid(drift->load->def->tracking_table) && !drift->request->changes_nothing)
+		tracking_table_widen(drift->load);
+	follow_premises(drift);
 
-	List *unfilled = must_refill(run->load, state) ? columns_read_by(run->load->map.mapped)
-												   : newly_loaded(run->load, state);
+	List *unfilled = must_refill(drift->load, state) ? columns_read_by(drift->load->map.mapped)
+													 : newly_loaded(drift->load, state);
 
-	if (unfilled && state->started && !run->reload && !is_dry(run))
-		fill_columns(run, unfilled);
-	drift_accept(run->load, state);
+	if (unfilled && state->started && !drift->request->reload && !drift->request->changes_nothing)
+		fill_columns(drift->load, drift->scope, state, drift->record, unfilled);
+	drift_accept(drift->load, state);
 }

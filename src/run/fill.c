@@ -1,25 +1,14 @@
 /* Giving the rows that were loaded earlier their values of a column that is new to the load. */
 #include "delta_load.h"
 
-#include "catalog/definition.h"
 #include "catalog/lock.h"
 #include "catalog/query.h"
-#include "catalog/record.h"
-#include "catalog/state.h"
 #include "load/graph.h"
-#include "load/load.h"
-#include "load/writer.h"
 #include "monitor/progress.h"
-#include "run/delta.h"
 #include "run/fill.h"
 #include "run/registry.h"
-#include "run/run.h"
-#include "util/column.h"
-#include "util/spool.h"
-#include "util/sql.h"
-#include "util/strings.h"
+#include "run/sinks.h"
 #include "writers/statements.h"
-#include "writers/write.h"
 
 /* The loads that read this one's target and would not notice a row that is updated in place. */
 static List *
@@ -123,7 +112,7 @@ typedef struct Fill
 } Fill;
 
 static void
-run_fill(Run *run, void *arg)
+run_fill(Write *write, void *arg)
 {
 	Fill *fill = arg;
 
@@ -133,9 +122,8 @@ run_fill(Run *run, void *arg)
 /* Rows are found by a unique key, else by all their other columns. History is not rewritten: only open
  * versions change. */
 void
-fill_columns(Run *run, const List *source_names)
+fill_columns(Load *load, ReadScope *scope, State *state, RunRecord *record, const List *source_names)
 {
-	Load *load = run->load;
 	List *new_indexes = NIL;
 	List *old_indexes = NIL;
 
@@ -151,40 +139,38 @@ fill_columns(Run *run, const List *source_names)
 	if (new_indexes == NIL)
 		return;
 
-	Run reading = {.purpose = PURPOSE_VERIFY, .context = run->context, .load = load, .state = run->state};
-
 	progress_phase("filling new columns", estimated_rows(load->def->source));
 
-	Spool *rows = delta_of_whole_source(&reading, NULL);
+	Spool *rows = read_whole_source(load, scope, NULL);
+	Write *write = write_begin(load, &(Outline){0}, record, state);
 	Row row;
 
-	run_drop_snapshots(&reading);
-	write_begin(run, rows->columns);
+	scope_drop_snapshots(scope);
 	while (spool_next(rows, &row))
-		write_note_nulls(run, row);
+		write_note_nulls(write, row);
 
 	bool by_key =
 		load->map.key && (load->map.key_is_unique || load->writer->one_row_per_key == KEEP_LAST_ROW);
-	char *match = by_key ? sql_key_match(run, load->target.alias, DELTA)
+	char *match = by_key ? sql_key_match(write, load->target.alias, DELTA)
 						 : psprintf("%s OPERATOR(pg_catalog.=) %s", sql_row_text(load, old_indexes, true),
 									sql_row_text(load, old_indexes, false));
 	List *downstream = loads_downstream(load);
 	bool new_run_id = gives_new_run_id(load, downstream);
-	Fill fill = {.change = change_of(run, NULL)};
+	Fill fill = {.change = change_of(write, NULL)};
 
 	fill.change.delta = rows;
 	fill.sql = psprintf("UPDATE %s SET %s FROM " DELTA " WHERE %s AND NOT %s", target_item(load),
 						new_run_id ? sql_assignments(&fill.change, new_indexes, NULL)
 								   : sql_columns_set(load, new_indexes),
 						sql_and(match, sql_current(load)), sql_unchanged(load, new_indexes));
-	write_as_one_statement(run, run_fill, &fill);
+	write_as_one_statement(write, run_fill, &fill);
 	spool_end(rows);
 	if (fill.rows == 0)
 		return;
 
 	/* The count has the run logged and its id announced, even if its delta is empty. */
 	if (new_run_id)
-		run->record.rows_updated += fill.rows;
+		record->rows_updated += fill.rows;
 	each (Definition, other, downstream)
 		if (!new_run_id || !same_text(other->delta_column, load->def->run_id_column))
 			pass_on(load, other, column_names(columns_at(load->map.stored, new_indexes)));

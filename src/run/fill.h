@@ -2,8 +2,10 @@
 #ifndef DELTA_LOAD_RUN_FILL_H
 #define DELTA_LOAD_RUN_FILL_H
 
-#include "run/run.h"
+#include "catalog/run_log.h"
+#include "scan/scope.h"
 
-extern void fill_columns(Run *run, const List *source_names);
+extern void fill_columns(Load *load, ReadScope *scope, State *state, RunRecord *record,
+						 const List *source_names);
 
 #endif

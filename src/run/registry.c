@@ -4,17 +4,12 @@
  */
 #include "delta_load.h"
 
-#include "catalog/definition.h"
-#include "load/load.h"
-#include "load/reader.h"
-#include "load/writer.h"
 #include "readers/full.h"
 #include "readers/temporal.h"
 #include "readers/trigger.h"
 #include "readers/values.h"
 #include "readers/watermark.h"
 #include "run/registry.h"
-#include "util/strings.h"
 #include "writers/append.h"
 #include "writers/command.h"
 #include "writers/history.h"

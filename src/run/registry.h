@@ -2,8 +2,6 @@
 #ifndef DELTA_LOAD_RUN_REGISTRY_H
 #define DELTA_LOAD_RUN_REGISTRY_H
 
-#include "catalog/definition.h"
-#include "load/load.h"
 #include "load/reader.h"
 #include "load/writer.h"
 

@@ -4,14 +4,10 @@
 #include "utils/hsearch.h"
 #include "utils/syscache.h"
 
-#include "catalog/definition.h"
-#include "catalog/record.h"
-#include "load/load.h"
 #include "load/mapping.h"
 #include "run/registry.h"
 #include "run/resolve.h"
 #include "source/premises.h"
-#include "source/source.h"
 
 #define MAX_CACHED_LOADS 2048
 
@@ -61,9 +57,9 @@ create_cache(void)
 }
 
 static Load *
-resolve(Definition *def)
+resolve(Definition *def, Connections *connections)
 {
-	Load *load = load_open_source(def);
+	Load *load = load_open_source(def, connections);
 
 	load_map(load, reader_named(def->delta_type), writer_named(def->write_mode));
 	load_match_target(load);
@@ -96,6 +92,7 @@ remember(Load *load, MemoryContext context, uint64 invalidations_before)
 	CachedLoad *cached = hash_search(cache, &load->def->load_id, HASH_ENTER, NULL);
 
 	MemoryContextSwitchTo(caller);
+	load->source.connections = NULL;
 	MemoryContextSetParent(context, CacheMemoryContext);
 	*cached = (CachedLoad){load->def->load_id, load, context, relids, invalidations != invalidations_before};
 }
@@ -121,7 +118,7 @@ forget_all(void)
 
 /* Loads that connect to other servers are resolved every time: nothing tells us of a change there. */
 Load *
-load_open(Definition *def)
+load_open(Definition *def, Connections *connections)
 {
 	if (cache == NULL)
 		create_cache();
@@ -147,11 +144,11 @@ load_open(Definition *def)
 		AllocSetContextCreate(CurrentMemoryContext, "delta_load load", ALLOCSET_START_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	uint64 invalidations_before = invalidations;
-	Load *load = resolve(record_copy(&definition_type, def));
+	Load *load = resolve(record_copy(&definition_type, def), connections);
 
 	MemoryContextSwitchTo(caller);
 	load_check_source_rights(load);
-	if (load->remotes == NIL && !load->source.sharded)
+	if (!load->source.has_remotes && !load->source.sharded)
 		remember(load, context, invalidations_before);
 	return load;
 }

@@ -2,9 +2,8 @@
 #ifndef DELTA_LOAD_RUN_RESOLVE_H
 #define DELTA_LOAD_RUN_RESOLVE_H
 
-#include "catalog/definition.h"
 #include "load/load.h"
 
-extern Load *load_open(Definition *def);
+extern Load *load_open(Definition *def, Connections *connections);
 
 #endif

@@ -1,181 +1,105 @@
-/* The course of a run. From run_within() on, the current role is the load's owner. */
+/*
+ * The phases of a run: resolve, prepare, take the snapshots, read, write, store, and after the commit. All
+ * but the last are called between run_enter() and run_leave(), as the load's owner.
+ *
+ * Runs that share a ReadScope read each server under one snapshot, if all are prepared before any goes on.
+ */
 #include "delta_load.h"
 
-#include "catalog/pg_inherits.h"
-#include "tcop/utility.h"
-
-#include "capture/buffer.h"
-#include "catalog/definition.h"
-#include "catalog/identity.h"
-#include "catalog/position.h"
-#include "catalog/query.h"
-#include "catalog/record.h"
-#include "catalog/run_log.h"
-#include "catalog/state.h"
-#include "load/load.h"
-#include "load/reader.h"
-#include "load/writer.h"
+#include "catalog/announcement.h"
+#include "catalog/lock.h"
 #include "monitor/progress.h"
-#include "readers/announcements.h"
-#include "readers/ledger.h"
-#include "remote/connection.h"
-#include "remote/query.h"
-#include "run/delta.h"
 #include "run/drift.h"
+#include "run/registry.h"
 #include "run/resolve.h"
 #include "run/run.h"
-#include "source/source.h"
-#include "util/execute.h"
-#include "util/sql.h"
-#include "util/strings.h"
-#include "worker/control.h"
-#include "writers/write.h"
+#include "run/sinks.h"
 
-/* Runs that write nothing take no id, since that would write WAL. */
-int64
-run_id_of(Run *run)
-{
-	if (run->record.run_id == 0)
-		run->record.run_id = catalog_next("run_ids");
-	return run->record.run_id;
-}
-
-/* The load may have missed something. The reason is shown to pg_monitor, so it holds no row values. */
-void
-run_doubt(Run *run, const char *reason)
-{
-	if (!run->state->need_reload)
-		run->state->reload_reason = pstrdup(reason);
-	run->state->need_reload = true;
-}
-
-void
-run_lose_position(Run *run, const char *reason)
-{
-	run_doubt(run, reason);
-	run->state->position_lost |= run->load->writer->doubles_repeats;
-}
-
-/* The catalog shows the files as the transaction's snapshot knows them, the function as they are. */
-static void
-refuse_rewritten_tables(const Load *load)
-{
-	List *relids = NIL;
-	ListCell *cell;
-
-	foreach (cell, load->source.relations)
-		relids = lappend(relids, int_text(lfirst_oid(cell)));
-	if (OidIsValid(load->def->target))
-		relids = lappend(relids, int_text(load->def->target));
-
-	char *table = first_value(catalog_query(
-		psprintf("WITH %s SELECT relid::regclass FROM behind JOIN pg_class ON oid = relid "
-				 "WHERE relkind IN ('r', 'm') AND nullif(relfilenode, 0) <> pg_relation_filenode(relid)",
-				 relations_behind_sql),
-		TEXTS(texts_to_literal(relids))));
-
-	if (table)
-		load_error(load->name, ERRCODE_T_R_SERIALIZATION_FAILURE, "Retry in a new transaction.",
-				   "%s was truncated or rewritten after this transaction took its snapshot", table);
-}
+LoadHook load_recovered_hook;
 
 /*
- * The one snapshot under which the delta is read; readers do all that must precede it in prepare(). The
- * tables are locked first, because one that is truncated or rewritten looks empty to an older snapshot.
+ * Returns a run that has read the load's state. Unless the request changes nothing, the caller holds the
+ * load's lock.
  */
-Snapshot
-run_snapshot(Run *run, const Source *source)
+Run *
+run_create(Definition *def, RunRequest request)
 {
-	Load *load = run->load;
-	ListCell *cell;
+	check_stack_depth();
 
-	if (source->remote)
-	{
-		List *tables = NIL;
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "delta_load run", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	Run *run = palloc(sizeof(Run));
 
-		each (Source, shard,
-			  load->source.history ? list_make2(linitial(load->source.shards), load->source.history)
-								   : load->source.shards)
-			if (shard->remote == source->remote && shard->lockable)
-				tables = lappend(tables, shard->name);
-		remote_begin(source->remote, tables, NULL);
-	}
-	if (run->snapshot)
-		return run->snapshot;
-
-	if (get_rel_relkind(load->def->source) == RELKIND_VIEW)
-		foreach (cell, relations_behind(load->source.relations, false))
-			LockRelationOid(lfirst_oid(cell), AccessShareLock);
-	else
-		find_all_inheritors(load->def->source, AccessShareLock, NULL);
-	if (IsolationUsesXactSnapshot())
-		refuse_rewritten_tables(load);
-	capture_flush();
-	CommandCounterIncrement();
-	run->snapshot =
-		RegisterSnapshot(run->needs_new_snapshot ? GetLatestSnapshot() : GetTransactionSnapshot());
-	return run->snapshot;
-}
-
-void
-run_drop_snapshots(Run *run)
-{
-	if (run->snapshot)
-		UnregisterSnapshot(run->snapshot);
-	run->snapshot = NULL;
-	each (Remote, remote, run->load->remotes)
-		remote_end(remote);
-}
-
-List *
-open_shards(const Load *load, bool blank)
-{
-	List *positions = blank ? NIL : positions_of(load->def->load_id);
-	List *shards = NIL;
-
-	each (Source, source, load->source.shards)
-	{
-		Shard *shard = palloc0(sizeof(Shard));
-
-		shard->source = source;
-		each (Position, position, positions)
-			if (position->shard == source->relid)
-				shard->position = position;
-		if (shard->position == NULL)
-		{
-			shard->position = palloc0(sizeof(Position));
-			shard->position->load_id = load->def->load_id;
-			shard->position->shard = source->relid;
-		}
-		shard->before = record_copy(&position_type, shard->position);
-		shards = lappend(shards, shard);
-	}
-	return shards;
-}
-
-char *
-describe_marks(const Load *load, const List *shards)
-{
-	List *marks = NIL;
-
-	each (Shard, shard, load->map.value ? shards : NIL)
-	{
-		char *mark = shard->position->mark ? join_texts(shard->position->mark, ", ") : NULL;
-
-		if (mark)
-			marks = lappend(marks, load->source.sharded
-									   ? psprintf("%s: %s", relation_label(shard->source->relid), mark)
-									   : mark);
-	}
-	return marks ? join_texts(marks, "; ") : NULL;
+	*run = (Run){.context = context, .request = request, .def = def, .state_before = state_of(def)};
+	run->state = record_copy(&state_type, run->state_before);
+	run->record = (RunRecord){
+		.load_id = def->load_id, .started_at = GetCurrentTimestamp(), .mark_from = run->state->mark};
+	MemoryContextSwitchTo(caller);
+	return run;
 }
 
 static void
-notice_missing_shards(Run *run)
+name_load_in_errors(void *name)
 {
-	Load *load = run->load;
+	errcontext("load \"%s\"", (char *) name);
+}
 
-	each (Position, position, positions_of(load->def->load_id))
+/* Becomes the load's owner, with its settings, in the run's memory context. Every phase needs that. */
+void
+run_enter(Run *run)
+{
+	run->caller_context = MemoryContextSwitchTo(run->context);
+	run->error_context = (ErrorContextCallback){
+		.previous = error_context_stack, .callback = name_load_in_errors, .arg = run->def->name};
+	error_context_stack = &run->error_context;
+	run->caller = act_as_owner(run->def);
+	catalog_lock(LOCK_RUNNING, run->def->load_id, AccessShareLock, true);
+	if (!run->request.changes_nothing)
+		progress_begin(run->def);
+}
+
+void
+run_leave(Run *run)
+{
+	Assert(error_context_stack == &run->error_context);
+	if (!run->request.changes_nothing)
+		progress_end(run->def);
+	catalog_unlock(LOCK_RUNNING, run->def->load_id, AccessShareLock);
+	act_end(run->caller);
+	error_context_stack = run->error_context.previous;
+	MemoryContextSwitchTo(run->caller_context);
+}
+
+/* Is this process inside a run of the load? A command or a trigger can call a run from within another. */
+bool
+run_is_under_way(const Definition *def)
+{
+	return catalog_lock_is_mine(LOCK_RUNNING, def->load_id, AccessShareLock);
+}
+
+/* The first phase: resolves the definition against the tables as they are now, and follows their changes. */
+void
+run_resolve(Run *run, ReadScope *scope)
+{
+	Drift drift = {.load = load_open(run->def, scope->connections),
+				   .scope = scope,
+				   .state = run->state,
+				   .record = &run->record,
+				   .request = &run->request};
+
+	drift_handle(&drift);
+	run->scope = scope;
+	run->load = drift.load;
+	scope_add(scope, run->load);
+}
+
+/* A partition that has gone takes its position along, and may leave rows in the target that the source lacks.
+ */
+static void
+notice_missing_shards(const Load *load, State *state, bool forgets)
+{
+	each (Position, position, positions_of(load->def->load_id, &position_type))
 	{
 		bool present = false;
 
@@ -186,293 +110,363 @@ notice_missing_shards(Run *run)
 		if (position->started && !load->policy.whole_source)
 		{
 			if (load->source.sharded && position->shard != load->def->source)
-				run_doubt(run, "a partition of the source was detached or dropped");
+				state_doubt(state, "a partition of the source was detached or dropped");
 			else
-				run_lose_position(run, "the source gained its first foreign partition, or lost its last");
+				load_lose_position(load, state,
+								   "the source gained its first foreign partition, or lost its last");
 		}
-		if (is_dry(run))
-			continue;
-		record_delete(&position_type, position);
-		ledger_forget(position);
+		if (forgets)
+			forget_position(position);
 	}
 }
 
+/* Decides what kind of run it is, and gives it a new reading that the reader has prepared. */
 static void
-start_reload(Run *run)
-{
-	State *state = run->state;
-
-	if (!is_dry(run))
-		forget_positions(state->load_id, true);
-	state->need_reload = state->position_lost = false;
-	state->reload_reason = state->unfinished = NULL;
-	run->reloading = true;
-}
-
-/* Rows left the source without their keys being recorded. Under a delta subset, the filter says nothing about
- * them. */
-static void
-expect_unseen_deletes(Run *run)
-{
-	run->compare_keys = true;
-	run->compare_all = !run->load->policy.general;
-	run->nets_exactly = false;
-	if (!run->load->writer->writes_target && run->load->policy.deletes_rows && !run->reloading)
-		run_doubt(run, "the source was truncated, and a command cannot be told which keys went");
-}
-
-/* Decides what kind of run this is, and lets the reader look at each shard. */
-static void
-plan_run(Run *run, bool reload)
+plan_reading(Run *run, Sink *sink, State *state, bool reload)
 {
 	Load *load = run->load;
-	State *state = run->state;
+	const Reader *reader = load->reader;
+	Reading *reading = run->reading = reading_create(load, run->scope, sink);
+	Outline *outline = &reading->outline;
 
 	if (reload)
-		start_reload(run);
-	run->resumed = state->unfinished != NULL;
-	run->reloading |= same_text(state->unfinished, "reload");
+	{
+		if (sink->moves_position)
+			shards_rewind(state->load_id, reader);
+		state->need_reload = state->position_lost = false;
+		state->reload_reason = state->unfinished = NULL;
+	}
+	outline->resumed = state->unfinished != NULL;
+	outline->reloading = reload || same_text(state->unfinished, "reload");
 
-	bool initial = !run->reloading && (!state->started || run->resumed);
+	bool initial = !outline->reloading && (!state->started || outline->resumed);
 
-	run->record.kind = run->reloading ? "reload" : (initial ? "initial" : "delta");
-	run->skipping = initial && !run->resumed && load->def->skip_initial_load;
-	run->limited = run->batched && load->batch_size > 0 && !run->skipping &&
-				   !(run->reloading && load->policy.reload_needs_one_batch);
-	run->budget = load->batch_size;
-	run->compare_keys =
-		load->policy.compares_keys || (load->policy.general && (run->reloading || load->policy.whole_source ||
-																(initial && load->policy.sees_deletes)));
-	run->compare_all = false;
-	run->holders = NIL;
-	run->shards = open_shards(load, reload && is_dry(run));
+	run->record.kind = outline->reloading ? "reload" : (initial ? "initial" : "delta");
+	reading->request = &run->request;
+	reading->state = state;
+	reading->whole = outline->reloading || initial || load->policy.whole_source;
+	reading->skipping = initial && !outline->resumed && load->def->skip_initial_load;
+	reading->budget = load->batch_size;
+	outline->commits_soon = run->request.commits_soon;
+	outline->limited = run->request.batched && load->batch_size > 0 && !reading->skipping &&
+					   !(outline->reloading && load->policy.reload_needs_one_batch);
+
+	/* A reader that sees deletes has missed those from before its first load, which the target may still
+	 * hold. */
+	outline->compare_keys = load->policy.compares_keys ||
+							(load->policy.general && (outline->reloading || load->policy.whole_source ||
+													  (initial && load->policy.sees_deletes)));
+
+	/* A load that has lost its position reads nothing until it is reloaded. */
+	reading->shards = shards_open(load, reload && !sink->moves_position);
 	if (state->position_lost)
 		return;
-	each (Shard, shard, load->reader->prepare ? run->shards : NIL)
-		load->reader->prepare(run, shard);
-	each (Shard, shard, load->reader->inspect ? run->shards : NIL)
-		load->reader->inspect(run, shard);
-	each (Shard, shard, run->shards)
-		if (shard->position->emptied)
-			expect_unseen_deletes(run);
+	each (Shard, shard, reading->shards)
+	{
+		if (reader->prepare)
+			reader->prepare(reading, shard);
+		if (reader->advance && sink->moves_position)
+			reader->advance(reading, shard);
+	}
 }
 
+/* A sink that compares wants to know what is pending now, not what a reload would deliver. */
 static bool
-reload_is_due(const Run *run)
+reload_is_due(const Run *run, const Sink *sink, const State *state)
 {
-	return run->state->need_reload && run->load->def->enable_reload && run->purpose != PURPOSE_VERIFY;
+	return state->need_reload && run->def->enable_reload && !sink->wants_all_pending;
 }
 
-/* Plans the run and passes its delta to the writer, or to run->inspect. */
+/* The second phase: does all that has to come before the snapshots, for rows that will go to `sink`. */
 void
-run_read_delta(Run *run)
+run_prepare(Run *run, Sink *sink)
 {
-	Load *load = run->load;
+	State *state = sink->moves_position ? run->state : record_copy(&state_type, run->state);
 
-	notice_missing_shards(run);
+	Assert(!(sink->moves_position && run->request.changes_nothing));
+	notice_missing_shards(run->load, state, sink->moves_position);
 
-	bool reload = run->reload || reload_is_due(run);
+	bool reload = run->request.reload || reload_is_due(run, sink, state);
 
 	if (run->state_before->position_lost && !reload)
 		load_error(
-			load->name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+			run->def->name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
 			"Call run with reload => true, or set enable_reload. To go on without a reload, call set_watermark or reset.",
-			"it needs a reload, because %s", run->state->reload_reason);
-	plan_run(run, reload);
-	if (!reload && reload_is_due(run))
-	{
-		run_drop_snapshots(run);
-		plan_run(run, true);
-	}
-
-	bool whole = !same_text(run->record.kind, "delta") || load->policy.whole_source;
-
-	progress_phase("reading", whole && !run->limited ? estimated_rows(load->def->source) : -1);
-	run->keys_from_delta = load->policy.whole_source && !run->limited &&
-						   ((Shard *) linitial(run->shards))->position->mark == NIL &&
-						   ((Shard *) linitial(run->shards))->position->ledger_rows == 0 &&
-						   !load->source.sharded;
-	delta_begin(run);
-	each (Shard, shard, run->state->position_lost ? NIL : run->shards)
-	{
-		if (run->limited && run->budget == 0)
-			run->more = true;
-		else
-		{
-			load->reader->read(run, shard);
-			shard->position->started = true;
-		}
-	}
-	run->compare_keys &= !run->more && !run->skipping && !run->state->position_lost;
-	delta_finish(run);
-	each (Shard, shard, load->reader->finish && !run->state->position_lost ? run->shards : NIL)
-		load->reader->finish(run, shard);
+			"it needs a reload, because %s", state->reload_reason);
+	plan_reading(run, sink, state, reload);
+	run->starts_over = reload;
 }
 
+/* Rows left the source without their keys being recorded, so all keys have to be compared. */
+static void
+expect_unseen_deletes(Reading *reading)
+{
+	const Load *load = reading->load;
+
+	reading->outline.compare_keys = true;
+	reading->outline.nets_exactly = false;
+
+	/* Under a delta subset, a row outside the filter has not been deleted. */
+	reading->outline.compare_all = !load->policy.general;
+	if (!load->writer->writes_target && load->policy.deletes_rows && !reading->outline.reloading)
+		state_doubt(reading->state, "the source was truncated, and a command cannot be told which keys went");
+}
+
+/*
+ * The third phase: lets the reader look at the source under the snapshots, which the scope takes as they are
+ * needed. Returns false if that has revealed a gap and the load may reload. Then the caller has to drop the
+ * scope's snapshots, call run_prepare_reload() and repeat this phase for all runs of the scope.
+ */
+bool
+run_take_snapshots(Run *run)
+{
+	Reading *reading = run->reading;
+	const Reader *reader = run->load->reader;
+
+	if (!reading->state->position_lost)
+		each (Shard, shard, reading->shards)
+		{
+			if (reader->inspect)
+				reader->inspect(reading, shard);
+			if (shard->position->emptied)
+				expect_unseen_deletes(reading);
+		}
+	return run->starts_over || !reload_is_due(run, reading->sink, reading->state);
+}
+
+static void
+end_reading(Reading *reading)
+{
+	const Reader *reader = reading->load->reader;
+
+	if (reader->end)
+		each (Shard, shard, reading->shards)
+			reader->end(reading, shard);
+}
+
+void
+run_prepare_reload(Run *run)
+{
+	end_reading(run->reading);
+	plan_reading(run, run->reading->sink, run->reading->state, true);
+	run->starts_over = true;
+}
+
+/* The fourth phase: passes the delta to the sink, which may write rows as they come. */
+void
+run_read(Run *run)
+{
+	Reading *reading = run->reading;
+	Outline *outline = &reading->outline;
+	bool has_position = !reading->state->position_lost;
+
+	progress_phase("reading", reading->whole && !outline->limited ? estimated_rows(run->def->source) : -1);
+	reading->sink->begin(reading->sink, reading);
+	if (has_position)
+		each (Shard, shard, reading->shards)
+		{
+			if (outline->limited && reading->budget == 0)
+			{
+				reading->more = true;
+				break;
+			}
+			run->load->reader->read(reading, shard);
+			shard->position->started = true;
+		}
+
+	/* An absent key means a delete only once all that is present has been delivered. */
+	outline->compare_keys &= has_position && !reading->more && !reading->skipping;
+	run->record.rows_read = reading->sink->rows;
+}
+
+/* The fifth phase: lets the sink deal with the rows that it has held back. */
+void
+run_write(Run *run)
+{
+	run->reading->sink->finish(run->reading->sink);
+}
+
+/* Logs the run, and tells listeners and the next loads of a chain if the target has changed. */
 void
 run_log_and_announce(Run *run)
 {
 	RunRecord *record = &run->record;
-	const Definition *def = run->load->def;
+	const Definition *def = run->def;
 
 	record->status = "loaded";
 	record->duration = elapsed_since(record->started_at);
 	log_run(record);
 	run->state->last_run = record->started_at;
-	if (record->rows_inserted + record->rows_updated + record->rows_deleted == 0 && !run->write->command_ran)
+	if (record->rows_inserted + record->rows_updated + record->rows_deleted == 0 && !record->command_ran)
 		return;
 	notify_at_commit(def->name);
 	if (def->run_id_column && OidIsValid(def->target) && may_announce(def->target))
-		queue_announce(def->target, def->run_id_column, int_text(record->run_id));
+		announce_batch(def->target, def->run_id_column, int_text(record->run_id));
 }
 
+/* Is the run worth a row in the log? */
 static bool
 did_something(const Run *run)
 {
 	const RunRecord *record = &run->record;
 
-	if (run->write->wrote || record->rows_inserted + record->rows_updated + record->rows_deleted > 0)
+	if (record->rows_inserted + record->rows_updated + record->rows_deleted > 0 || record->command_ran ||
+		record->tracked_keys || run->reading->took_batches)
 		return true;
 	if (run->state->position_lost)
 		return false;
-	if (!same_text(record->kind, "delta") && !run->more)
+	if (!same_text(record->kind, "delta") && !run->reading->more)
 		return true;
+
+	/* A reader that delivers all rows every time has found nothing new if none was written. */
 	return record->rows_read > 0 && !run->load->policy.whole_source;
 }
 
-/* Writes only what has changed, so that an idle run writes nothing. */
-static void
-store_outcome(Run *run)
+/* Stores the positions that have changed. Returns whether there was any. */
+static bool
+store_positions(Run *run)
 {
-	Load *load = run->load;
-	State *state = run->state;
-	bool whole = !same_text(run->record.kind, "delta");
+	Reading *reading = run->reading;
+	const Reader *reader = run->load->reader;
 	bool moved = false;
 
-	each (Shard, shard, run->shards)
+	each (Shard, shard, reading->shards)
 	{
-		shard->position->emptied &= run->more;
-		if (record_same(&position_type, shard->position, shard->before) && !shard->position->ledger_rewritten)
+		if (reader->store && !run->state->position_lost)
+			reader->store(reading, shard, &run->record);
+		shard->position->emptied &= reading->more;
+		if (record_same(reader->position_type, shard->position, shard->before) && !shard->position->touched)
 			continue;
-		record_save(&position_type, shard->position);
+		record_save(reader->position_type, shard->position);
 		moved = true;
 	}
+	return moved;
+}
+
+/* The sixth phase: stores the position and the state, and logs the run. An idle run writes nothing. */
+void
+run_store(Run *run)
+{
+	Reading *reading = run->reading;
+	State *state = run->state;
+
+	Assert(reading->sink->moves_position && reading->state == state);
+
+	bool moved = store_positions(run);
+
 	state->started = true;
-	state->unfinished = whole && run->more ? pstrdup(run->record.kind) : NULL;
-	state->mark = run->record.mark_to = describe_marks(load, run->shards);
-	state->held_by = run->holders ? join_texts(run->holders, "; ") : NULL;
+	state->unfinished =
+		reading->more && !same_text(run->record.kind, "delta") ? pstrdup(run->record.kind) : NULL;
+	state->mark = run->record.mark_to = shards_describe(run->load, reading->shards);
+	state->held_by = reading->holders ? join_texts(reading->holders, "; ") : NULL;
 	state->failures = state->last_failure = 0;
 	state->last_error = NULL;
-	if (run->state_before->failures > 0)
-		scheduler_wake(load->def);
-
-	run->record.status = "idle";
+	if (run->state_before->failures > 0 && load_recovered_hook)
+		load_recovered_hook(run->def);
 	if (did_something(run))
 	{
 		run_log_and_announce(run);
-		if ((whole || load->policy.whole_source) && !run->more && !run->skipping)
+		if (reading->whole && !reading->more && !reading->skipping)
 			state->last_full_load = run->record.started_at;
 	}
 	else
 	{
+		run->record.status = "idle";
 		run->record.run_id = 0;
 		run->record.duration = elapsed_since(run->record.started_at);
 	}
 	if (moved || !record_same(&state_type, state, run->state_before))
 		record_save(&state_type, state);
-}
 
-static void
-load_pending(Run *run)
-{
-	const Reader *reader = run->load->reader;
-
-	if (run->batched && reader->mend && reader->mend(run))
-	{
-		run->record.status = "idle";
-		run->more = true;
-		return;
-	}
-	run_read_delta(run);
-	store_outcome(run);
-
-	/* A schedule would repeat it in the log at every tick. */
-	if (run->state->need_reload && !(MyBackendType == B_BG_WORKER && run->state_before->need_reload))
-		load_report(WARNING, run->load->name, ERRCODE_WARNING,
+	/* A schedule would repeat the warning in the server's log at every tick. */
+	if (state->need_reload && !(MyBackendType == B_BG_WORKER && run->state_before->need_reload))
+		load_report(WARNING, run->def->name, ERRCODE_WARNING,
 					"Call run with reload => true, or set enable_reload.", "it needs a reload, because %s",
-					run->state->reload_reason);
+					state->reload_reason);
 }
 
-static void
-name_load_in_errors(void *name)
-{
-	errcontext("load \"%s\"", (char *) name);
-}
-
-/* A command or trigger may start a run within a run, and a lock does not exclude its own holder. */
-bool
-run_is_under_way(const Definition *def)
-{
-	for (ErrorContextCallback *context = error_context_stack; context; context = context->previous)
-		if (context->callback == name_load_in_errors && same_text(context->arg, def->name))
-			return true;
-	return false;
-}
-
-/*
- * Calls `body` as the owner, with the load resolved. The caller holds the load's lock unless the run is dry.
- * What the run allocates stays in a child of the caller's memory context.
- */
+/* The last phase, in a later transaction, for a run whose reading asked for it. It is skipped if the load is
+ * busy. */
 void
-run_within(Run *run, Definition *def, RunBody body)
+run_after_commit(int32 load_id)
 {
-	ErrorContextCallback context = {
-		.previous = error_context_stack, .callback = name_load_in_errors, .arg = def->name};
+	if (!catalog_lock(LOCK_LOAD, load_id, ExclusiveLock, false))
+		return;
 
-	check_stack_depth();
-	run->context = AllocSetContextCreate(CurrentMemoryContext, "delta_load run", ALLOCSET_DEFAULT_SIZES);
+	Definition *def = definition_by_id(load_id);
 
-	MemoryContext caller_context = MemoryContextSwitchTo(run->context);
-
-	run->state_before = state_of(def);
-	run->state = record_copy(&state_type, run->state_before);
-	run->record.load_id = def->load_id;
-	run->record.started_at = GetCurrentTimestamp();
-	run->record.mark_from = run->state->mark;
-	error_context_stack = &context;
+	if (def == NULL || reader_named(def->delta_type)->after_commit == NULL)
+		return;
 
 	Acting caller = act_as_owner(def);
+	Load *load = load_open_source(def, connections_create());
 
-	if (!is_dry(run))
-		progress_begin(def);
-	run->load = load_open(def);
-	drift_handle(run);
-	body(run);
-	if (run->snapshot)
-		UnregisterSnapshot(run->snapshot);
-	load_close(run->load);
-	if (!is_dry(run))
-		progress_end(def);
+	load->reader = reader_named(def->delta_type);
+	load->reader->after_commit(load, shards_open(load, false));
+	connections_close(load->source.connections);
 	act_end(caller);
-	error_context_stack = context.previous;
-	MemoryContextSwitchTo(caller_context);
 }
 
-/* Reports "busy" instead of waiting for another run. */
+/* Creates, enters and resolves a run that has a scope to itself. */
+Run *
+run_open(Definition *def, RunRequest request)
+{
+	Run *run = run_create(def, request);
+
+	run_enter(run);
+	run_resolve(run, scope_create());
+	return run;
+}
+
+/* Takes a run from run_open() through the phases from preparing to writing. */
 void
-run_load(Run *run, const Definition *def)
+run_deliver(Run *run, Sink *sink)
+{
+	run_prepare(run, sink);
+	while (!run_take_snapshots(run))
+	{
+		scope_drop_snapshots(run->scope);
+		run_prepare_reload(run);
+	}
+	run_read(run);
+	run_write(run);
+}
+
+/* Ends a run from run_open(). Its results last until the caller deletes run->context. */
+void
+run_close(Run *run)
+{
+	if (run->reading)
+		end_reading(run->reading);
+	scope_close(run->scope);
+	run_leave(run);
+}
+
+/* Runs one load through all phases before the commit. Returns NULL instead of waiting if it is busy. */
+Run *
+run_load(const Definition *def, RunRequest request)
 {
 	PreventCommandIfReadOnly("run()");
 
 	Definition *locked = definition_locked(def, false);
 
 	if (locked == NULL || run_is_under_way(def))
-	{
-		run->record = (RunRecord){.status = "busy", .started_at = GetCurrentTimestamp()};
-		return;
-	}
+		return NULL;
 	if (!locked->active)
 		load_error(def->name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "Set active in delta_load.loads.",
 				   "it is not active");
-	run_within(run, locked, load_pending);
+
+	Run *run = run_open(locked, request);
+	const Reader *reader = run->load->reader;
+
+	/* What the reader mends is committed on its own, and the caller comes back for the rows. */
+	if (request.batched && reader->mend && reader->mend(run->load))
+		run->record.status = "idle";
+	else
+	{
+		run_deliver(run, write_sink(&run->record));
+		run_store(run);
+	}
+	run_close(run);
+	return run;
 }

@@ -1,4 +1,4 @@
-/* CALL sync(): runs that commit batch by batch and leave a record of their failures. */
+/* Runs that commit batch by batch and leave a record of their failures. */
 #include "delta_load.h"
 
 #include "executor/spi.h"
@@ -8,28 +8,9 @@
 #include "utils/guc.h"
 #include "utils/resowner.h"
 
-#include "catalog/definition.h"
 #include "catalog/lock.h"
-#include "catalog/record.h"
-#include "catalog/run_log.h"
-#include "catalog/state.h"
-#include "load/graph.h"
-#include "load/reader.h"
-#include "readers/subscription.h"
 #include "run/run.h"
 #include "run/sync.h"
-#include "source/source.h"
-#include "util/strings.h"
-
-PG_FUNCTION_INFO_V1(delta_load_sync);
-
-typedef struct Step
-{
-	Definition *def;
-	List *upstream; /* Step */
-	bool visited;
-	bool failed;
-} Step;
 
 typedef struct Batch
 {
@@ -39,8 +20,9 @@ typedef struct Batch
 	char *failure;
 	bool first;
 	bool more;
-	bool acknowledge;
-	bool pass_is_due; /* after the one that an earlier call left unfinished */
+	bool in_routine;   /* see RunRequest */
+	bool after_commit; /* a batch has asked for run_after_commit() */
+	bool pass_is_due;  /* after the one that an earlier call left unfinished */
 } Batch;
 
 /* Skipped if someone else is running the load by now: their outcome is the later one. */
@@ -89,27 +71,36 @@ static void
 run_batch(Batch *batch)
 {
 	Definition *def = definition_for(batch);
-	Run run = {.batched = true, .commits_soon = true};
 
 	batch->more = false;
 	if (def == NULL || !def->active)
 		return;
-	run_load(&run, def);
-	if (same_text(run.record.status, "busy"))
+	Run *run =
+		run_load(def, (RunRequest){.batched = true, .commits_soon = true, .in_routine = batch->in_routine});
+
+	if (run == NULL)
+	{
 		ereport(NOTICE,
 				errmsg("load \"%s\" is being run or changed by another transaction, skipping", def->name));
-	batch->pass_is_due |= batch->first && run.resumes_pass;
-	batch->more = run.more || batch->pass_is_due;
-	batch->pass_is_due &= run.more;
-	batch->acknowledge |=
-		same_text(run.record.status, "loaded") && run.load->reader->uses_capture &&
-		(run.load->source.sharded || ((Source *) linitial(run.load->source.shards))->remote);
+		batch->more = batch->pass_is_due;
+		batch->pass_is_due = false;
+		return;
+	}
+
+	/* A run without a reading has only mended something, and leaves the rows to the next. */
+	Reading *reading = run->reading;
+	bool more = reading == NULL || reading->more;
+
+	batch->pass_is_due |= batch->first && reading && reading->resumes_pass;
+	batch->more = more || batch->pass_is_due;
+	batch->pass_is_due &= more;
+	batch->after_commit |= reading && reading->acts_after_commit && same_text(run->record.status, "loaded");
 }
 
 static void
-acknowledge(Batch *batch)
+finish_after_commit(Batch *batch)
 {
-	trigger_acknowledge_committed(batch->load_id);
+	run_after_commit(batch->load_id);
 }
 
 static void
@@ -198,9 +189,10 @@ put_on_record(Batch *batch, ErrorData *error)
 /* Returns the error that stopped the load, once it is on record. The caller is connected to SPI,
  * non-atomically. */
 ErrorData *
-sync_batches(int32 load_id, const Supervisor *supervisor)
+sync_batches(int32 load_id, const Supervisor *supervisor, bool in_routine)
 {
-	Batch batch = {.load_id = load_id, .supervisor = supervisor, .first = true, .more = true};
+	Batch batch = {
+		.load_id = load_id, .supervisor = supervisor, .in_routine = in_routine, .first = true, .more = true};
 
 	for (; batch.more; batch.first = false)
 	{
@@ -216,114 +208,7 @@ sync_batches(int32 load_id, const Supervisor *supervisor)
 	}
 
 	/* The rows are in; if this fails, the next run tells the source. */
-	ErrorData *error = batch.acknowledge ? attempt(acknowledge, &batch) : NULL;
+	ErrorData *error = batch.after_commit ? attempt(finish_after_commit, &batch) : NULL;
 
 	return error && error->sqlerrcode == ERRCODE_QUERY_CANCELED ? error : NULL;
-}
-
-/* Depth first, so that the list has each load after those that feed it. */
-static void
-order_steps(Step *step, List **ordered)
-{
-	check_stack_depth();
-	if (step->visited)
-		return;
-	step->visited = true;
-	each (Step, upstream, step->upstream)
-		order_steps(upstream, ordered);
-	*ordered = lappend(*ordered, step);
-}
-
-static int
-by_name(const ListCell *a, const ListCell *b)
-{
-	return strcmp(((Definition *) lfirst(a))->name, ((Definition *) lfirst(b))->name);
-}
-
-static List *
-plan_steps(const char *name)
-{
-	List *definitions = name ? list_make1(definition_by_name(name)) : all_definitions();
-	List *chosen = NIL;
-	List *steps = NIL;
-	List *ordered = NIL;
-
-	list_sort(definitions, by_name);
-	each (Definition, def, definitions)
-	{
-		if (name && !def->active)
-			ereport(NOTICE, errmsg("load \"%s\" is not active, skipping", def->name));
-		if (!def->active || !may_administer(def))
-			continue;
-		chosen = lappend(chosen, def);
-		steps = lappend(steps, palloc0(sizeof(Step)));
-		((Step *) llast(steps))->def = def;
-	}
-	each (Step, step, name ? NIL : steps)
-		each (Definition, upstream, get_rel_name(step->def->source) ? upstream_of(step->def, chosen) : NIL)
-			each (Step, other, steps)
-				if (other->def == upstream)
-					step->upstream = lappend(step->upstream, other);
-	each (Step, step, steps)
-		order_steps(step, &ordered);
-	return ordered;
-}
-
-/* A failure stops what depends on it, a cancel stops everything. The first error is raised at the end. */
-static void
-take_steps(List *steps)
-{
-	ErrorData *first_error = NULL;
-
-	each (Step, step, steps)
-	{
-		each (Step, upstream, step->upstream)
-			step->failed |= upstream->failed;
-		if (step->failed)
-		{
-			ereport(WARNING,
-					errmsg("load \"%s\" was skipped, because a load that feeds it failed", step->def->name));
-			continue;
-		}
-
-		ErrorData *error = sync_batches(step->def->load_id, NULL);
-
-		step->failed = error != NULL;
-		if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-			ReThrowError(error);
-		if (error && first_error)
-			ereport(WARNING, errmsg("load \"%s\" failed: %s", step->def->name, error->message));
-		else if (error)
-			first_error = error;
-	}
-	if (first_error)
-		ReThrowError(first_error);
-}
-
-Datum
-delta_load_sync(PG_FUNCTION_ARGS)
-{
-	char *name = PG_ARGISNULL(0) ? NULL : TextDatumGetCString(PG_GETARG_DATUM(0));
-
-	if (fcinfo->context == NULL || !IsA(fcinfo->context, CallContext) ||
-		((CallContext *) fcinfo->context)->atomic || IsSubTransaction())
-		ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
-				errmsg("sync() commits as it goes, so it cannot run inside a transaction block"),
-				errhint("Send the CALL as a statement of its own, or use delta_load.run()."));
-	PreventCommandIfReadOnly("sync()");
-	SPI_connect_ext(SPI_OPT_NONATOMIC);
-	EnsurePortalSnapshotExists();
-
-	List *steps = plan_steps(name);
-
-	if (restore_is_under_way())
-		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-				errmsg("loads cannot be synced while the database is being restored"),
-				errhint("If the restore is complete, end the session that made it."));
-
-	/* The isolation level can be chosen only in a transaction that has taken no snapshot yet. */
-	SPI_commit();
-	take_steps(steps);
-	SPI_finish();
-	PG_RETURN_VOID();
 }

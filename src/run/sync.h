@@ -13,6 +13,6 @@ typedef struct Supervisor
 } Supervisor;
 
 extern void record_failure(int32 load_id, TimestampTz started_at, const char *message);
-extern ErrorData *sync_batches(int32 load_id, const Supervisor *supervisor);
+extern ErrorData *sync_batches(int32 load_id, const Supervisor *supervisor, bool in_routine);
 
 #endif

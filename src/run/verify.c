@@ -9,32 +9,12 @@
 #include "tcop/utility.h"
 #include "utils/guc.h"
 
-#include "api/calls.h"
-#include "api/define.h"
-#include "catalog/definition.h"
-#include "catalog/record.h"
-#include "catalog/run_log.h"
-#include "catalog/state.h"
-#include "load/load.h"
-#include "load/policy.h"
-#include "load/row.h"
-#include "load/writer.h"
-#include "run/delta.h"
-#include "run/digests.h"
+#include "run/buckets.h"
 #include "run/registry.h"
-#include "run/run.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/settings.h"
-#include "util/spool.h"
-#include "util/sql.h"
-#include "util/strings.h"
+#include "run/sinks.h"
+#include "run/verify.h"
 #include "writers/probe.h"
 #include "writers/statements.h"
-#include "writers/write.h"
-
-PG_FUNCTION_INFO_V1(delta_load_verify);
-PG_FUNCTION_INFO_V1(delta_load_repair);
 
 /* The faults, as rows of a delta; of an extra row only the identity is set. */
 typedef struct Faults
@@ -50,16 +30,15 @@ typedef struct Faults
 /* Rows that the source has lost are no fault where the load keeps them, or will delete them in its next run.
  */
 static bool
-extras_are_faults(const Run *run)
+extras_are_faults(const Load *load, bool next_run_compares_keys)
 {
-	const Load *load = run->load;
 
 	if (!load->policy.general || same_text(load->def->deletes, "ignore"))
 		return load->policy.sees_deletes && load->map.filter == NULL &&
-			   (load->policy.deletes_rows || load->policy.marks_deletes) && !run->compare_keys;
+			   (load->policy.deletes_rows || load->policy.marks_deletes) && !next_run_compares_keys;
 	if (load->writer->keeps_log && load->policy.sees_deletes && !load->policy.deletes_rows)
 		return false;
-	return load->policy.whole_source || !run->compare_keys;
+	return load->policy.whole_source || !next_run_compares_keys;
 }
 
 /* The columns that carry the delta value. */
@@ -94,7 +73,7 @@ distinguishing_indexes(const Load *load)
 static void
 find_doubled(Change *change, const char *among, Faults *faults)
 {
-	Load *load = change->run->load;
+	const Load *load = change->write->load;
 	List *indexes = distinguishing_indexes(load);
 	List *names = column_names(faults->doubled->columns);
 
@@ -115,18 +94,18 @@ find_doubled(Change *change, const char *among, Faults *faults)
 static void
 compare_by_key(Change *change, const char *among, bool extras, Faults *faults)
 {
-	Run *run = change->run;
-	Load *load = run->load;
-	char *settled = sql_absent(run, NULL);
+	Write *write = change->write;
+	const Load *load = write->load;
+	char *settled = sql_absent(write, NULL);
 	char *present = psprintf("SELECT FROM %s WHERE %s", target_item(load),
-							 sql_and(sql_key_match(run, load->target.alias, DELTA), sql_current(load)));
+							 sql_and(sql_key_match(write, load->target.alias, DELTA), sql_current(load)));
 	char *rows = DELTA;
 
 	/* Of the versions that the source holds of a key, the last should be open. */
 	if (load->policy.replay_matters)
 		rows = psprintf("(SELECT * FROM " DELTA " WHERE NOT EXISTS (SELECT FROM " DELTA
 						" AS later WHERE %s AND later.\"%s\" OPERATOR(pg_catalog.>) %s)) AS " DELTA,
-						sql_key_match(run, NULL, "later"), private_name(extra_at(load, EXTRA_SEQUENCE)),
+						sql_key_match(write, NULL, "later"), private_name(extra_at(load, EXTRA_SEQUENCE)),
 						delta_extra(load, EXTRA_SEQUENCE));
 	change_select(change, psprintf("SELECT * FROM %s WHERE %s AND NOT EXISTS (%s)", rows, settled, present),
 				  spool_row, faults->missing);
@@ -149,15 +128,15 @@ compare_by_key(Change *change, const char *among, bool extras, Faults *faults)
 				sql_target_as_delta(load, load->map.key,
 									sql_and(sql_and(among, sql_current(load)),
 											psprintf("%s AND NOT EXISTS (SELECT FROM " DELTA " WHERE %s)",
-													 sql_absent(run, load->target.alias),
-													 sql_key_match(run, load->target.alias, DELTA))))),
+													 sql_absent(write, load->target.alias),
+													 sql_key_match(write, load->target.alias, DELTA))))),
 			spool_row, faults->extra);
 }
 
 static void
 compare_whole_rows(Change *change, const char *among, bool extras, Faults *faults)
 {
-	Load *load = change->run->load;
+	const Load *load = change->write->load;
 	char *target = sql_target_as_delta(load, all_indexes(load), sql_and(among, sql_current(load)));
 
 	change_select(
@@ -170,12 +149,12 @@ compare_whole_rows(Change *change, const char *among, bool extras, Faults *fault
 }
 
 static void
-note_nulls(Run *run, Spool *rows)
+note_nulls(Write *write, Spool *rows)
 {
 	Row row;
 
 	while (spool_next(rows, &row))
-		write_note_nulls(run, row);
+		write_note_nulls(write, row);
 }
 
 static Faults
@@ -204,20 +183,19 @@ find_faults(Run *run)
 
 	/* A full load cannot tell a change from a fault, and one that needs a reload may have no position to go
 	 * by. */
-	run->inspect = spool_row;
-	run->inspect_arg = pending;
+
 	if (!load->policy.whole_source && !run->state->position_lost)
-		run_read_delta(run);
+		run_deliver(run, spool_sink(pending, false));
 
-	bool extras = extras_are_faults(run);
-	Suspects suspects = suspect_rows(run, faults.identity);
-	Spool *rows = delta_of_whole_source(run, suspects.in_source);
+	bool extras = extras_are_faults(load, run->reading && run->reading->outline.compare_keys);
+	Suspects suspects = suspect_rows(load, run->scope, faults.identity);
+	Spool *rows = read_whole_source(load, run->scope, suspects.in_source);
+	Write *write = write_begin_comparing(load, run->scope->snapshot);
 
-	write_begin(run, columns);
-	note_nulls(run, rows);
-	note_nulls(run, pending);
+	note_nulls(write, rows);
+	note_nulls(write, pending);
 
-	Change change = {run, make_params(false), rows, pending};
+	Change change = {write, make_params(false), rows, pending};
 	int guc_level = NewGUCNestLevel();
 
 	if (suspects.in_target)
@@ -238,10 +216,10 @@ faults_end(const Faults *faults)
 	spool_end(faults->doubled);
 }
 
-static void
-list_faults(Run *run)
+/* Passes a row with the key and the problem to `on_row` for each fault. */
+void
+verify_list_faults(Run *run, RowCallback on_row, void *arg)
 {
-	void *result = run->inspect_arg;
 	Faults faults = find_faults(run);
 	Spool *spools[] = {faults.missing, faults.different, faults.extra, faults.doubled};
 	const char *problems[] = {"missing", "different", "extra", "extra"};
@@ -258,42 +236,30 @@ list_faults(Run *run)
 				") AS \"delta_load key\"",
 				problems[i], join_texts(items, ", ")),
 			.inputs = {DELTA_INPUT(spools[i])},
-			.on_row = return_row,
-			.arg = result});
+			.on_row = on_row,
+			.arg = arg});
 	faults_end(&faults);
 }
 
-Datum
-delta_load_verify(PG_FUNCTION_ARGS)
-{
-	Definition *def = definition_by_name(required_text_arg(fcinfo, 0, "name"));
-	Run run = {.purpose = PURPOSE_VERIFY, .inspect_arg = fcinfo->resultinfo};
-
-	InitMaterializedSRF(fcinfo, 0);
-	run_within(&run, RecoveryInProgress() ? def : definition_locked(def, true), list_faults);
-	MemoryContextDelete(run.context);
-	return (Datum) 0;
-}
-
 static int64
-delete_matching(Run *run, Spool *rows, const char *from, const char *condition)
+delete_matching(Write *write, Spool *rows, const char *from, const char *condition)
 {
 	if (rows->count == 0)
 		return 0;
-	count_rows_before(run);
+	count_rows_before(write);
 
-	Change change = change_of(run, NULL);
+	Change change = change_of(write, NULL);
 
 	change.delta = rows;
-	return change_run(&change, psprintf("DELETE FROM %s USING %s WHERE %s", target_item(run->load), from,
-										sql_owned(run->load, condition)));
+	return change_run(&change, psprintf("DELETE FROM %s USING %s WHERE %s", target_item(write->load), from,
+										sql_owned(write->load, condition)));
 }
 
 /* As many copies of each row as are extra. */
 static int64
-delete_copies(Run *run, Spool *extra)
+delete_copies(Write *write, Spool *extra)
 {
-	Load *load = run->load;
+	const Load *load = write->load;
 
 	if (extra->count > 0 && get_rel_relkind(load->def->target) == RELKIND_VIEW)
 		load_error(load->name, ERRCODE_FEATURE_NOT_SUPPORTED,
@@ -310,7 +276,7 @@ delete_copies(Run *run, Spool *extra)
 		sql_row_text(load, all_indexes(load), false));
 
 	return delete_matching(
-		run, extra, copies,
+		write, extra, copies,
 		psprintf(
 			"%s.tableoid OPERATOR(pg_catalog.=) \"delta_load table\" AND %s.ctid OPERATOR(pg_catalog.=) \"delta_load row\"",
 			load->target.alias, load->target.alias));
@@ -319,49 +285,49 @@ delete_copies(Run *run, Spool *extra)
 /* In a log, a row that differs is a wrong copy if it has the same delta value; otherwise it is an older
  * version. */
 static int64
-delete_wrong_copies(Run *run, Spool *different)
+delete_wrong_copies(Write *write, Spool *different)
 {
-	Load *load = run->load;
+	const Load *load = write->load;
 
 	return load->map.value == NIL ? 0
-								  : delete_matching(run, different, DELTA,
-													sql_and(sql_key_match(run, load->target.alias, DELTA),
+								  : delete_matching(write, different, DELTA,
+													sql_and(sql_key_match(write, load->target.alias, DELTA),
 															sql_unchanged(load, value_indexes(load))));
 }
 
 static void
-write_rows(Run *run, Spool *rows, bool gone)
+write_rows(Write *write, Spool *rows, bool gone)
 {
 	MemoryContext row_context =
-		AllocSetContextCreate(run->context, "delta_load mended row", ALLOCSET_DEFAULT_SIZES);
+		AllocSetContextCreate(write->context, "delta_load mended row", ALLOCSET_DEFAULT_SIZES);
 	Row row;
 
 	for (spool_rewind(rows); spool_next(rows, &row); MemoryContextReset(row_context))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(row_context);
 
-		row_set(row, extra_at(run->load, EXTRA_GONE), BoolGetDatum(gone));
-		write_row(run, row);
+		row_set(row, extra_at(write->load, EXTRA_GONE), BoolGetDatum(gone));
+		write_row(write, row);
 		MemoryContextSwitchTo(caller);
 	}
 }
 
 /* Deletes the rows that writing the right ones would not remove. */
 static void
-delete_surplus(Run *run, void *arg)
+delete_surplus(Write *write, void *arg)
 {
 	Faults *faults = arg;
 
-	run->record.rows_deleted += delete_copies(run, faults->by_key ? faults->doubled : faults->extra);
-	if (run->load->writer->keeps_log)
-		run->record.rows_deleted += delete_wrong_copies(run, faults->different);
+	write->record->rows_deleted += delete_copies(write, faults->by_key ? faults->doubled : faults->extra);
+	if (write->writer->keeps_log)
+		write->record->rows_deleted += delete_wrong_copies(write, faults->different);
 }
 
 /* Is one of `rows` without a row in the target that matches it and agrees with it in those columns? */
 static bool
-any_unmatched(Run *run, Spool *rows, const char *match, const List *indexes)
+any_unmatched(Write *write, Spool *rows, const char *match, const List *indexes)
 {
-	Load *load = run->load;
+	const Load *load = write->load;
 	char *sql = psprintf("SELECT FROM " DELTA " WHERE NOT EXISTS (SELECT FROM %s WHERE %s AND %s) LIMIT 1",
 						 target_item(load), sql_and(match, sql_current(load)), sql_unchanged(load, indexes));
 
@@ -371,22 +337,22 @@ any_unmatched(Run *run, Spool *rows, const char *match, const List *indexes)
 /* Warns and returns true if the target did not keep `rows` as they were written, so that no repair can help.
  */
 static bool
-warn_if_not_kept(Run *run, Spool *rows, bool by_key)
+warn_if_not_kept(Write *write, Spool *rows, bool by_key)
 {
-	Load *load = run->load;
+	const Load *load = write->load;
 	List *compared = by_key ? repeatable_indexes(load, load->map.compared) : NIL;
 	char *match = by_key
-					  ? sql_key_match(run, load->target.alias, DELTA)
+					  ? sql_key_match(write, load->target.alias, DELTA)
 					  : psprintf("%s OPERATOR(pg_catalog.=) %s", sql_row_text(load, all_indexes(load), true),
 								 sql_row_text(load, all_indexes(load), false));
 	List *names = NIL;
 	ListCell *cell;
 
-	if (!any_unmatched(run, rows, match, compared))
+	if (!any_unmatched(write, rows, match, compared))
 		return false;
-	if (!any_unmatched(run, rows, match, NIL))
+	if (!any_unmatched(write, rows, match, NIL))
 		foreach (cell, compared)
-			if (any_unmatched(run, rows, match, list_make1_int(lfirst_int(cell))))
+			if (any_unmatched(write, rows, match, list_make1_int(lfirst_int(cell))))
 				names = lappend(names, ((Column *) list_nth(load->map.stored, lfirst_int(cell)))->name);
 	if (names)
 		load_report(WARNING, load->name, ERRCODE_WARNING,
@@ -403,57 +369,40 @@ warn_if_not_kept(Run *run, Spool *rows, bool by_key)
 	return true;
 }
 
-/* The dry run works on a copy of the state, so the position stays as it is. */
-static void
-mend_faults(Run *run)
+/* Mends the faults, as a logged run. The position stays as it is. */
+void
+verify_mend_faults(Run *run)
 {
-	Run looking = {.purpose = PURPOSE_VERIFY,
-				   .context = run->context,
-				   .load = run->load,
-				   .state = record_copy(&state_type, run->state),
-				   .state_before = run->state_before};
-	Faults faults = find_faults(&looking);
-	Load mending = *run->load;
 	Load *load = run->load;
+	RunRecord *record = &run->record;
+	Faults faults = find_faults(run);
+	Outline outline = {0};
+	Write *write = write_begin(load, &outline, record, run->state);
 
-	if (mending.writer->empties_target)
-		mending.writer = default_writer(faults.by_key, false);
-	mending.policy.can_compare_keys = true;
-	mending.policy.deletes_rows = !mending.policy.marks_deletes;
-	run->load = &mending;
-	run->record.kind = "repair";
-	run->record.mark_to = run->record.mark_from;
-	run->record.rows_read =
+	/* Only the faulty rows are written, and an extra row goes even where the load ignores deletes. */
+	if (write->writer->empties_target)
+		write->writer = default_writer(faults.by_key, false);
+	write->deletes_rows = !load->policy.marks_deletes;
+	record->kind = "repair";
+	record->mark_to = record->mark_from;
+	record->rows_read =
 		faults.missing->count + faults.different->count + faults.extra->count + faults.doubled->count;
-	write_begin(run, faults.missing->columns);
-	note_nulls(run, faults.different);
-	write_as_one_statement(run, delete_surplus, &faults);
+
+	note_nulls(write, faults.different);
+	write_as_one_statement(write, delete_surplus, &faults);
 	if (faults.by_key)
-		write_rows(run, faults.extra, true);
-	write_rows(run, faults.different, false);
-	write_rows(run, faults.missing, false);
-	write_finish(run, NULL);
-	if (!warn_if_not_kept(run, faults.different, faults.by_key))
-		warn_if_not_kept(run, faults.missing, faults.by_key);
+		write_rows(write, faults.extra, true);
+	write_rows(write, faults.different, false);
+	write_rows(write, faults.missing, false);
+	write_finish(write, NULL);
+	if (!warn_if_not_kept(write, faults.different, faults.by_key))
+		warn_if_not_kept(write, faults.missing, faults.by_key);
 	faults_end(&faults);
-	run->load = load;
-	run_drop_snapshots(&looking);
-	run->record.status = "idle";
-	run->record.duration = elapsed_since(run->record.started_at);
-	if (run->record.rows_read > 0 || run->record.rows_updated > 0)
+
+	record->status = "idle";
+	record->duration = elapsed_since(record->started_at);
+	if (record->rows_read > 0 || record->rows_updated > 0)
 		run_log_and_announce(run);
 	if (!record_same(&state_type, run->state, run->state_before))
 		record_save(&state_type, run->state);
-}
-
-Datum
-delta_load_repair(PG_FUNCTION_ARGS)
-{
-	PreventCommandIfReadOnly("repair()");
-
-	Definition *def = lock_for_change(definition_by_name(required_text_arg(fcinfo, 0, "name")));
-	Run run = {0};
-
-	run_within(&run, def, mend_faults);
-	return run_result(fcinfo, &run, def->name);
 }

@@ -3,14 +3,7 @@
 
 #include "access/transam.h"
 
-#include "load/load.h"
 #include "scan/marks.h"
-#include "scan/scan.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/sql.h"
-#include "util/strings.h"
 
 /* The first parts decide by `>` or `<`, the last by `symbol`. For operators that live in different schemas.
  */

@@ -2,7 +2,6 @@
 #ifndef DELTA_LOAD_SCAN_MARKS_H
 #define DELTA_LOAD_SCAN_MARKS_H
 
-#include "load/load.h"
 #include "scan/scan.h"
 
 typedef struct Mark

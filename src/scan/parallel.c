@@ -13,17 +13,9 @@
 #include "storage/proc.h"
 
 #include "monitor/progress.h"
-#include "remote/connection.h"
 #include "remote/query.h"
-#include "run/run.h"
 #include "scan/parallel.h"
 #include "scan/scan.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/spool.h"
-#include "util/sql.h"
-#include "util/strings.h"
 
 #define QUEUE_BYTES ((Size) 256 * 1024)
 
@@ -144,7 +136,7 @@ delta_load_range_worker(dsm_segment *segment, shm_toc *toc)
 	List *source = literal_to_texts(list_nth(job, JOB_SOURCE));
 	List *inner = literal_to_texts(list_nth(job, JOB_INNER_SQL));
 	List *outer = literal_to_texts(list_nth(job, JOB_OUTER_SQL));
-	List *remotes = NIL;
+	Connections *connections = connections_create();
 	Fetch fetch = {.source = &(Source){0},
 				   .params = make_params(false),
 				   .inner = literal_columns(list_nth(job, JOB_INNER)),
@@ -161,7 +153,7 @@ delta_load_range_worker(dsm_segment *segment, shm_toc *toc)
 		fetch.params->types = lappend_oid(fetch.params->types, atooid(type));
 	if (lsecond(source))
 	{
-		fetch.source = source_describe(atooid(linitial(source)), &remotes);
+		fetch.source = source_describe(atooid(linitial(source)), connections);
 		remote_begin(fetch.source->remote, fetch.source->lockable ? list_make1(fetch.source->name) : NIL,
 					 lsecond(source));
 	}
@@ -171,8 +163,7 @@ delta_load_range_worker(dsm_segment *segment, shm_toc *toc)
 		fetch.outer_sql = list_nth(outer, range);
 		fetch_rows(&fetch, GetActiveSnapshot(), send_row, &sender);
 	}
-	each (Remote, remote, remotes)
-		remote_close(remote);
+	connections_close(connections);
 	sender.queue->rShutdown(sender.queue);
 }
 
@@ -238,11 +229,11 @@ gather(List *readers, Spool *rows)
 
 /* False if no worker could be had. */
 static bool
-read_in_workers(const Run *run, const char *job, int workers, Spool *rows)
+read_in_workers(const Reading *reading, const char *job, int workers, Spool *rows)
 {
 	List *readers = NIL;
 
-	PushActiveSnapshot(run->snapshot);
+	PushActiveSnapshot(reading->scope->snapshot);
 	EnterParallelMode();
 
 	ParallelContext *context = CreateParallelContext(EXTENSION_NAME, "delta_load_range_worker", workers);
@@ -267,7 +258,7 @@ read_in_workers(const Run *run, const char *job, int workers, Spool *rows)
 
 typedef struct Attempt
 {
-	Run *run;
+	Reading *reading;
 	const List *fetches;
 	Spool *rows;
 	bool done;
@@ -279,15 +270,15 @@ attempt_reading(void *arg)
 	Attempt *attempt = arg;
 
 	attempt->done =
-		read_in_workers(attempt->run, job_text(attempt->fetches),
-						Min(attempt->run->load->workers, list_length(attempt->fetches)), attempt->rows);
+		read_in_workers(attempt->reading, job_text(attempt->fetches),
+						Min(attempt->reading->load->workers, list_length(attempt->fetches)), attempt->rows);
 }
 
 /* Returns false, having passed on no row, if the caller has to read for itself. */
 bool
-parallel_fetch(Run *run, const List *fetches, RowCallback on_row, void *arg)
+parallel_fetch(Reading *reading, const List *fetches, RowCallback on_row, void *arg)
 {
-	Attempt attempt = {run, fetches, spool_create(outputs_of(linitial(fetches))), false};
+	Attempt attempt = {reading, fetches, spool_create(outputs_of(linitial(fetches))), false};
 	ErrorData *error = try_in_subtransaction(attempt_reading, &attempt);
 	MemoryContext row_context =
 		AllocSetContextCreate(CurrentMemoryContext, "delta_load range row", ALLOCSET_DEFAULT_SIZES);
@@ -297,7 +288,7 @@ parallel_fetch(Run *run, const List *fetches, RowCallback on_row, void *arg)
 	if (error && error->sqlerrcode != ERRCODE_INVALID_TRANSACTION_STATE)
 		ReThrowError(error);
 	if (error)
-		load_report(NOTICE, run->load->name, ERRCODE_SUCCESSFUL_COMPLETION, "Set workers to 1.",
+		load_report(NOTICE, reading->load->name, ERRCODE_SUCCESSFUL_COMPLETION, "Set workers to 1.",
 					"reading without workers: %s", error->message);
 	progress_phase(attempt.done ? "writing" : "reading", attempt.done ? attempt.rows->count : -1);
 	while (attempt.done && spool_next(attempt.rows, &row))

@@ -2,9 +2,8 @@
 #ifndef DELTA_LOAD_SCAN_PARALLEL_H
 #define DELTA_LOAD_SCAN_PARALLEL_H
 
-#include "run/run.h"
-#include "util/column.h"
+#include "scan/reading.h"
 
-extern bool parallel_fetch(Run *run, const List *fetches, RowCallback on_row, void *arg);
+extern bool parallel_fetch(Reading *reading, const List *fetches, RowCallback on_row, void *arg);
 
 #endif

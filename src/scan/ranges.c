@@ -5,21 +5,11 @@
 #include "optimizer/clauses.h"
 #include "utils/typcache.h"
 
-#include "catalog/definition.h"
 #include "load/expression.h"
-#include "load/load.h"
 #include "load/mapping.h"
 #include "load/values.h"
-#include "run/run.h"
 #include "scan/marks.h"
 #include "scan/ranges.h"
-#include "scan/scan.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/sql.h"
-#include "util/strings.h"
-#include "util/types.h"
 
 /* With an index a range costs only its own rows, and more ranges than workers even out their work. */
 #define RANGES_PER_WORKER 4
@@ -147,7 +137,7 @@ parallel_check(const Load *load)
 
 /* From the planner's histogram; for want of one, from the column itself. */
 static List *
-found_bounds(const Run *run, const SourceScan *scan, int ranges)
+found_bounds(const Reading *reading, const SourceScan *scan, int ranges)
 {
 	Source *source = scan->source;
 	Column *column = linitial(scan->values);
@@ -158,7 +148,7 @@ found_bounds(const Run *run, const SourceScan *scan, int ranges)
 	List *histogram = NIL;
 
 	Assert(facts != NULL);
-	if (same_text(column->sql, sql_column(run->load->source.alias, column->plain)))
+	if (same_text(column->sql, sql_column(reading->load->source.alias, column->plain)))
 		histogram = literal_to_texts(first_value(source_rows(
 			source,
 			(Statement){
@@ -180,24 +170,24 @@ found_bounds(const Run *run, const SourceScan *scan, int ranges)
 		literal_to_texts(first_value(source_rows(
 			source,
 			(Statement){
-				.snapshot = run->snapshot,
+				.snapshot = reading->scope->snapshot,
 				.sql = psprintf(
 					"SELECT pg_catalog.percentile_disc('{%s}'::float8[]) WITHIN GROUP (ORDER BY %s) FROM %s",
-					join_texts(fractions, ","), column->sql, scan_from(run->load, scan))}))))
+					join_texts(fractions, ","), column->sql, scan_from(reading->load, scan))}))))
 		bounds = add_text_once(bounds, bound);
 	return bounds;
 }
 
 /* Conditions that together cover every row once; NIL if the scan is not to be split. Adds to scan->params. */
 List *
-parallel_ranges(Run *run, const SourceScan *scan)
+parallel_ranges(Reading *reading, const SourceScan *scan)
 {
-	Load *load = run->load;
-	bool whole = load->policy.whole_source || !same_text(run->record.kind, "delta");
+	Load *load = reading->load;
+
 	List *ranges = NIL;
 
-	if (load->workers == 1 || !whole || scan->from || scan->limit > 0 || scan->ordered || scan->keys_only ||
-		IsInParallelMode() || reads_through_wrapper(scan->source) ||
+	if (load->workers == 1 || !reading->whole || scan->from || scan->limit > 0 || scan->ordered ||
+		scan->keys_only || IsInParallelMode() || reads_through_wrapper(scan->source) ||
 		calls_unsafe_function(load, scan->source))
 		return NIL;
 
@@ -205,7 +195,7 @@ parallel_ranges(Run *run, const SourceScan *scan)
 	SourceScan split = split_scan(load, scan->source, column);
 	int wanted = load->workers * (has_text(scan->source->indexed, column->plain) ? RANGES_PER_WORKER : 1);
 	List *bounds =
-		load->def->partition_bounds ? given_bounds(load, &split) : found_bounds(run, &split, wanted);
+		load->def->partition_bounds ? given_bounds(load, &split) : found_bounds(reading, &split, wanted);
 	char *is_null = psprintf("%s IS NOT DISTINCT FROM NULL", ((Column *) linitial(split.values))->sql);
 
 	split.params = scan->params;

@@ -2,11 +2,9 @@
 #ifndef DELTA_LOAD_SCAN_RANGES_H
 #define DELTA_LOAD_SCAN_RANGES_H
 
-#include "load/load.h"
-#include "run/run.h"
 #include "scan/scan.h"
 
 extern void parallel_check(const Load *load);
-extern List *parallel_ranges(Run *run, const SourceScan *scan);
+extern List *parallel_ranges(Reading *reading, const SourceScan *scan);
 
 #endif

@@ -9,19 +9,10 @@
  */
 #include "delta_load.h"
 
-#include "load/load.h"
-#include "load/row.h"
-#include "run/run.h"
 #include "scan/parallel.h"
 #include "scan/ranges.h"
 #include "scan/scan.h"
 #include "source/copy.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/spool.h"
-#include "util/sql.h"
-#include "util/strings.h"
 
 #define INNER_ROW "\"delta_load row\""
 #define LIVE INNER_ROW ".\"delta_load live\""
@@ -301,47 +292,31 @@ fetch_rows(const Fetch *fetch, Snapshot snapshot, RowCallback on_row, void *arg)
 	}
 }
 
-/* Adds a statement and its plan to the run's explanation. With no source, it runs on this server. */
-void
-explain_query(Run *run, const Source *source, const char *label, Statement statement)
-{
-	run->explanation =
-		lappend(run->explanation,
-				psprintf("%s%s: %s", label, source && source->remote ? " (Remote SQL)" : "", statement.sql));
-	each (char, text, statement.params ? statement.params->texts : NIL)
-		run->explanation = lappend(run->explanation, psprintf("  $%d = %s", index_of(text) + 1,
-															  text ? quote_literal_cstr(text) : "NULL"));
-	statement.sql = psprintf("EXPLAIN %s", statement.sql);
-	statement.snapshot = NULL;
-	each (char *, line, source ? source_rows(source, statement) : sql_rows(statement))
-		run->explanation = lappend(run->explanation, psprintf("  %s", line[0]));
-}
-
 static void
-explain_fetch(Run *run, const Fetch *fetch)
+explain_fetch(Reading *reading, const Fetch *fetch)
 {
 	bool remote = fetch->source->remote != NULL;
 
-	explain_query(run, fetch->source, "Read",
+	explain_query(reading->sink->explanation, fetch->source, "Read",
 				  (Statement){.sql = fetch->outer_sql && !remote ? fetch->outer_sql : fetch->inner_sql,
 							  .params = fetch->params});
 	if (remote && fetch->outer_sql)
-		run->explanation = lappend(run->explanation, psprintf("Then here: %s", fetch->outer_sql));
+		explain_line(reading->sink->explanation, psprintf("Then here: %s", fetch->outer_sql));
 }
 
 /* The scan once for each range; NIL if it is read in one piece. */
 static List *
-fetches_by_range(Run *run, const SourceScan *scan)
+fetches_by_range(Reading *reading, const SourceScan *scan)
 {
 	List *fetches = NIL;
 
-	each (char, range, parallel_ranges(run, scan))
+	each (char, range, parallel_ranges(reading, scan))
 	{
 		SourceScan part = *scan;
 
 		part.where = sql_and(scan->where, range);
 
-		ScanQuery query = build_query(run->load, &part);
+		ScanQuery query = build_query(reading->load, &part);
 
 		fetches = lappend(fetches, memcpy(palloc(sizeof(Fetch)), &query.fetch, sizeof(Fetch)));
 	}
@@ -350,38 +325,69 @@ fetches_by_range(Run *run, const SourceScan *scan)
 
 /* Just the mapped columns of a local source. If they are all its columns, the executor hands on its tuples as
  * they are. */
-void
-scan_tuples(Run *run, const SourceScan *scan, TupleCallback on_tuple)
+static void
+scan_tuples(Reading *reading, const SourceScan *scan)
 {
-	Load *load = run->load;
+	Load *load = reading->load;
 	List *columns = list_truncate(scan_columns(load, scan), list_length(load->map.mapped));
 
 	sql_run((Statement){
 		.sql = inner_query(load, scan, columns, load->map.filter ? load->map.filter->sql : NULL, true),
 		.params = scan->params,
-		.snapshot = run_snapshot(run, scan->source),
-		.on_tuple = on_tuple,
-		.arg = run,
+		.snapshot = scope_snapshot(reading->scope, scan->source),
+		.on_tuple = reading->sink->put_tuple,
+		.arg = reading->sink,
 		.expects = columns});
 }
 
 /* The callback may overwrite the row. */
 void
-scan_run(Run *run, const SourceScan *scan, RowCallback on_row, void *arg)
+scan_run(Reading *reading, const SourceScan *scan, RowCallback on_row, void *arg)
 {
-	Snapshot snapshot = run_snapshot(run, scan->source);
-	List *ranges = fetches_by_range(run, scan);
-	ScanQuery query = build_query(run->load, scan);
+	Snapshot snapshot = scope_snapshot(reading->scope, scan->source);
+	List *ranges = fetches_by_range(reading, scan);
+	ScanQuery query = build_query(reading->load, scan);
 
 	query.on_row = on_row;
 	query.arg = arg;
-	if (run->purpose == PURPOSE_EXPLAIN)
+	if (reading->sink->explanation)
 	{
 		if (ranges)
-			run->explanation = lappend(run->explanation, psprintf("Up to %d workers read %d ranges, such as:",
-																  run->load->workers, list_length(ranges)));
-		explain_fetch(run, ranges ? llast(ranges) : &query.fetch);
+			explain_line(reading->sink->explanation, psprintf("Up to %d workers read %d ranges, such as:",
+															  reading->load->workers, list_length(ranges)));
+		explain_fetch(reading, ranges ? llast(ranges) : &query.fetch);
 	}
-	else if (ranges == NIL || !parallel_fetch(run, ranges, arrange_row, &query))
+	else if (ranges == NIL || !parallel_fetch(reading, ranges, arrange_row, &query))
 		fetch_rows(&query.fetch, snapshot, arrange_row, &query);
+}
+
+/* Passes the rows of a scan to the sink. */
+void
+scan_to_sink(Reading *reading, const SourceScan *scan)
+{
+	scan_run(reading, scan, reading->sink->put, reading->sink);
+}
+
+/*
+ * Takes a short cut for the bulk of a whole local source, where nothing between the scan and the table has to
+ * look into a row. Returns false, having read nothing, if that is not so. The scan has no extras.
+ */
+bool
+scan_tuples_to_sink(Reading *reading, const SourceScan *scan)
+{
+	Sink *sink = reading->sink;
+
+	if (!reading->whole || reading->outline.limited || scan->source->remote || scan->from ||
+		reading->load->workers > 1 || sink->takes_tuples == NULL || !sink->takes_tuples(sink, scan->source))
+		return false;
+	scan_tuples(reading, scan);
+	return true;
+}
+
+/* Passes every row of a scan that has no extras to the sink, by the fastest way. */
+void
+scan_all_to_sink(Reading *reading, const SourceScan *scan)
+{
+	if (!scan_tuples_to_sink(reading, scan))
+		scan_to_sink(reading, scan);
 }

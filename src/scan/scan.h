@@ -2,13 +2,8 @@
 #ifndef DELTA_LOAD_SCAN_SCAN_H
 #define DELTA_LOAD_SCAN_SCAN_H
 
-#include "load/load.h"
 #include "load/row.h"
-#include "run/run.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/sql.h"
+#include "scan/reading.h"
 
 /* A query on one source. Its SQL runs where the source lives, and knows the source's rows as load->alias. */
 typedef struct SourceScan
@@ -42,8 +37,9 @@ extern SourceScan scan_of(Source *source);
 extern char *scan_from(const Load *load, const SourceScan *scan);
 extern List *scan_columns(const Load *load, const SourceScan *scan);
 extern void fetch_rows(const Fetch *fetch, Snapshot snapshot, RowCallback on_row, void *arg);
-extern void explain_query(Run *run, const Source *source, const char *label, Statement statement);
-extern void scan_tuples(Run *run, const SourceScan *scan, TupleCallback on_tuple);
-extern void scan_run(Run *run, const SourceScan *scan, RowCallback on_row, void *arg);
+extern void scan_run(Reading *reading, const SourceScan *scan, RowCallback on_row, void *arg);
+extern void scan_to_sink(Reading *reading, const SourceScan *scan);
+extern bool scan_tuples_to_sink(Reading *reading, const SourceScan *scan);
+extern void scan_all_to_sink(Reading *reading, const SourceScan *scan);
 
 #endif

@@ -13,14 +13,9 @@
 #include "mb/pg_wchar.h"
 #include "port/pg_bswap.h"
 
-#include "remote/connection.h"
 #include "remote/link.h"
 #include "remote/query.h"
 #include "source/copy.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/sql.h"
-#include "util/strings.h"
 
 /* The signature, no flags and no extension. */
 static const char copy_header[19] = "PGCOPY\n\377\r\n";

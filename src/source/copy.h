@@ -3,7 +3,6 @@
 #define DELTA_LOAD_SOURCE_COPY_H
 
 #include "source/source.h"
-#include "util/column.h"
 
 extern void remote_copy(const Source *source, const char *sql, const List *columns, RowCallback on_row,
 						void *arg);

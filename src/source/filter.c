@@ -10,9 +10,6 @@
 #include "tcop/tcopprot.h"
 
 #include "source/filter.h"
-#include "source/source.h"
-#include "util/execute.h"
-#include "util/sql.h"
 
 /* Subqueries would become joins or parameters, and take the rest of the filter with them. Returns whether any
  * went. */

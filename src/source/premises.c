@@ -10,9 +10,6 @@
 
 #include "catalog/query.h"
 #include "source/premises.h"
-#include "source/source.h"
-#include "util/execute.h"
-#include "util/strings.h"
 
 /* The columns of premises_sql, and the first three are the parts of a stored premise. */
 enum

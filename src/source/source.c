@@ -2,15 +2,9 @@
 #include "delta_load.h"
 
 #include "catalog/query.h"
-#include "remote/connection.h"
 #include "remote/options.h"
 #include "remote/query.h"
 #include "source/source.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/sql.h"
-#include "util/strings.h"
-#include "util/types.h"
 
 const char *const relations_behind_sql =
 	"RECURSIVE behind(relid) AS ("
@@ -178,12 +172,12 @@ describe(Oid relid, Remote *remote, const char *name)
 	return source;
 }
 
-/* `remotes` collects the open connections; if it is NULL, a foreign table is read through its wrapper. */
+/* `connections` collects the open connections; if it is NULL, a foreign table is read through its wrapper. */
 Source *
-source_describe(Oid relid, List **remotes)
+source_describe(Oid relid, Connections *connections)
 {
-	if (remotes && is_postgres_fdw_table(relid))
-		return describe(relid, remote_connect(relid, remotes), remote_table_name(relid));
+	if (connections && is_postgres_fdw_table(relid))
+		return describe(relid, remote_connect(relid, connections), remote_table_name(relid));
 	return describe(relid, NULL, sql_relation(relid));
 }
 

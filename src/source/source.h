@@ -3,9 +3,6 @@
 #define DELTA_LOAD_SOURCE_SOURCE_H
 
 #include "remote/connection.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/sql.h"
 
 /* What the server that holds the rows says about a column. */
 typedef struct ColumnFacts
@@ -49,7 +46,7 @@ typedef struct Source
 /* The CTE "behind(relid)": the relations in the text[] $1, and the tables and sequences that they draw on. */
 extern const char *const relations_behind_sql;
 
-extern Source *source_describe(Oid relid, List **remotes);
+extern Source *source_describe(Oid relid, Connections *connections);
 extern Source *source_describe_beside(const Source *source, const char *name);
 extern ColumnFacts *source_facts(const Source *source, const char *name);
 extern char *source_local_name(const Source *source, const char *real_name);

@@ -6,9 +6,6 @@
 #include "utils/typcache.h"
 #include "utils/varlena.h"
 
-#include "util/column.h"
-#include "util/strings.h"
-
 Column *
 make_column(const char *name, Oid type)
 {

@@ -42,9 +42,11 @@ typedef bool UpdatedIndexes;
 
 #if PG_VERSION_NUM < 170000
 #define rebuild_index(index, persistence, params) reindex_index(index, false, persistence, params)
+#define lock_held_by_me(tag, mode) LockHeldByMe(tag, mode)
 #define sets_generation_expression(command) false
 #else
 #define rebuild_index(index, persistence, params) reindex_index(NULL, index, false, persistence, params)
+#define lock_held_by_me(tag, mode) LockHeldByMe(tag, mode, false)
 #define sets_generation_expression(command) ((command)->subtype == AT_SetExpression)
 #endif
 

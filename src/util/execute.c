@@ -10,12 +10,6 @@
 #include "utils/plancache.h"
 #include "utils/resowner.h"
 
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/spool.h"
-#include "util/sql.h"
-#include "util/strings.h"
-
 #define MAX_KEPT_PLANS 4096
 
 typedef struct KeptPlan

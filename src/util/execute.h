@@ -2,7 +2,6 @@
 #ifndef DELTA_LOAD_UTIL_EXECUTE_H
 #define DELTA_LOAD_UTIL_EXECUTE_H
 
-#include "util/column.h"
 #include "util/spool.h"
 #include "util/sql.h"
 #include "util/strings.h"

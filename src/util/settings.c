@@ -4,9 +4,6 @@
 #include "utils/float.h"
 #include "utils/guc.h"
 
-#include "util/settings.h"
-#include "util/strings.h"
-
 bool setting_fast_paths = true;
 bool setting_paused = false;
 int setting_max_workers = 4;

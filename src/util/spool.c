@@ -4,9 +4,6 @@
 #include "utils/datum.h"
 #include "utils/typcache.h"
 
-#include "util/column.h"
-#include "util/spool.h"
-
 static Spool *
 allocate(List *columns)
 {

@@ -8,10 +8,6 @@
 #include "utils/syscache.h"
 #include "utils/typcache.h"
 
-#include "util/column.h"
-#include "util/sql.h"
-#include "util/strings.h"
-
 Params *
 make_params(bool as_literals)
 {

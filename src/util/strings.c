@@ -4,8 +4,6 @@
 #include "parser/scansup.h"
 #include "utils/array.h"
 
-#include "util/strings.h"
-
 bool
 same_text(const char *a, const char *b)
 {

@@ -5,9 +5,6 @@
 #include "utils/syscache.h"
 #include "utils/typcache.h"
 
-#include "util/column.h"
-#include "util/types.h"
-
 bool
 type_is_sortable(Oid type)
 {

@@ -10,7 +10,6 @@
 #include "pgstat.h"
 #include "utils/syscache.h"
 
-#include "catalog/definition.h"
 #include "catalog/lock.h"
 #include "worker/board.h"
 #include "worker/control.h"

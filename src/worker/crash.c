@@ -14,7 +14,6 @@
 #include "pgstat.h"
 #include "storage/fd.h"
 
-#include "worker/board.h"
 #include "worker/crash.h"
 
 #define SWITCHED_FILE PG_STAT_TMP_DIR "/delta_load.databases"

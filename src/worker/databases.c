@@ -10,12 +10,9 @@
 #include "utils/fmgroids.h"
 #include "utils/hsearch.h"
 
-#include "worker/board.h"
 #include "worker/databases.h"
 #include "worker/pool.h"
-#include "worker/queue.h"
 #include "worker/survey.h"
-#include "worker/timing.h"
 
 static HTAB *databases;
 static List *unsurveyed;

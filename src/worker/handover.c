@@ -15,7 +15,6 @@
 #include "storage/ipc.h"
 #include "storage/proc.h"
 
-#include "util/strings.h"
 #include "worker/board.h"
 #include "worker/handover.h"
 

@@ -6,14 +6,9 @@
  */
 #include "delta_load.h"
 
-#include "util/settings.h"
-#include "worker/board.h"
 #include "worker/crash.h"
-#include "worker/databases.h"
 #include "worker/pool.h"
 #include "worker/process.h"
-#include "worker/queue.h"
-#include "worker/timing.h"
 
 /* A run that has taken longer is not worth waiting for. */
 #define QUICK_RUN MILLISECONDS(25)

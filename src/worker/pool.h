@@ -3,7 +3,6 @@
 #define DELTA_LOAD_WORKER_POOL_H
 
 #include "worker/queue.h"
-#include "worker/timing.h"
 
 typedef enum Placement
 {

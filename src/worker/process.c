@@ -11,8 +11,6 @@
 #include "utils/guc.h"
 #include "utils/syscache.h"
 
-#include "catalog/definition.h"
-#include "catalog/record.h"
 #include "worker/board.h"
 #include "worker/process.h"
 

@@ -4,11 +4,8 @@
 
 #include "utils/hsearch.h"
 
-#include "worker/board.h"
-#include "worker/databases.h"
 #include "worker/pool.h"
 #include "worker/queue.h"
-#include "worker/timing.h"
 
 #define PAUSE_PROBE_INTERVAL SECONDS(1)
 #define PLACE_AGAIN_AFTER MILLISECONDS(10)

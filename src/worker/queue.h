@@ -4,9 +4,7 @@
 
 #include "lib/ilist.h"
 
-#include "worker/board.h"
 #include "worker/databases.h"
-#include "worker/timing.h"
 
 typedef struct JobKey
 {

@@ -8,7 +8,6 @@
 #include "utils/fmgroids.h"
 #include "utils/guc_tables.h"
 
-#include "util/strings.h"
 #include "worker/role_settings.h"
 
 /* The rows of pg_db_role_setting that a login gets, the weakest first. */

@@ -10,15 +10,10 @@
 
 #include "storage/ipc.h"
 
-#include "util/settings.h"
-#include "worker/board.h"
 #include "worker/crash.h"
-#include "worker/databases.h"
 #include "worker/pool.h"
 #include "worker/process.h"
-#include "worker/queue.h"
 #include "worker/survey.h"
-#include "worker/timing.h"
 
 /* New and dropped databases are noticed this late at most. */
 #define REFRESH_INTERVAL SECONDS(1)

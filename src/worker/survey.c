@@ -15,19 +15,12 @@
 #include "utils/guc.h"
 #include "utils/syscache.h"
 
-#include "catalog/definition.h"
 #include "catalog/lock.h"
-#include "catalog/record.h"
-#include "catalog/state.h"
 #include "run/sync.h"
-#include "worker/board.h"
-#include "worker/databases.h"
 #include "worker/handover.h"
 #include "worker/pool.h"
 #include "worker/process.h"
-#include "worker/queue.h"
 #include "worker/survey.h"
-#include "worker/timing.h"
 
 #define QUEUE_BYTES 65536
 /* Keeps a script that defines a thousand loads from causing a thousand surveys. */

@@ -11,9 +11,6 @@
 #include "port/pg_bitutils.h"
 #include "portability/instr_time.h"
 
-#include "catalog/definition.h"
-#include "catalog/state.h"
-#include "util/strings.h"
 #include "worker/timing.h"
 
 #define SHORTEST_FIRST_RETRY SECONDS(1)

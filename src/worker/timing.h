@@ -2,7 +2,6 @@
 #ifndef DELTA_LOAD_WORKER_TIMING_H
 #define DELTA_LOAD_WORKER_TIMING_H
 
-#include "catalog/definition.h"
 #include "catalog/state.h"
 
 /* Microseconds on a clock that is never set. */

@@ -10,12 +10,8 @@
 #include "utils/guc.h"
 #include "utils/timeout.h"
 
-#include "catalog/definition.h"
 #include "catalog/lock.h"
-#include "catalog/record.h"
-#include "catalog/state.h"
 #include "run/sync.h"
-#include "util/settings.h"
 #include "worker/board.h"
 #include "worker/handover.h"
 #include "worker/process.h"
@@ -262,7 +258,7 @@ take_turn(void)
 	StartTransactionCommand();
 	SPI_connect_ext(SPI_OPT_NONATOMIC);
 
-	ErrorData *error = sync_batches(mine.load_id, &supervisor);
+	ErrorData *error = sync_batches(mine.load_id, &supervisor, false);
 
 	timed_out = false;
 	if (error)

@@ -12,18 +12,7 @@
 #include "utils/syscache.h"
 
 #include "catalog/query.h"
-#include "load/load.h"
-#include "load/writer.h"
-#include "run/run.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/spool.h"
-#include "util/sql.h"
-#include "util/strings.h"
 #include "writers/cascade.h"
-#include "writers/statements.h"
-#include "writers/write.h"
 
 /* A foreign key from the target to itself that acts on a delete. */
 typedef struct Cascade
@@ -162,10 +151,10 @@ harmful_cascades(const Load *load)
 void
 cascade_note_deletes(const Change *change, const char *join, const char *where)
 {
-	const Load *load = change->run->load;
-	Write *write = change->run->write;
+	const Load *load = change->write->load;
+	Write *write = change->write;
 
-	if (is_dry(change->run))
+	if (change->write->explanation)
 		return;
 	if (write->cascades == NIL)
 		write->cascades = harmful_cascades(load);
@@ -186,11 +175,11 @@ cascade_note_deletes(const Change *change, const char *join, const char *where)
 
 /* Called when all rows are written, and before the foreign keys' triggers fire. */
 void
-cascade_check(Run *run)
+cascade_check(Write *write)
 {
-	const Load *load = run->load;
+	const Load *load = write->load;
 
-	each (Cascade, cascade, run->write->cascades)
+	each (Cascade, cascade, write->cascades)
 	{
 		char *match = NULL;
 
@@ -211,5 +200,5 @@ cascade_check(Run *run)
 				cascade->deletes ? "delete" : "change", load->target.name);
 		spool_end(cascade->deleted);
 	}
-	run->write->cascades = NIL;
+	write->cascades = NIL;
 }

@@ -2,8 +2,6 @@
 #ifndef DELTA_LOAD_WRITERS_CASCADE_H
 #define DELTA_LOAD_WRITERS_CASCADE_H
 
-#include "load/load.h"
-#include "run/run.h"
 #include "writers/statements.h"
 
 extern List *follow_actions(Oid relid, bool to_children);
@@ -11,6 +9,6 @@ extern bool may_have_foreign_keys(Oid relid);
 extern char *self_reference(const Load *load);
 extern List *harmful_cascades(const Load *load);
 extern void cascade_note_deletes(const Change *change, const char *join, const char *where);
-extern void cascade_check(Run *run);
+extern void cascade_check(Write *write);
 
 #endif

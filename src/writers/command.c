@@ -5,19 +5,8 @@
 
 #include "parser/parser.h"
 
-#include "catalog/definition.h"
-#include "catalog/run_log.h"
 #include "load/expression.h"
-#include "load/load.h"
 #include "load/row.h"
-#include "load/writer.h"
-#include "run/run.h"
-#include "scan/scan.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/spool.h"
-#include "util/sql.h"
-#include "util/strings.h"
 #include "writers/command.h"
 #include "writers/write.h"
 
@@ -26,7 +15,7 @@
 typedef struct Expansion
 {
 	const Load *load;
-	Run *run; /* NULL when the load is being defined */
+	Write *write; /* NULL when the load is being defined */
 	Spool *delta;
 	Spool *batch_ids;
 	Params *params;
@@ -74,7 +63,9 @@ expand(const Expansion *expansion, const char *name, bool in_brackets)
 
 	if (pg_strcasecmp(name, "targetrunid") == 0)
 		return param(expansion->params,
-					 expansion->run && !is_dry(expansion->run) ? int_text(run_id_of(expansion->run)) : "0",
+					 expansion->write && !expansion->write->explanation
+						 ? int_text(run_id_of(expansion->write->record))
+						 : "0",
 					 INT8OID);
 	if (pg_strcasecmp(name, "targetrunidattr") == 0)
 	{
@@ -147,12 +138,12 @@ split_command(void *arg)
 }
 
 static Expansion
-expansion_of(const Load *load, Run *run)
+expansion_of(const Load *load, Write *write)
 {
-	Expansion expansion = {.load = load, .run = run, .params = make_params(false)};
+	Expansion expansion = {.load = load, .write = write, .params = make_params(false)};
 
-	expansion.delta = run && run->write->own ? run->write->own : spool_create(delta_relation(load));
-	expansion.batch_ids = run ? run->batch_ids : NULL;
+	expansion.delta = write && write->own ? write->own : spool_create(delta_relation(load));
+	expansion.batch_ids = write ? write->outline->batch_ids : NULL;
 	if (expansion.batch_ids == NULL && load->policy.has_batch_ids)
 		expansion.batch_ids =
 			spool_create(list_make1(make_column("value", ((Column *) linitial(load->map.value))->type)));
@@ -199,51 +190,52 @@ command_check(const Load *load)
 }
 
 static bool
-command_take(Run *run, Row row)
+command_take(Write *write, Row row)
 {
-	Load *load = run->load;
+	const Load *load = write->load;
 	int width = list_length(load->map.stored);
 	Row shown = make_row(width + 1);
 
-	if (run->write->own == NULL)
+	if (write->own == NULL)
 	{
-		MemoryContext caller = MemoryContextSwitchTo(run->context);
+		MemoryContext caller = MemoryContextSwitchTo(write->context);
 
-		run->write->own = spool_create(delta_relation(load));
+		write->own = spool_create(delta_relation(load));
 		MemoryContextSwitchTo(caller);
 	}
 	memcpy(shown.values, row.values, width * sizeof(Datum));
 	memcpy(shown.nulls, row.nulls, width * sizeof(bool));
 	if (row_flag(row, extra_at(load, EXTRA_GONE)))
-		row_set(shown, width, TimestampTzGetDatum(run->write->stamp));
-	spool_put(run->write->own, shown);
+		row_set(shown, width, TimestampTzGetDatum(write->stamp));
+	spool_put(write->own, shown);
 	return true;
 }
 
 static void
-command_finish(Run *run, Spool *keys)
+command_finish(Write *write, Spool *keys)
 {
-	RunRecord *record = &run->record;
+	RunRecord *record = write->record;
 
-	if (run->reloading && !run->resumed && !is_dry(run))
-		load_report(NOTICE, run->load->name, ERRCODE_SUCCESSFUL_COMPLETION,
+	if (write->outline->reloading && !write->outline->resumed && !write->explanation)
+		load_report(NOTICE, write->load->name, ERRCODE_SUCCESSFUL_COMPLETION,
 					"If the command adds up, empty its target in the same transaction.",
 					"a reload gives the command every row again");
-	if (run->write->own == NULL && (run->batch_ids == NULL || run->batch_ids->count == 0) && !is_dry(run))
+	if (write->own == NULL && (write->outline->batch_ids == NULL || write->outline->batch_ids->count == 0) &&
+		!write->explanation)
 		return;
 
-	Expansion expansion = expansion_of(run->load, run);
+	Expansion expansion = expansion_of(write->load, write);
 
-	for (int i = 0; is_dry(run) && i < leading_queries(&expansion); i++)
-		explain_query(run, NULL, "Command", statement_at(&expansion, i));
-	each (Node, node, is_dry(run) ? NIL : expansion.nodes)
+	for (int i = 0; write->explanation && i < leading_queries(&expansion); i++)
+		explain_query(write->explanation, NULL, "Command", statement_at(&expansion, i));
+	each (Node, node, write->explanation ? NIL : expansion.nodes)
 	{
 		int64 rows = (int64) sql_run(statement_at(&expansion, index_of(node)));
 
 		record->rows_inserted += IsA(node, InsertStmt) ? rows : 0;
 		record->rows_updated += IsA(node, UpdateStmt) || IsA(node, MergeStmt) ? rows : 0;
 		record->rows_deleted += IsA(node, DeleteStmt) ? rows : 0;
-		run->write->command_ran = run->write->wrote = true;
+		record->command_ran = true;
 	}
 }
 

@@ -16,26 +16,19 @@
 #include "executor/executor.h"
 #include "storage/bufmgr.h"
 
-#include "load/load.h"
 #include "load/mapping.h"
 #include "load/row.h"
-#include "load/writer.h"
 #include "monitor/progress.h"
-#include "run/run.h"
-#include "util/column.h"
-#include "util/settings.h"
-#include "util/strings.h"
 #include "writers/direct.h"
 #include "writers/ordinary.h"
 #include "writers/probe.h"
 #include "writers/replace.h"
-#include "writers/write.h"
 
 #define BATCH_ROWS 1000
 #define BATCH_BYTES ((size_t) 256 * 1024)
 #define MIN_ROWS_TO_REINDEX 20000
 
-struct Direct
+typedef struct Direct
 {
 	Relation table;
 	EState *executor;
@@ -60,7 +53,7 @@ struct Direct
 	Snapshot snapshot;
 	TupleTableSlot *found;
 	TupleTableSlot *updated;
-};
+} Direct;
 
 static int
 place_of(const Load *load, const char *name)
@@ -112,9 +105,9 @@ mergeable_by(const Load *load, Relation table)
 }
 
 static Direct *
-open_direct(Run *run, Relation table)
+open_direct(Write *write, Relation table)
 {
-	Load *load = run->load;
+	const Load *load = write->load;
 	Direct *direct = palloc0(sizeof(Direct));
 
 	direct->table = table;
@@ -133,15 +126,16 @@ open_direct(Run *run, Relation table)
 	direct->bulk = GetBulkInsertState();
 	direct->ring = direct->bulk->strategy;
 	direct->was_empty = RelationGetNumberOfBlocks(table) == 0;
-	direct->defers_indexes = direct->was_empty && direct->info->ri_NumIndices > 0 && run->commits_soon &&
+	direct->defers_indexes = direct->was_empty && direct->info->ri_NumIndices > 0 &&
+							 write->outline->commits_soon &&
 							 owns_relation(RelationGetRelid(table), GetUserId());
 	return direct;
 }
 
 static Direct *
-begin(Run *run, bool merging)
+begin(Write *write, bool merging)
 {
-	Load *load = run->load;
+	const Load *load = write->load;
 	AclMode rights = merging ? ACL_INSERT | ACL_UPDATE | ACL_SELECT : ACL_INSERT;
 
 	if (!setting_fast_paths || load->target.filter ||
@@ -160,12 +154,12 @@ begin(Run *run, bool merging)
 		table_close(table, NoLock);
 		return NULL;
 	}
-	if (load->writer->empties_target)
-		empty_target(run);
+	if (write->writer->empties_target)
+		empty_target(write);
 	if (merging && (load->map.compared || load->policy.marks_deletes))
 		CheckCmdReplicaIdentity(table, CMD_UPDATE);
 
-	Direct *direct = open_direct(run, table);
+	Direct *direct = open_direct(write, table);
 
 	if (merging && !direct->was_empty)
 	{
@@ -181,23 +175,23 @@ begin(Run *run, bool merging)
 
 /* Begins at the first row, so that an idle run locks and writes nothing. */
 static Direct *
-direct_of(Run *run, bool merging)
+direct_of(Write *write, bool merging)
 {
-	if (!run->write->direct_tried)
+	if (!write->direct_tried)
 	{
-		MemoryContext caller = MemoryContextSwitchTo(run->context);
+		MemoryContext caller = MemoryContextSwitchTo(write->context);
 
-		run->write->direct_tried = true;
-		run->write->direct = begin(run, merging);
+		write->direct_tried = true;
+		write->direct = begin(write, merging);
 		MemoryContextSwitchTo(caller);
 	}
-	return run->write->direct;
+	return write->direct;
 }
 
 bool
-direct_found_empty_target(const Run *run)
+direct_found_empty_target(const Write *write)
 {
-	return run->write->direct && run->write->direct->was_empty;
+	return write->direct && write->direct->was_empty;
 }
 
 static void
@@ -253,12 +247,12 @@ check_constraints(Direct *direct, TupleTableSlot *slot, HeapTuple tuple)
 }
 
 static HeapTuple
-store_new_row(Run *run, Direct *direct, TupleTableSlot *slot)
+store_new_row(Write *write, Direct *direct, TupleTableSlot *slot)
 {
 	Row row = direct->new_row;
 
 	if (direct->run_id_place >= 0)
-		row_set(row, direct->run_id_place, Int64GetDatum(run_id_of(run)));
+		row_set(row, direct->run_id_place, Int64GetDatum(run_id_of(write->record)));
 
 	MemoryContext caller = MemoryContextSwitchTo(slot->tts_mcxt);
 	HeapTuple tuple = heap_form_tuple(slot->tts_tupleDescriptor, row.values, row.nulls);
@@ -289,20 +283,20 @@ next_slot(Direct *direct)
 
 /* The tuple has been stored in next_slot(). */
 static void
-add_to_batch(Run *run, Direct *direct, HeapTuple tuple)
+add_to_batch(Write *write, Direct *direct, HeapTuple tuple)
 {
 	check_constraints(direct, direct->batch[direct->batch_rows], tuple);
 	direct->batch_bytes += tuple->t_len;
-	run->record.rows_inserted++;
+	write->record->rows_inserted++;
 	if (++direct->batch_rows == BATCH_ROWS || direct->batch_bytes >= BATCH_BYTES)
 		flush(direct);
 }
 
 static void
-insert(Run *run, Direct *direct, Row row)
+insert(Write *write, Direct *direct, Row row)
 {
 	TupleTableSlot *slot = next_slot(direct);
-	int width = list_length(run->load->map.stored);
+	int width = list_length(write->load->map.stored);
 
 	memset(direct->new_row.nulls, true, slot->tts_tupleDescriptor->natts * sizeof(bool));
 	for (int i = 0; i < width; i++)
@@ -310,23 +304,23 @@ insert(Run *run, Direct *direct, Row row)
 		direct->new_row.values[direct->places[i]] = row.values[i];
 		direct->new_row.nulls[direct->places[i]] = row.nulls[i];
 	}
-	add_to_batch(run, direct, store_new_row(run, direct, slot));
+	add_to_batch(write, direct, store_new_row(write, direct, slot));
 }
 
 /* Would every row of a whole source be inserted, and is it laid out as the table's rows are? */
 bool
-direct_takes_tuples(Run *run)
+direct_takes_tuples(Write *write)
 {
-	Load *load = run->load;
-	bool merging = load->writer->updates_in_place;
-	bool only_inserts = (load->writer->empties_target && load->policy.whole_source) ||
-						(load->writer->keeps_log && !load->policy.deletes_rows && !run->reloading);
+	const Load *load = write->load;
+	bool merging = write->writer->updates_in_place;
+	bool only_inserts = (write->writer->empties_target && load->policy.whole_source) ||
+						(write->writer->keeps_log && !write->deletes_rows && !write->outline->reloading);
 
 	if ((!merging && !only_inserts) || OidIsValid(load->def->tracking_table) ||
 		!same_texts(column_names(load->map.stored), column_names(load->target.columns)))
 		return false;
 
-	Direct *direct = direct_of(run, merging);
+	Direct *direct = direct_of(write, merging);
 	TupleDesc desc = direct ? RelationGetDescr(direct->table) : NULL;
 
 	/* A tuple that predates a column would take on that column's default. */
@@ -336,20 +330,20 @@ direct_takes_tuples(Run *run)
 
 /* Saves taking the tuple apart and putting it together again. */
 void
-direct_insert_tuple(Run *run, TupleTableSlot *from)
+direct_insert_tuple(Write *write, TupleTableSlot *from)
 {
-	Direct *direct = run->write->direct;
+	Direct *direct = write->direct;
 
-	add_to_batch(run, direct, ExecFetchSlotHeapTuple(ExecCopySlot(next_slot(direct), from), false, NULL));
+	add_to_batch(write, direct, ExecFetchSlotHeapTuple(ExecCopySlot(next_slot(direct), from), false, NULL));
 }
 
 bool
-direct_insert(Run *run, Row row)
+direct_insert(Write *write, Row row)
 {
-	Direct *direct = direct_of(run, false);
+	Direct *direct = direct_of(write, false);
 
 	if (direct)
-		insert(run, direct, row);
+		insert(write, direct, row);
 	return direct != NULL;
 }
 
@@ -371,7 +365,7 @@ differs(const Load *load, const Direct *direct, Row row, Row old)
 
 /* False if another transaction has changed the row: SQL knows what to do then. */
 static bool
-update(Run *run, Direct *direct, Row row)
+update(Write *write, Direct *direct, Row row)
 {
 	Row old = {direct->found->tts_values, direct->found->tts_isnull};
 	int width = RelationGetDescr(direct->table)->natts;
@@ -381,33 +375,33 @@ update(Run *run, Direct *direct, Row row)
 	ListCell *cell;
 
 	slot_getallattrs(direct->found);
-	if (!differs(run->load, direct, row, old))
+	if (!differs(write->load, direct, row, old))
 		return true;
 	memcpy(direct->new_row.values, old.values, width * sizeof(Datum));
 	for (int i = 0; i < width; i++)
 		direct->new_row.nulls[i] = old.nulls[i] || i == direct->deleted_at_place ||
 								   TupleDescAttr(RelationGetDescr(direct->table), i)->attisdropped;
-	foreach (cell, run->load->map.updated)
+	foreach (cell, write->load->map.updated)
 	{
 		direct->new_row.values[direct->places[lfirst_int(cell)]] = row.values[lfirst_int(cell)];
 		direct->new_row.nulls[direct->places[lfirst_int(cell)]] = row.nulls[lfirst_int(cell)];
 	}
-	check_constraints(direct, direct->updated, store_new_row(run, direct, direct->updated));
+	check_constraints(direct, direct->updated, store_new_row(write, direct, direct->updated));
 	if (table_tuple_update(direct->table, &direct->found->tts_tid, direct->updated, direct->command,
 						   direct->snapshot, InvalidSnapshot, true, &failure, &lock, &which) != TM_Ok)
 		return false;
 	if (needs_index_entries(which))
 		index_row(direct, direct->updated, true, which);
-	run->record.rows_updated++;
+	write->record->rows_updated++;
 	return true;
 }
 
 /* No key comes twice in a delta, so rows that still wait in the batch need not be found. */
 bool
-direct_merge(Run *run, Row row)
+direct_merge(Write *write, Row row)
 {
-	Load *load = run->load;
-	Direct *direct = row_flag(row, extra_at(load, EXTRA_GONE)) ? NULL : direct_of(run, true);
+	const Load *load = write->load;
+	Direct *direct = row_flag(row, extra_at(load, EXTRA_GONE)) ? NULL : direct_of(write, true);
 
 	if (direct == NULL)
 		return false;
@@ -415,8 +409,8 @@ direct_merge(Run *run, Row row)
 		if (row.nulls[list_nth_int(load->map.key, i)])
 			return false;
 	if (direct->probe && probe_find(direct->probe, row, direct->found))
-		return update(run, direct, row);
-	insert(run, direct, row);
+		return update(write, direct, row);
+	insert(write, direct, row);
 	return true;
 }
 
@@ -459,9 +453,9 @@ index_inserted_rows(Direct *direct)
 }
 
 void
-direct_end(Run *run)
+direct_end(Write *write)
 {
-	Direct *direct = run->write->direct;
+	Direct *direct = write->direct;
 	List *to_rebuild = NIL;
 
 	if (direct == NULL)

@@ -2,14 +2,13 @@
 #ifndef DELTA_LOAD_WRITERS_DIRECT_H
 #define DELTA_LOAD_WRITERS_DIRECT_H
 
-#include "run/run.h"
-#include "util/column.h"
+#include "writers/write.h"
 
-extern bool direct_found_empty_target(const Run *run);
-extern bool direct_takes_tuples(Run *run);
-extern void direct_insert_tuple(Run *run, TupleTableSlot *from);
-extern bool direct_insert(Run *run, Row row);
-extern bool direct_merge(Run *run, Row row);
-extern void direct_end(Run *run);
+extern bool direct_found_empty_target(const Write *write);
+extern bool direct_takes_tuples(Write *write);
+extern void direct_insert_tuple(Write *write, TupleTableSlot *from);
+extern bool direct_insert(Write *write, Row row);
+extern bool direct_merge(Write *write, Row row);
+extern void direct_end(Write *write);
 
 #endif

@@ -5,19 +5,8 @@
  */
 #include "delta_load.h"
 
-#include "catalog/definition.h"
-#include "load/load.h"
-#include "load/row.h"
-#include "load/writer.h"
-#include "run/run.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/spool.h"
-#include "util/sql.h"
-#include "util/strings.h"
 #include "writers/history.h"
 #include "writers/statements.h"
-#include "writers/write.h"
 
 #define MICROSECOND "interval '1 us'"
 
@@ -37,19 +26,19 @@ key_of_delta(const Load *load)
  * key is kept, so that a reload mends the current version, unless later rows are missing from the replay.
  */
 static char *
-fresh_rows(const Run *run)
+fresh_rows(const Write *write)
 {
-	const Load *load = run->load;
+	const Load *load = write->load;
 	bool rereads_keys = load->policy.rereads_keys;
 	char *replayed = rereads_keys ? "true" : delta_extra(load, EXTRA_REPLAYED);
 	char *sequence = delta_extra(load, EXTRA_SEQUENCE);
 	char *live = psprintf(DELTA " WHERE NOT %s", delta_extra(load, EXTRA_GONE));
 
-	if (!load->policy.replay_matters || !(rereads_keys || run->write->any_replayed))
+	if (!load->policy.replay_matters || !(rereads_keys || write->any_replayed))
 		return live;
 
 	char *is_last =
-		run->partial_replay
+		write->outline->partial_replay
 			? "false"
 			: psprintf(
 				  "%s OPERATOR(pg_catalog.=) pg_catalog.max(%s) FILTER (WHERE %s) OVER (PARTITION BY %s)",
@@ -59,17 +48,17 @@ fresh_rows(const Run *run)
 		"(SELECT *, %s AND NOT %s AS \"delta_load stale\" FROM %s) AS " DELTA
 		" WHERE NOT EXISTS (SELECT FROM %s WHERE %s)",
 		replayed, is_last, live, target_item(load),
-		sql_owned(load, sql_and("\"delta_load stale\"", sql_key_match(run, load->target.alias, DELTA))));
+		sql_owned(load, sql_and("\"delta_load stale\"", sql_key_match(write, load->target.alias, DELTA))));
 }
 
 static void
 keep_version(Row row, void *arg)
 {
-	Run *run = arg;
+	Write *write = arg;
 
-	run->state->last_stamp =
-		Max(run->state->last_stamp, DatumGetTimestampTz(row.values[extra_at(run->load, EXTRA_VALID_FROM)]));
-	spool_put(run->write->own, row);
+	write->state->last_stamp = Max(write->state->last_stamp,
+								   DatumGetTimestampTz(row.values[extra_at(write->load, EXTRA_VALID_FROM)]));
+	spool_put(write->own, row);
 }
 
 /*
@@ -77,10 +66,10 @@ keep_version(Row row, void *arg)
  * is compared with the target's open version.
  */
 static void
-find_versions(Run *run)
+find_versions(Write *write)
 {
-	Load *load = run->load;
-	Change change = change_of(run, NULL);
+	const Load *load = write->load;
+	Change change = change_of(write, NULL);
 	char *window = psprintf("WINDOW by_key AS (PARTITION BY %s ORDER BY %s)", key_of_delta(load),
 							delta_extra(load, EXTRA_SEQUENCE));
 	List *current = NIL;
@@ -110,26 +99,26 @@ find_versions(Run *run)
 	char *rows = psprintf(
 		"SELECT " DELTA
 		".*, pg_catalog.lag(true) OVER by_key AS \"delta_load follows\", %s AS \"delta_load repeats\" FROM %s %s",
-		sql_same_image(current, previous), fresh_rows(run), window);
+		sql_same_image(current, previous), fresh_rows(write), window);
 
-	run->write->own = spool_create(run->write->rows->columns);
+	write->own = spool_create(write->rows->columns);
 	change_select(
 		&change,
 		psprintf(
 			"SELECT %s FROM (%s) AS " DELTA " LEFT JOIN %s ON %s "
 			"WHERE CASE WHEN \"delta_load follows\" THEN NOT \"delta_load repeats\" ELSE %s IS NULL OR NOT %s END %s",
 			join_texts(outputs, ", "), rows, target_item(load),
-			sql_and(sql_key_match(run, load->target.alias, DELTA), sql_current(load)), valid_from,
+			sql_and(sql_key_match(write, load->target.alias, DELTA), sql_current(load)), valid_from,
 			sql_unchanged(load, load->map.compared), window),
-		keep_version, run);
+		keep_version, write);
 }
 
 /* Ends the open version of each key where the first of `versions` that begins after it does. */
 static int64
-close_replaced(Run *run, Spool *versions, const char *which)
+close_replaced(Write *write, Spool *versions, const char *which)
 {
-	Load *load = run->load;
-	Change change = change_of(run, NULL);
+	const Load *load = write->load;
+	Change change = change_of(write, NULL);
 
 	change.delta = versions;
 	return change_run(
@@ -139,29 +128,29 @@ close_replaced(Run *run, Spool *versions, const char *which)
 			" = \"delta_load start\" FROM (SELECT %s, pg_catalog.min(%s) AS \"delta_load start\" FROM " DELTA
 			"%s GROUP BY %s) AS " DELTA " WHERE %s AND %s OPERATOR(pg_catalog.<) \"delta_load start\"",
 			target_item(load), key_of_delta(load), delta_extra(load, EXTRA_VALID_FROM), sql_where(which),
-			key_of_delta(load), sql_and(sql_key_match(run, load->target.alias, DELTA), sql_current(load)),
+			key_of_delta(load), sql_and(sql_key_match(write, load->target.alias, DELTA), sql_current(load)),
 			target_column(load, VALID_FROM)));
 }
 
 static int64
-insert_versions(Run *run, Spool *versions, const char *condition)
+insert_versions(Write *write, Spool *versions, const char *condition)
 {
-	Change change = change_of(run, NULL);
+	Change change = change_of(write, NULL);
 
 	change.delta = versions;
 	return insert_rows(
 		&change, DELTA, condition, list_make2(VALID_FROM, VALID_TO),
-		list_make2(delta_extra(run->load, EXTRA_VALID_FROM), delta_extra(run->load, EXTRA_VALID_TO)));
+		list_make2(delta_extra(write->load, EXTRA_VALID_FROM), delta_extra(write->load, EXTRA_VALID_TO)));
 }
 
 static void
-write_changes(Run *run)
+write_changes(Write *write)
 {
-	find_versions(run);
-	if (run->write->own->count == 0 && !is_dry(run))
+	find_versions(write);
+	if (write->own->count == 0 && !write->explanation)
 		return;
-	run->record.rows_updated += close_replaced(run, run->write->own, NULL);
-	run->record.rows_inserted += insert_versions(run, run->write->own, NULL);
+	write->record->rows_updated += close_replaced(write, write->own, NULL);
+	write->record->rows_inserted += insert_versions(write, write->own, NULL);
 }
 
 /* Of those columns, the ones that the source's history table keeps too. */
@@ -180,10 +169,10 @@ kept_in_history(const Load *load, const List *indexes)
 /* Brings the target's versions that meet `which` into line with the delta's, which are all open or all
  * `ended`. */
 static int64
-update_periods(Run *run, const char *which, bool ended)
+update_periods(Write *write, const char *which, bool ended)
 {
-	Load *load = run->load;
-	Change change = change_of(run, NULL);
+	const Load *load = write->load;
+	Change change = change_of(write, NULL);
 	char *to = delta_extra(load, EXTRA_VALID_TO);
 	char *differs =
 		psprintf("NOT %s OR NOT %s",
@@ -204,62 +193,63 @@ update_periods(Run *run, const char *which, bool ended)
  * when it was stamped in the future, was never valid.
  */
 static void
-write_periods(Run *run)
+write_periods(Write *write)
 {
-	Load *load = run->load;
+	const Load *load = write->load;
 	char *from = delta_extra(load, EXTRA_VALID_FROM);
 	char *to = delta_extra(load, EXTRA_VALID_TO);
 	char *live = psprintf("NOT %s", delta_extra(load, EXTRA_GONE));
 	char *same_version = sql_owned(load, psprintf("%s AND %s OPERATOR(pg_catalog.=) %s",
-												  sql_key_match(run, load->target.alias, DELTA),
+												  sql_key_match(write, load->target.alias, DELTA),
 												  target_column(load, VALID_FROM), from));
 	char *ended = psprintf("%s AND %s OPERATOR(pg_catalog.<) %s", same_version, from, to);
 	char *reversed = psprintf("%s OPERATOR(pg_catalog.>) %s", from, to);
-	Change change = change_of(run, NULL);
+	Change change = change_of(write, NULL);
 	char *deleted = psprintf("%s AND NOT EXISTS (SELECT FROM " DELTA
 							 " AS next WHERE %s AND next.\"%s\" OPERATOR(pg_catalog.=) %s)",
-							 sql_current(load), sql_key_match(run, NULL, "next"),
+							 sql_current(load), sql_key_match(write, NULL, "next"),
 							 private_name(extra_at(load, EXTRA_VALID_FROM)), to);
 
-	count_rows_before(run);
-	if (run->write->any_reversed)
-		run->record.rows_deleted +=
+	count_rows_before(write);
+	if (write->any_reversed)
+		write->record->rows_deleted +=
 			change_run(&change, psprintf("DELETE FROM %s USING " DELTA " WHERE %s", target_item(load),
 										 sql_and(same_version, reversed)));
-	run->record.rows_deleted += update_periods(run, sql_and(ended, deleted), true);
-	run->record.rows_updated += update_periods(run, ended, true);
-	run->record.rows_updated += update_periods(run, psprintf("%s AND %s IS NULL", same_version, to), false);
-	run->record.rows_updated +=
-		close_replaced(run, run->write->rows, psprintf("%s AND %s IS NULL", live, to));
-	run->record.rows_inserted +=
-		insert_versions(run, run->write->rows,
+	write->record->rows_deleted += update_periods(write, sql_and(ended, deleted), true);
+	write->record->rows_updated += update_periods(write, ended, true);
+	write->record->rows_updated +=
+		update_periods(write, psprintf("%s AND %s IS NULL", same_version, to), false);
+	write->record->rows_updated +=
+		close_replaced(write, write->rows, psprintf("%s AND %s IS NULL", live, to));
+	write->record->rows_inserted +=
+		insert_versions(write, write->rows,
 						psprintf("%s AND (%s) IS NOT TRUE AND NOT EXISTS (SELECT FROM %s WHERE %s)", live,
 								 reversed, target_item(load), same_version));
 }
 
 /* The owner needs the right to delete only if a reversed period turns up. */
 static bool
-history_take(Run *run, Row row)
+history_take(Write *write, Row row)
 {
-	int from = extra_at(run->load, EXTRA_VALID_FROM);
-	int to = extra_at(run->load, EXTRA_VALID_TO);
+	int from = extra_at(write->load, EXTRA_VALID_FROM);
+	int to = extra_at(write->load, EXTRA_VALID_TO);
 
-	run->write->any_reversed |= !row.nulls[from] && !row.nulls[to] &&
-								DatumGetTimestampTz(row.values[from]) > DatumGetTimestampTz(row.values[to]);
+	write->any_reversed |= !row.nulls[from] && !row.nulls[to] &&
+						   DatumGetTimestampTz(row.values[from]) > DatumGetTimestampTz(row.values[to]);
 	return false;
 }
 
 /* A temporal source says itself when a key went, so its periods are written before absent keys are closed. */
 static void
-history_finish(Run *run, Spool *keys)
+history_finish(Write *write, Spool *keys)
 {
-	if (has_live_rows(run) && run->load->policy.keeps_periods)
-		write_periods(run);
-	remove_rows(run, keys);
-	if (has_live_rows(run) && !run->load->policy.keeps_periods)
-		write_changes(run);
-	if (run->record.rows_deleted > 0)
-		run->state->last_stamp = Max(run->state->last_stamp, run->write->stamp);
+	if (has_live_rows(write) && write->load->policy.keeps_periods)
+		write_periods(write);
+	remove_rows(write, keys);
+	if (has_live_rows(write) && !write->load->policy.keeps_periods)
+		write_changes(write);
+	if (write->record->rows_deleted > 0)
+		write->state->last_stamp = Max(write->state->last_stamp, write->stamp);
 }
 
 const Writer history_writer = {

@@ -22,17 +22,7 @@
 #include "utils/uuid.h"
 
 #include "catalog/query.h"
-#include "catalog/record.h"
-#include "load/load.h"
-#include "load/row.h"
-#include "run/run.h"
-#include "util/column.h"
-#include "util/spool.h"
-#include "util/sql.h"
-#include "util/strings.h"
 #include "writers/logged.h"
-#include "writers/statements.h"
-#include "writers/write.h"
 
 #define LOG_ROWS "\"delta_load log\""
 
@@ -151,9 +141,9 @@ sql_digest(const char *key)
 
 /* Can an index of the target find the rows of one key? */
 static bool
-key_is_indexed(const Run *run)
+key_is_indexed(const Write *write)
 {
-	const Load *load = run->load;
+	const Load *load = write->load;
 	Relation target = relation_open(load->def->target, AccessShareLock);
 	char *first = ((Column *) list_nth(load->map.stored, linitial_int(load->map.key)))->name;
 	bool indexed = false;
@@ -169,7 +159,7 @@ key_is_indexed(const Run *run)
 		index_close(index, NoLock);
 	}
 	relation_close(target, NoLock);
-	return indexed && !run->write->null_in_key[0];
+	return indexed && !write->null_in_key[0];
 }
 
 /*
@@ -179,9 +169,9 @@ key_is_indexed(const Run *run)
  *     SELECT DISTINCT ON (<key>) <state>, <key> FROM <the log's rows> ORDER BY <key>, <latest delete first>
  */
 static char *
-key_states(const Run *run, const char *in_delta, const char *in_log)
+key_states(const Write *write, const char *in_delta, const char *in_log)
 {
-	const Load *load = run->load;
+	const Load *load = write->load;
 	char *deleted_at = target_column(load, DELETED_AT);
 	char *key = key_in(load, LOG_ROWS);
 	List *items = NIL;
@@ -203,7 +193,7 @@ key_states(const Run *run, const char *in_delta, const char *in_log)
 		items = lappend(items, psprintf("pg_catalog.age(%s.xmin) AS age, %s.ctid AS place",
 										load->target.alias, load->target.alias));
 	if (in_delta)
-		in_log = sql_and(in_log, sql_key_match(run, load->target.alias, DELTA));
+		in_log = sql_and(in_log, sql_key_match(write, load->target.alias, DELTA));
 
 	char *rows = psprintf("SELECT %s FROM %s%s", join_texts(items, ", "), target_item(load),
 						  sql_where(sql_owned(load, in_log)));
@@ -211,7 +201,7 @@ key_states(const Run *run, const char *in_delta, const char *in_log)
 	/* OFFSET 0 makes the join probe the index key by key, whatever the log's statistics say. */
 	char *from = in_delta
 					 ? psprintf("(SELECT DISTINCT %s FROM " DELTA " WHERE %s) AS " DELTA ", LATERAL (%s%s)",
-								key_in(load, DELTA), in_delta, rows, key_is_indexed(run) ? " OFFSET 0" : "")
+								key_in(load, DELTA), in_delta, rows, key_is_indexed(write) ? " OFFSET 0" : "")
 					 : psprintf("(%s)", rows);
 
 	return psprintf(
@@ -244,11 +234,11 @@ keep_if_live(Row state, void *arg)
 Spool *
 logged_live_keys(const Change *change, const char *in_delta, const char *in_log)
 {
-	Run *run = change->run;
-	Entries entries = entries_open(run->load);
+	Write *write = change->write;
+	Entries entries = entries_open(write->load);
 
-	entries.live = spool_create(columns_at(run->write->rows->columns, run->load->map.key));
-	change_select(change, key_states(run, in_delta, in_log), keep_if_live, &entries);
+	entries.live = spool_create(columns_at(write->rows->columns, write->load->map.key));
+	change_select(change, key_states(write, in_delta, in_log), keep_if_live, &entries);
 	entries_close(&entries);
 	return entries.live;
 }
@@ -263,17 +253,17 @@ adopt_key(Row state, void *entries)
 
 /* Once for each load, makes entries for the deletes that the log already has. */
 void
-logged_adopt(Run *run)
+logged_adopt(Write *write)
 {
-	if (is_dry(run) || !catalog_is_updated())
+	if (write->explanation || !catalog_is_updated())
 		return;
 
-	Entries entries = entries_open(run->load);
-	Change change = change_of(run, NULL);
+	Entries entries = entries_open(write->load);
+	Change change = change_of(write, NULL);
 
 	if (entry_find(&entries, PointerGetDatum(&adopted), false) == NULL)
 	{
-		change_select(&change, key_states(run, NULL, NULL), adopt_key, &entries);
+		change_select(&change, key_states(write, NULL, NULL), adopt_key, &entries);
 		entry_store(&entries, NULL, PointerGetDatum(&adopted), false);
 	}
 	entries_close(&entries);
@@ -290,10 +280,10 @@ note_delete(Row row, void *entries)
 void
 logged_note_deletes(const Change *change, const char *rows)
 {
-	if (is_dry(change->run) || !catalog_is_updated())
+	if (change->write->explanation || !catalog_is_updated())
 		return;
 
-	Entries entries = entries_open(change->run->load);
+	Entries entries = entries_open(change->write->load);
 
 	change_select(change, psprintf("SELECT %s FROM %s", sql_digest(key_in(entries.load, DELTA)), rows),
 				  note_delete, &entries);
@@ -312,14 +302,14 @@ note_return(Row row, void *entries)
 
 /* The delta's live rows have been logged. */
 void
-logged_note_rows(Run *run)
+logged_note_rows(Write *write)
 {
-	if (is_dry(run))
+	if (write->explanation)
 		return;
 
-	Load *load = run->load;
+	const Load *load = write->load;
 	Entries entries = entries_open(load);
-	Change change = change_of(run, NULL);
+	Change change = change_of(write, NULL);
 	char *live = psprintf("NOT %s", delta_extra(load, EXTRA_GONE));
 
 	/*
@@ -333,7 +323,7 @@ logged_note_rows(Run *run)
 		change_select(&change,
 					  one_spelling ? psprintf("SELECT %s FROM " DELTA " WHERE %s",
 											  sql_digest(key_in(load, DELTA)), live)
-								   : key_states(run, live, NULL),
+								   : key_states(write, live, NULL),
 					  note_return, &entries);
 	entries_close(&entries);
 }

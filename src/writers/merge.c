@@ -2,18 +2,10 @@
  * another. */
 #include "delta_load.h"
 
-#include "catalog/definition.h"
-#include "load/load.h"
-#include "load/row.h"
-#include "load/writer.h"
-#include "run/run.h"
-#include "util/spool.h"
-#include "util/sql.h"
 #include "writers/direct.h"
 #include "writers/merge.h"
 #include "writers/probe.h"
 #include "writers/statements.h"
-#include "writers/write.h"
 
 /*
  * Variants of one source share keys: when a row moves from one's filter to another's and the target allows
@@ -38,18 +30,18 @@ takes_over_rows(const Load *load)
 }
 
 static void
-merge_finish(Run *run, Spool *keys)
+merge_finish(Write *write, Spool *keys)
 {
-	Load *load = run->load;
-	Change update = change_of(run, NULL);
-	Change insert = change_of(run, NULL);
+	const Load *load = write->load;
+	Change update = change_of(write, NULL);
+	Change insert = change_of(write, NULL);
 
-	remove_rows(run, keys);
-	if (!has_live_rows(run))
+	remove_rows(write, keys);
+	if (!has_live_rows(write))
 		return;
 
 	char *live = psprintf("NOT %s", delta_extra(load, EXTRA_GONE));
-	char *match = sql_key_match(run, load->target.alias, DELTA);
+	char *match = sql_key_match(write, load->target.alias, DELTA);
 	char *changed = psprintf("NOT %s", sql_unchanged(load, load->map.compared));
 
 	if (!takes_over_rows(load))
@@ -57,12 +49,12 @@ merge_finish(Run *run, Spool *keys)
 	if (load->policy.marks_deletes)
 		changed = psprintf("%s OR %s IS NOT NULL", changed, target_column(load, DELETED_AT));
 	if (load->map.compared || load->policy.marks_deletes)
-		run->record.rows_updated += change_run(
+		write->record->rows_updated += change_run(
 			&update, psprintf("UPDATE %s SET %s FROM " DELTA " WHERE %s", target_item(load),
 							  sql_assignments(&update, load->map.updated,
 											  load->policy.marks_deletes ? DELETED_AT " = NULL" : NULL),
 							  sql_and(sql_and(live, match), changed)));
-	run->record.rows_inserted += insert_rows(
+	write->record->rows_inserted += insert_rows(
 		&insert, DELTA,
 		sql_and(live, psprintf("NOT EXISTS (SELECT FROM %s WHERE %s)", target_item(load), match)), NIL, NIL);
 }

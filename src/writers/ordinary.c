@@ -18,12 +18,6 @@
 #include "tcop/tcopprot.h"
 #include "utils/typcache.h"
 
-#include "catalog/definition.h"
-#include "load/load.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/sql.h"
-#include "util/strings.h"
 #include "writers/ordinary.h"
 
 /*

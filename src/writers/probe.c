@@ -10,9 +10,6 @@
 #include "catalog/pg_am.h"
 #include "utils/typcache.h"
 
-#include "load/load.h"
-#include "util/column.h"
-#include "util/types.h"
 #include "writers/probe.h"
 
 /* Starting a walk reads a whole index page, so it takes more than one close pair. */

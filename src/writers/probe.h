@@ -3,7 +3,6 @@
 #define DELTA_LOAD_WRITERS_PROBE_H
 
 #include "load/load.h"
-#include "util/column.h"
 
 typedef struct Probe Probe;
 

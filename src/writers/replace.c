@@ -3,20 +3,9 @@
 #include "delta_load.h"
 
 #include "catalog/query.h"
-#include "load/load.h"
-#include "load/row.h"
-#include "load/writer.h"
-#include "run/run.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/spool.h"
-#include "util/sql.h"
 #include "writers/cascade.h"
 #include "writers/direct.h"
 #include "writers/replace.h"
-#include "writers/statements.h"
-#include "writers/write.h"
 
 static void
 refuse_cascades(const Load *load)
@@ -36,48 +25,48 @@ refuse_cascades(const Load *load)
 
 /* Once in a run. */
 void
-empty_target(Run *run)
+empty_target(Write *write)
 {
-	Load *load = run->load;
-	Change change = change_of(run, NULL);
+	const Load *load = write->load;
+	Change change = change_of(write, NULL);
 
-	if (run->write->emptied)
+	if (write->emptied)
 		return;
-	run->write->emptied = true;
+	write->emptied = true;
 	refuse_cascades(load);
-	count_rows_before(run);
+	count_rows_before(write);
 
 	char *where = sql_where(sql_owned(load, NULL));
 	char *sql = psprintf("DELETE FROM %s%s", target_item(load), where);
 
 	/* A cascade within the target has to fire at once: at the end of the write it would meet the new rows. */
-	if (!is_dry(run) && load->target.filter == NULL && harmful_cascades(load))
+	if (!write->explanation && load->target.filter == NULL && harmful_cascades(load))
 	{
-		run->record.rows_deleted +=
+		write->record->rows_deleted +=
 			(int64) sql_run((Statement){.sql = sql, .label = write_label(sql, load->target.name)});
 		return;
 	}
 	cascade_note_deletes(&change, NULL, where);
-	run->record.rows_deleted += change_run(&change, sql);
+	write->record->rows_deleted += change_run(&change, sql);
 }
 
 static bool
-replace_take(Run *run, Row row)
+replace_take(Write *write, Row row)
 {
-	return row_flag(row, extra_at(run->load, EXTRA_GONE)) || direct_insert(run, row);
+	return row_flag(row, extra_at(write->load, EXTRA_GONE)) || direct_insert(write, row);
 }
 
 /* An empty delta means an empty source only if the whole source was read. */
 static void
-replace_finish(Run *run, Spool *keys)
+replace_finish(Write *write, Spool *keys)
 {
-	Change change = change_of(run, NULL);
+	Change change = change_of(write, NULL);
 
-	if (run->record.rows_read > 0 || run->load->policy.whole_source || run->reloading ||
-		(run->compare_keys && !run->load->policy.compares_keys) || is_dry(run))
-		empty_target(run);
-	if (has_live_rows(run))
-		run->record.rows_inserted += insert_rows(&change, DELTA, NULL, NIL, NIL);
+	if (write->record->rows_read > 0 || write->load->policy.whole_source || write->outline->reloading ||
+		(write->outline->compare_keys && !write->load->policy.compares_keys) || write->explanation)
+		empty_target(write);
+	if (has_live_rows(write))
+		write->record->rows_inserted += insert_rows(&change, DELTA, NULL, NIL, NIL);
 }
 
 const Writer replace_writer = {

@@ -2,11 +2,10 @@
 #ifndef DELTA_LOAD_WRITERS_REPLACE_H
 #define DELTA_LOAD_WRITERS_REPLACE_H
 
-#include "load/writer.h"
-#include "run/run.h"
+#include "writers/write.h"
 
 extern const Writer replace_writer;
 
-extern void empty_target(Run *run);
+extern void empty_target(Write *write);
 
 #endif

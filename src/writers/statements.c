@@ -1,26 +1,14 @@
 /* The pieces of the statements that change a target. */
 #include "delta_load.h"
 
-#include "load/load.h"
-#include "load/row.h"
-#include "load/writer.h"
-#include "run/delta.h"
-#include "run/run.h"
-#include "scan/scan.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/spool.h"
-#include "util/sql.h"
-#include "util/strings.h"
 #include "writers/cascade.h"
 #include "writers/statements.h"
-#include "writers/write.h"
 
 /* One statement's parameters and inputs. */
 Change
-change_of(Run *run, Spool *keys)
+change_of(Write *write, Spool *keys)
 {
-	return (Change){run, make_params(false), run->write->rows, keys};
+	return (Change){write, make_params(false), write->rows, keys};
 }
 
 /* What an error's context says in place of a generated statement, which starts with its verb. */
@@ -34,7 +22,7 @@ static Statement
 statement_of(const Change *change, const char *sql)
 {
 	return (Statement){.sql = sql,
-					   .label = write_label(sql, change->run->load->target.name),
+					   .label = write_label(sql, change->write->load->target.name),
 					   .params = change->params,
 					   .inputs = {DELTA_INPUT(change->delta), KEYS_INPUT(change->keys)}};
 }
@@ -45,9 +33,9 @@ change_run(const Change *change, const char *sql)
 {
 	Statement statement = statement_of(change, sql);
 
-	if (change->run->purpose == PURPOSE_EXPLAIN)
+	if (change->write->explanation)
 	{
-		explain_query(change->run, NULL, "Write", statement);
+		explain_query(change->write->explanation, NULL, "Write", statement);
 		return 0;
 	}
 	statement.hold_triggers = true;
@@ -62,9 +50,9 @@ change_select(const Change *change, const char *sql, RowCallback on_row, void *a
 
 	statement.on_row = on_row;
 	statement.arg = arg;
-	statement.snapshot = is_dry(change->run) ? change->run->snapshot : NULL;
-	if (change->run->purpose == PURPOSE_EXPLAIN)
-		explain_query(change->run, NULL, "Compare", statement);
+	statement.snapshot = change->write->snapshot;
+	if (change->write->explanation)
+		explain_query(change->write->explanation, NULL, "Compare", statement);
 	else
 		sql_run(statement);
 }
@@ -118,9 +106,9 @@ repeatable_indexes(const Load *load, const List *indexes)
 /* `table` has the key under the target's names, `rows` under the delta's. With no `table`, it is the delta.
  */
 char *
-sql_key_match(const Run *run, const char *table, const char *rows)
+sql_key_match(const Write *write, const char *table, const char *rows)
 {
-	const Load *load = run->load;
+	const Load *load = write->load;
 	char *condition = NULL;
 
 	each (Column, column, columns_at(load->map.stored, load->map.key))
@@ -131,15 +119,15 @@ sql_key_match(const Run *run, const char *table, const char *rows)
 			sql_and(condition, sql_equal(table ? psprintf("%s.%s", table, quote_identifier(column->name))
 											   : delta_column(index),
 										 psprintf("%s.\"%s\"", rows, private_name(index)), column->type,
-										 run->write->null_in_key[index_of(column)]));
+										 write->null_in_key[index_of(column)]));
 	}
 	return condition;
 }
 
 char *
-sql_absent(const Run *run, const char *table)
+sql_absent(const Write *write, const char *table)
 {
-	return psprintf("NOT EXISTS (SELECT FROM " KEYS " WHERE %s)", sql_key_match(run, table, KEYS));
+	return psprintf("NOT EXISTS (SELECT FROM " KEYS " WHERE %s)", sql_key_match(write, table, KEYS));
 }
 
 /* The condition, within the load's part of the target. */
@@ -219,15 +207,15 @@ sql_target_as_delta(const Load *load, const List *indexes, const char *condition
 char *
 sql_stamp(const Change *change)
 {
-	return param(change->params,
-				 datum_to_text(TimestampTzGetDatum(change->run->write->stamp), TIMESTAMPTZOID),
+	return param(change->params, datum_to_text(TimestampTzGetDatum(change->write->stamp), TIMESTAMPTZOID),
 				 TIMESTAMPTZOID);
 }
 
 static char *
 run_id_param(const Change *change)
 {
-	return param(change->params, is_dry(change->run) ? "0" : int_text(run_id_of(change->run)), INT8OID);
+	return param(change->params,
+				 change->write->explanation ? "0" : int_text(run_id_of(change->write->record)), INT8OID);
 }
 
 char *
@@ -245,7 +233,7 @@ sql_columns_set(const Load *load, const List *indexes)
 char *
 sql_assignments(const Change *change, const List *indexes, const char *more)
 {
-	const Load *load = change->run->load;
+	const Load *load = change->write->load;
 	List *items = more ? list_make1(pstrdup(more)) : NIL;
 
 	if (indexes)
@@ -261,7 +249,7 @@ int64
 insert_columns(const Change *change, const List *indexes, const char *rows, const List *more_names,
 			   const List *more_values)
 {
-	const Load *load = change->run->load;
+	const Load *load = change->write->load;
 	List *names = list_concat(column_names(columns_at(load->map.stored, indexes)), more_names);
 	List *values = list_concat(references(load, indexes, false), more_values);
 
@@ -282,7 +270,7 @@ int64
 insert_rows(const Change *change, const char *from, const char *condition, const List *more_names,
 			const List *more_values)
 {
-	const Load *load = change->run->load;
+	const Load *load = change->write->load;
 	char *order = load->map.order ? psprintf(" ORDER BY %s", delta_extra(load, EXTRA_SEQUENCE)) : "";
 
 	return insert_columns(change, all_indexes(load), psprintf("%s%s%s", from, sql_where(condition), order),
@@ -293,10 +281,10 @@ insert_rows(const Change *change, const char *from, const char *condition, const
 static int64
 remove_where(Change *change, const char *join, const char *condition)
 {
-	const Load *load = change->run->load;
+	const Load *load = change->write->load;
 	char *where = sql_where(sql_and(condition, sql_current(load)));
 
-	count_rows_before(change->run);
+	count_rows_before(change->write);
 	if (!load->writer->keeps_versions && !load->policy.marks_deletes)
 	{
 		cascade_note_deletes(change, join, where);
@@ -316,16 +304,16 @@ remove_where(Change *change, const char *join, const char *condition)
 
 /* The rows whose key is gone in the delta, or is not among `keys`. */
 void
-remove_rows(Run *run, Spool *keys)
+remove_rows(Write *write, Spool *keys)
 {
-	const Load *load = run->load;
-	Change gone = change_of(run, NULL);
-	Change absent = change_of(run, keys);
+	const Load *load = write->load;
+	Change gone = change_of(write, NULL);
+	Change absent = change_of(write, keys);
 
-	if (has_gone_rows(run) && (load->policy.deletes_rows || load->policy.marks_deletes))
-		run->record.rows_deleted += remove_where(
+	if (has_gone_rows(write) && (write->deletes_rows || load->policy.marks_deletes))
+		write->record->rows_deleted += remove_where(
 			&gone, DELTA,
-			sql_and(delta_extra(load, EXTRA_GONE), sql_key_match(run, load->target.alias, DELTA)));
+			sql_and(delta_extra(load, EXTRA_GONE), sql_key_match(write, load->target.alias, DELTA)));
 	if (keys)
-		run->record.rows_deleted += remove_where(&absent, NULL, sql_absent(run, load->target.alias));
+		write->record->rows_deleted += remove_where(&absent, NULL, sql_absent(write, load->target.alias));
 }

@@ -2,13 +2,8 @@
 #ifndef DELTA_LOAD_WRITERS_STATEMENTS_H
 #define DELTA_LOAD_WRITERS_STATEMENTS_H
 
-#include "load/load.h"
 #include "load/row.h"
-#include "run/run.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/spool.h"
-#include "util/sql.h"
+#include "writers/write.h"
 
 /* They call the delta DELTA, and the target by its own name. */
 #define DELTA "\"delta_load delta\""
@@ -21,13 +16,13 @@
 
 typedef struct Change
 {
-	Run *run;
+	Write *write;
 	Params *params;
 	Spool *delta;
 	Spool *keys;
 } Change;
 
-extern Change change_of(Run *run, Spool *keys);
+extern Change change_of(Write *write, Spool *keys);
 extern char *write_label(const char *sql, const char *table);
 extern int64 change_run(const Change *change, const char *sql);
 extern void change_select(const Change *change, const char *sql, RowCallback on_row, void *arg);
@@ -37,8 +32,8 @@ extern char *target_column(const Load *load, const char *name);
 extern char *target_item(const Load *load);
 extern List *all_indexes(const Load *load);
 extern List *repeatable_indexes(const Load *load, const List *indexes);
-extern char *sql_key_match(const Run *run, const char *table, const char *rows);
-extern char *sql_absent(const Run *run, const char *table);
+extern char *sql_key_match(const Write *write, const char *table, const char *rows);
+extern char *sql_absent(const Write *write, const char *table);
 extern char *sql_owned(const Load *load, const char *condition);
 extern char *sql_current(const Load *load);
 extern char *sql_unchanged(const Load *load, const List *indexes);
@@ -52,6 +47,6 @@ extern int64 insert_columns(const Change *change, const List *indexes, const cha
 							const List *more_names, const List *more_values);
 extern int64 insert_rows(const Change *change, const char *from, const char *condition,
 						 const List *more_names, const List *more_values);
-extern void remove_rows(Run *run, Spool *keys);
+extern void remove_rows(Write *write, Spool *keys);
 
 #endif

@@ -5,15 +5,8 @@
 #include "utils/varlena.h"
 
 #include "load/expression.h"
-#include "load/load.h"
 #include "load/mapping.h"
 #include "load/writer.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/sql.h"
-#include "util/strings.h"
-#include "util/types.h"
 #include "writers/target.h"
 
 static RangeVar *

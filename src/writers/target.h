@@ -3,7 +3,6 @@
 #define DELTA_LOAD_WRITERS_TARGET_H
 
 #include "load/load.h"
-#include "util/column.h"
 
 extern Oid target_lookup(const char *load_name, const char *option, const char *name);
 extern void target_create(Load *load, const char *name);

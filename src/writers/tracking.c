@@ -1,41 +1,32 @@
 /* The tracking table: when each key was first and last seen, and when it was deleted. */
 #include "delta_load.h"
 
-#include "load/load.h"
-#include "load/row.h"
-#include "run/run.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/spool.h"
-#include "util/sql.h"
-#include "util/strings.h"
 #include "writers/statements.h"
 #include "writers/tracking.h"
-#include "writers/write.h"
 
 static Spool *
-seen_spool(const Run *run)
+seen_spool(const Write *write)
 {
-	Spool *rows = run->write->rows;
+	Spool *rows = write->rows;
 
 	return spool_create(columns_at(
-		rows->columns, lappend_int(list_copy(run->load->map.key), extra_at(run->load, EXTRA_GONE))));
+		rows->columns, lappend_int(list_copy(write->load->map.key), extra_at(write->load, EXTRA_GONE))));
 }
 
 /* The versions of a temporal source that have ended count as deletes; a live row of the key outweighs them.
  */
 void
-tracking_note(Run *run, Row row)
+tracking_note(Write *write, Row row)
 {
-	Load *load = run->load;
+	const Load *load = write->load;
 	int width = list_length(load->map.key);
 	Row seen = make_row(width + 1);
 
-	if (run->write->seen == NULL)
+	if (write->seen == NULL)
 	{
-		MemoryContext caller = MemoryContextSwitchTo(run->context);
+		MemoryContext caller = MemoryContextSwitchTo(write->context);
 
-		run->write->seen = seen_spool(run);
+		write->seen = seen_spool(write);
 		MemoryContextSwitchTo(caller);
 	}
 	for (int i = 0; i < width; i++)
@@ -44,43 +35,42 @@ tracking_note(Run *run, Row row)
 	row_set(seen, width,
 			BoolGetDatum(row_flag(row, extra_at(load, EXTRA_GONE)) ||
 						 !row.nulls[extra_at(load, EXTRA_VALID_TO)]));
-	spool_put(run->write->seen, seen);
+	spool_put(write->seen, seen);
 }
 
 static void
 track(Change *change, const char *sql)
 {
-	change->run->write->wrote |=
+	change->write->record->tracked_keys |=
 		sql_run((Statement){.sql = sql,
-							.label = write_label(sql, sql_relation(change->run->load->def->tracking_table)),
+							.label = write_label(sql, sql_relation(change->write->load->def->tracking_table)),
 							.params = change->params,
 							.inputs = {DELTA_INPUT(change->delta), KEYS_INPUT(change->keys)}}) > 0;
 }
 
 void
-tracking_finish(Run *run, Spool *keys)
+tracking_finish(Write *write, Spool *keys)
 {
-	Load *load = run->load;
-	Write *write = run->write;
-	Change change = change_of(run, keys);
+	const Load *load = write->load;
+	Change change = change_of(write, keys);
 	List *key = NIL;
 	ListCell *cell;
 
 	if (write->seen == NULL && keys == NULL)
 		return;
-	change.delta = write->seen ? write->seen : seen_spool(run);
+	change.delta = write->seen ? write->seen : seen_spool(write);
 	foreach (cell, load->map.key)
 		key = lappend(key, delta_column(lfirst_int(cell)));
 
 	char *table = sql_relation(load->def->tracking_table);
 	char *now = sql_stamp(&change);
-	char *match = sql_key_match(run, "seen", DELTA);
+	char *match = sql_key_match(write, "seen", DELTA);
 	char *gone = psprintf("pg_catalog.bool_and(%s)", delta_extra(load, EXTRA_GONE));
 
 	/* The end of a version may come a batch after the start of the next. */
 	if (load->policy.keeps_periods)
 		gone = psprintf("%s AND NOT EXISTS (SELECT FROM %s WHERE %s)", gone, target_item(load),
-						sql_and(sql_key_match(run, load->target.alias, DELTA), sql_current(load)));
+						sql_and(sql_key_match(write, load->target.alias, DELTA), sql_current(load)));
 
 	char *keys_now = psprintf("(SELECT %s, %s AS \"delta_load gone\" FROM " DELTA " GROUP BY %s) AS " DELTA,
 							  join_texts(key, ", "), gone, join_texts(key, ", "));
@@ -101,8 +91,8 @@ tracking_finish(Run *run, Spool *keys)
 	if (keys)
 		track(&change,
 			  psprintf("UPDATE %s AS seen SET " DELETED_AT " = %s WHERE " DELETED_AT " IS NULL AND %s", table,
-					   now, sql_absent(run, "seen")));
-	if (write->wrote)
-		run->state->last_stamp = Max(run->state->last_stamp, write->stamp);
+					   now, sql_absent(write, "seen")));
+	if (write->record->tracked_keys)
+		write->state->last_stamp = Max(write->state->last_stamp, write->stamp);
 	spool_end(change.delta);
 }

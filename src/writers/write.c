@@ -5,68 +5,85 @@
 #include "executor/executor.h"
 
 #include "catalog/query.h"
-#include "load/load.h"
-#include "load/row.h"
-#include "load/writer.h"
 #include "monitor/progress.h"
-#include "run/run.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/spool.h"
-#include "util/sql.h"
-#include "util/strings.h"
 #include "writers/cascade.h"
 #include "writers/direct.h"
-#include "writers/statements.h"
 #include "writers/tracking.h"
 #include "writers/write.h"
 
 /* To explain, every statement is assumed to have work. */
 bool
-has_live_rows(const Run *run)
+has_live_rows(const Write *write)
 {
-	return run->write->rows->count > run->write->gone_rows || run->purpose == PURPOSE_EXPLAIN;
+	return write->rows->count > write->gone_rows || write->explanation;
 }
 
 bool
-has_gone_rows(const Run *run)
+has_gone_rows(const Write *write)
 {
-	return run->write->gone_rows > 0 || (run->purpose == PURPOSE_EXPLAIN && run->load->map.key &&
-										 run->load->def->delta_column == NULL && !run->keys_from_delta);
+	return write->gone_rows > 0 ||
+		   (write->explanation && write->load->map.key && write->load->def->delta_column == NULL &&
+			!write->outline->keys_from_delta);
 }
 
-/* Stamps never fall, even if the clock does. */
-void
-write_begin(Run *run, List *columns)
+static Write *
+write_create(const Load *load, const Outline *outline, RunRecord *record)
 {
-	run->write = palloc(sizeof(Write));
-	*run->write = (Write){.rows = spool_create(columns),
-						  .stamp = Max(GetCurrentTimestamp(), run->state->last_stamp + 1),
-						  .rows_before = -1};
+	Write *write = palloc(sizeof(Write));
+
+	*write = (Write){.load = load,
+					 .writer = load->writer,
+					 .deletes_rows = load->policy.deletes_rows,
+					 .outline = outline,
+					 .context = CurrentMemoryContext,
+					 .record = record,
+					 .rows = spool_create(delta_columns(load)),
+					 .stamp = GetCurrentTimestamp(),
+					 .rows_before = -1};
+	return write;
+}
+
+/* Begins to change the target. The time that it writes to rows never falls, even if the clock does. */
+Write *
+write_begin(const Load *load, const Outline *outline, RunRecord *record, State *state)
+{
+	Write *write = write_create(load, outline, record);
+
+	write->state = state;
+	write->stamp = Max(write->stamp, state->last_stamp + 1);
+	return write;
+}
+
+/* Begins to compare rows with the target as the snapshot shows it. */
+Write *
+write_begin_comparing(const Load *load, Snapshot snapshot)
+{
+	Write *write = write_create(load, palloc0(sizeof(Outline)), palloc0(sizeof(RunRecord)));
+
+	write->snapshot = snapshot;
+	return write;
 }
 
 void
-write_note_nulls(Run *run, Row row)
+write_note_nulls(Write *write, Row row)
 {
-	for (int i = 0; i < list_length(run->load->map.key); i++)
-		run->write->null_in_key[i] |= row.nulls[list_nth_int(run->load->map.key, i)];
+	for (int i = 0; i < list_length(write->load->map.key); i++)
+		write->null_in_key[i] |= row.nulls[list_nth_int(write->load->map.key, i)];
 }
 
 void
-write_row(Run *run, Row row)
+write_row(Write *write, Row row)
 {
-	Load *load = run->load;
-	Write *write = run->write;
+	const Load *load = write->load;
 
-	write_note_nulls(run, row);
+	write_note_nulls(write, row);
 	if (OidIsValid(load->def->tracking_table))
-		tracking_note(run, row);
+		tracking_note(write, row);
 
 	bool gone = row_flag(row, extra_at(load, EXTRA_GONE));
 
-	if ((gone && !load->policy.deletes_rows && !load->policy.marks_deletes) ||
-		(load->writer->take && load->writer->take(run, row)))
+	if ((gone && !write->deletes_rows && !load->policy.marks_deletes) ||
+		(write->writer->take && write->writer->take(write, row)))
 		return;
 	write->gone_rows += gone;
 	write->any_replayed |= row_flag(row, extra_at(load, EXTRA_REPLAYED));
@@ -74,42 +91,42 @@ write_row(Run *run, Row row)
 }
 
 static bool
-deletes_by_key(const Run *run)
+deletes_by_key(const Write *write)
 {
-	const Load *load = run->load;
+	const Load *load = write->load;
 
-	return (load->policy.deletes_rows || load->policy.marks_deletes) && load->policy.can_compare_keys &&
-		   !direct_found_empty_target(run);
+	return (write->deletes_rows || load->policy.marks_deletes) && load->policy.can_compare_keys &&
+		   !direct_found_empty_target(write);
 }
 
 bool
-write_wants_keys(const Run *run)
+write_wants_keys(const Write *write)
 {
-	return deletes_by_key(run) || OidIsValid(run->load->def->tracking_table);
+	return deletes_by_key(write) || OidIsValid(write->load->def->tracking_table);
 }
 
 /* Before the first delete; rows that this run has inserted do not count. */
 void
-count_rows_before(Run *run)
+count_rows_before(Write *write)
 {
-	Load *load = run->load;
+	const Load *load = write->load;
 
-	if (load->def->max_delete_fraction == NULL || run->write->rows_before >= 0 || is_dry(run))
+	if (load->def->max_delete_fraction == NULL || write->rows_before >= 0 || write->explanation)
 		return;
 
 	char *count = sql_value((Statement){.sql = psprintf("SELECT pg_catalog.count(*) FROM %s%s",
 														target_item(load), sql_where(sql_current(load)))});
 
-	run->write->rows_before = strtoi64(count, NULL, 10) - run->record.rows_inserted;
+	write->rows_before = strtoi64(count, NULL, 10) - write->record->rows_inserted;
 }
 
 /* Rows that are put back into an emptied target are not lost. */
 static void
-check_delete_fraction(const Run *run)
+check_delete_fraction(const Write *write)
 {
-	const Load *load = run->load;
-	int64 before = run->write->rows_before;
-	int64 lost = run->record.rows_deleted - (run->write->emptied ? run->record.rows_inserted : 0);
+	const Load *load = write->load;
+	int64 before = write->rows_before;
+	int64 lost = write->record->rows_deleted - (write->emptied ? write->record->rows_inserted : 0);
 
 	if (before > 0 && (double) lost / (double) before > strtod(load->def->max_delete_fraction, NULL))
 		load_error(load->name, ERRCODE_DATA_EXCEPTION,
@@ -120,13 +137,13 @@ check_delete_fraction(const Run *run)
 
 /* A row outside the load's part of the target would be written again by every run, and never deleted. */
 static void
-check_target_filter(Run *run)
+check_target_filter(Write *write)
 {
-	Load *load = run->load;
-	Change change = change_of(run, NULL);
+	const Load *load = write->load;
+	Change change = change_of(write, NULL);
 	List *items = NIL;
 
-	if (load->target.filter == NULL || !has_live_rows(run) ||
+	if (load->target.filter == NULL || !has_live_rows(write) ||
 		!has_all_texts(column_names(load->map.stored), load->target.filter->reads))
 		return;
 	each (Column, column, load->map.stored)
@@ -145,16 +162,16 @@ check_target_filter(Run *run)
 /* A deferred trigger would fire with the caller's rights, so the server refuses to defer one for another
  * role's load. */
 static char *
-deferred_constraints(const Run *run)
+deferred_constraints(const Write *write)
 {
-	if (!InSecurityRestrictedOperation() || !OidIsValid(run->load->def->target) || is_dry(run))
+	if (!InSecurityRestrictedOperation() || !OidIsValid(write->load->def->target) || write->explanation)
 		return NULL;
 	return first_value(catalog_query(
 		psprintf(
 			"WITH %s SELECT string_agg(DISTINCT format('%%s.%%I', connamespace::regnamespace, conname), ', ') "
 			"FROM behind, pg_trigger, pg_constraint c WHERE tgrelid = relid AND c.oid = tgconstraint AND tginitdeferred",
 			relations_behind_sql),
-		TEXTS(psprintf("{%u}", run->load->def->target))));
+		TEXTS(psprintf("{%u}", write->load->def->target))));
 }
 
 /*
@@ -162,34 +179,33 @@ deferred_constraints(const Run *run)
  * handled, so it does not read the catalog.
  */
 static char *
-hint_for(const Run *run, const ErrorData *error)
+hint_for(const Write *write, const ErrorData *error)
 {
-	const Load *load = run->load;
 
 	if (error->sqlerrcode == ERRCODE_INSUFFICIENT_PRIVILEGE &&
 		same_text(error->funcname, "afterTriggerMarkEvents"))
 		return "A deferred trigger or constraint would fire with your rights instead of the owner's. Run the load "
 			   "as its owner (SET ROLE) or on a schedule, or make the constraint INITIALLY IMMEDIATE.";
-	if (!load->writer->writes_target && error->sqlerrcode == ERRCODE_UNDEFINED_TABLE &&
+	if (!write->writer->writes_target && error->sqlerrcode == ERRCODE_UNDEFINED_TABLE &&
 		strstr(error->message, "\"delta\""))
 		return "Only the command's own statements see the relation delta; a DO block or a function does not. Use "
 			   "plain statements, or pass the rows to a function as arguments.";
-	if (load->writer->updates_in_place && run->state->started &&
+	if (write->writer->updates_in_place && write->state->started &&
 		(error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION || error->sqlerrcode == ERRCODE_EXCLUSION_VIOLATION))
 		return psprintf("If the value has passed from one row to another, as in a swap, make the target's "
 						"constraint DEFERRABLE%s.",
-						run->limited ? " and remove batch_size" : "");
+						write->outline->limited ? " and remove batch_size" : "");
 	return NULL;
 }
 
 static void
-run_with_hints(Run *run, void (*action)(Run *, void *), void *arg)
+run_with_hints(Write *write, void (*action)(Write *, void *), void *arg)
 {
 	MemoryContext caller = CurrentMemoryContext;
 
 	PG_TRY();
 	{
-		action(run, arg);
+		action(write, arg);
 	}
 	PG_CATCH();
 	{
@@ -199,14 +215,14 @@ run_with_hints(Run *run, void (*action)(Run *, void *), void *arg)
 
 		FlushErrorState();
 		if (error->hint == NULL)
-			error->hint = hint_for(run, error);
+			error->hint = hint_for(write, error);
 		ReThrowError(error);
 	}
 	PG_END_TRY();
 }
 
 static void
-fire_after_triggers(Run *run, void *arg)
+fire_after_triggers(Write *write, void *arg)
 {
 	EState *executor = CreateExecutorState();
 
@@ -224,59 +240,62 @@ fire_after_triggers(Run *run, void *arg)
  * a parent that is written after its child.
  */
 void
-write_as_one_statement(Run *run, void (*action)(Run *, void *), void *arg)
+write_as_one_statement(Write *write, void (*action)(Write *, void *), void *arg)
 {
-	char *deferred = deferred_constraints(run);
+	char *deferred = deferred_constraints(write);
 
 	if (deferred)
 		sql_run((Statement){.sql = psprintf("SET CONSTRAINTS %s IMMEDIATE", deferred)});
 	AfterTriggerBeginQuery();
-	run_with_hints(run, action, arg);
-	cascade_check(run);
-	run_with_hints(run, fire_after_triggers, NULL);
+	run_with_hints(write, action, arg);
+	cascade_check(write);
+	run_with_hints(write, fire_after_triggers, NULL);
 	if (deferred)
 		sql_run((Statement){.sql = psprintf("SET CONSTRAINTS %s DEFERRED", deferred)});
 }
 
 static void
-finish_writer(Run *run, void *keys)
+finish_writer(Write *write, void *keys)
 {
-	run->load->writer->finish(run, keys);
+	write->writer->finish(write, keys);
 }
 
 static void
-finish_tracking(Run *run, void *keys)
+finish_tracking(Write *write, void *keys)
 {
-	tracking_finish(run, keys);
+	tracking_finish(write, keys);
 }
 
 void
-write_finish(Run *run, Spool *keys)
+write_finish(Write *write, Spool *keys)
 {
-	Write *write = run->write;
-	Spool *target_keys = deletes_by_key(run) ? keys : NULL;
+	Spool *target_keys = deletes_by_key(write) ? keys : NULL;
 
-	direct_end(run);
-	if (write->rows->count > 0 || write->own || target_keys || run->batch_ids || run->reloading ||
-		run->load->writer->empties_target)
+	direct_end(write);
+	if (write->rows->count > 0 || write->own || target_keys || write->outline->batch_ids ||
+		write->outline->reloading || write->writer->empties_target)
 	{
 		progress_phase("writing", write->rows->count);
-		check_target_filter(run);
-		write_as_one_statement(run, finish_writer, target_keys);
+		check_target_filter(write);
+		write_as_one_statement(write, finish_writer, target_keys);
 	}
-	check_delete_fraction(run);
-	if (OidIsValid(run->load->def->tracking_table))
-		run_with_hints(run, finish_tracking, keys);
+	check_delete_fraction(write);
+	if (OidIsValid(write->load->def->tracking_table))
+		run_with_hints(write, finish_tracking, keys);
 	spool_end(write->rows);
 	spool_end(write->own);
 	CommandCounterIncrement();
 }
 
+/* Plans the statements that would write such a delta, and so checks the rights that they need. */
 void
-write_explain(Run *run, List *columns)
+write_explain(const Load *load, const Outline *outline, Explanation *explanation)
 {
-	write_begin(run, columns);
-	run->load->writer->finish(run, run->compare_keys && run->load->map.key && deletes_by_key(run)
-									   ? spool_create(columns_at(columns, run->load->map.key))
-									   : NULL);
+	Write *write = write_create(load, outline, palloc0(sizeof(RunRecord)));
+	Spool *keys = NULL;
+
+	write->explanation = explanation;
+	if (outline->compare_keys && load->map.key && deletes_by_key(write))
+		keys = spool_create(columns_at(write->rows->columns, load->map.key));
+	write->writer->finish(write, keys);
 }

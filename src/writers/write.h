@@ -1,15 +1,26 @@
-/* Write modes. A writer is given the rows of a delta, and knows nothing of how they were found. */
+/* The writing side of one run: all that a writer gets, and all that it keeps between rows. */
 #ifndef DELTA_LOAD_WRITERS_WRITE_H
 #define DELTA_LOAD_WRITERS_WRITE_H
 
-#include "run/run.h"
-#include "util/column.h"
-#include "util/spool.h"
-
-typedef struct Direct Direct;
+#include "catalog/run_log.h"
+#include "load/outline.h"
+#include "load/writer.h"
+#include "scan/explanation.h"
 
 typedef struct Write
 {
+	const Load *load;
+	const Writer *writer; /* the load's own, except in a repair */
+	bool deletes_rows;    /* as in the load's policy, except in a repair */
+	const Outline *outline;
+	MemoryContext context; /* lasts as long as the write */
+	RunRecord *record;     /* gets the counts */
+	State *state;          /* gets last_stamp */
+
+	/* A write that has one of these changes nothing, and has no state. */
+	Explanation *explanation; /* gets the statements, of which none is run */
+	Snapshot snapshot;        /* under which queries see the target, in order to compare it */
+
 	Spool *rows;
 	int64 gone_rows; /* among them */
 	bool any_replayed;
@@ -17,27 +28,25 @@ typedef struct Write
 	bool null_in_key[MAX_KEY_COLUMNS];
 	TimestampTz stamp;
 
-	Direct *direct;
+	struct Direct *direct;
 	bool direct_tried;
 	bool emptied;
 	int64 rows_before; /* for max_delete_fraction; -1 until counted */
 	Spool *own;        /* the writer's */
 	Spool *seen;       /* for the tracking table */
 	List *cascades;    /* see cascade_note_deletes() */
-
-	bool wrote; /* something that the run's counts do not show */
-	bool command_ran;
 } Write;
 
-extern bool has_live_rows(const Run *run);
-extern bool has_gone_rows(const Run *run);
-extern void write_begin(Run *run, List *columns);
-extern void write_note_nulls(Run *run, Row row);
-extern void write_row(Run *run, Row row);
-extern bool write_wants_keys(const Run *run);
-extern void count_rows_before(Run *run);
-extern void write_as_one_statement(Run *run, void (*action)(Run *, void *), void *arg);
-extern void write_finish(Run *run, Spool *keys);
-extern void write_explain(Run *run, List *columns);
+extern bool has_live_rows(const Write *write);
+extern bool has_gone_rows(const Write *write);
+extern Write *write_begin(const Load *load, const Outline *outline, RunRecord *record, State *state);
+extern Write *write_begin_comparing(const Load *load, Snapshot snapshot);
+extern void write_note_nulls(Write *write, Row row);
+extern void write_row(Write *write, Row row);
+extern bool write_wants_keys(const Write *write);
+extern void count_rows_before(Write *write);
+extern void write_as_one_statement(Write *write, void (*action)(Write *, void *), void *arg);
+extern void write_finish(Write *write, Spool *keys);
+extern void write_explain(const Load *load, const Outline *outline, Explanation *explanation);
 
 #endif

@@ -7,14 +7,9 @@
 #include "tcop/utility.h"
 #include "utils/guc.h"
 
-#include "catalog/definition.h"
+#include "catalog/announcement.h"
 #include "catalog/lock.h"
-#include "catalog/position.h"
 #include "catalog/query.h"
-#include "catalog/record.h"
-#include "load/load.h"
-#include "readers/announcements.h"
-#include "util/strings.h"
 
 /*
  * Copies from a relation of announcements to one of loads. The subquery and the fresh plan make each id one
@@ -37,7 +32,7 @@ copy_to_loads(const char *with, const char *announcements, const char *loads, in
 /* `column` is the one that holds the id; NULL if the announcer does not say. The lock conflicts with no
  * other. */
 void
-queue_announce(Oid source, const char *column, const char *id)
+announce_batch(Oid source, const char *column, const char *id)
 {
 	catalog_lock(LOCK_QUEUE, source, ShareLock, true);
 	copy_to_loads("WITH new AS (INSERT INTO delta_load.announcement VALUES ($1::oid, $2, $3) RETURNING *)",
@@ -54,41 +49,13 @@ queue_announce(Oid source, const char *column, const char *id)
 
 /* Makes all announcements so far wait for the load, whose definition need not be stored yet. */
 void
-queue_copy(const Definition *def)
+copy_announcements(const Definition *def)
 {
 	if (def->queued_only)
 		copy_to_loads(
 			"", "delta_load.announcement",
 			"(SELECT $1::int AS load_id, $2::oid::regclass AS source, $3 AS delta_column, true AS queued_only)",
 			TEXTS(int_text(def->load_id), int_text(def->source), def->delta_column));
-}
-
-/* Copies what was announced before announcers could see the load, until no such announcer can be left. */
-void
-queue_catch_up(const Load *load, Position *position)
-{
-	const Definition *def = load->def;
-
-	if (position->queue_copied)
-		return;
-	position->queue_copied = !IsolationUsesXactSnapshot() &&
-							 !TransactionIdIsCurrentTransactionId(def->stored.xmin) &&
-							 catalog_lock_is_free(LOCK_QUEUE, def->source);
-	queue_copy(def);
-}
-
-/* When queued_only is switched on or off. */
-void
-queue_forget(const Definition *def)
-{
-	catalog_query("DELETE FROM delta_load.known_value WHERE load_id = $1::int AND state = 'waiting'",
-				  TEXTS(int_text(def->load_id)));
-	each (Position, position, positions_of(def->load_id))
-	{
-		position->queue_copied = false;
-		record_save(&position_type, position);
-	}
-	queue_copy(def);
 }
 
 /* An announcement makes others' loads take a batch for complete. */

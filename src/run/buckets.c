@@ -7,19 +7,10 @@
 
 #include "utils/guc.h"
 
-#include "load/load.h"
-#include "run/digests.h"
-#include "run/run.h"
+#include "run/buckets.h"
 #include "scan/scan.h"
 #include "source/copy.h"
 #include "source/filter.h"
-#include "source/source.h"
-#include "util/column.h"
-#include "util/execute.h"
-#include "util/settings.h"
-#include "util/spool.h"
-#include "util/sql.h"
-#include "util/strings.h"
 #include "writers/statements.h"
 
 #define ROWS_PER_BUCKET 200
@@ -80,14 +71,12 @@ digests_sql(const Load *load, const List *identity, int64 buckets, bool of_targe
 
 /* Conditions on the source and on the target; NULL for all rows. The target's holds in time zone UTC. */
 Suspects
-suspect_rows(Run *run, const List *identity)
+suspect_rows(Load *load, ReadScope *scope, const List *identity)
 {
-	Load *load = run->load;
-
 	if (!can_digest(load))
 		return (Suspects){0};
 
-	Snapshot snapshot = run_snapshot(run, linitial(load->source.shards));
+	Snapshot snapshot = scope_snapshot(scope, linitial(load->source.shards));
 	char *target = psprintf("%s%s", target_item(load), sql_where(sql_current(load)));
 	int64 rows = strtoi64(sql_value((Statement){.sql = psprintf("SELECT pg_catalog.count(*) FROM %s", target),
 												.snapshot = snapshot}),
@@ -101,7 +90,7 @@ suspect_rows(Run *run, const List *identity)
 	{
 		SourceScan scan = scan_of(source);
 
-		run_snapshot(run, source);
+		scope_snapshot(scope, source);
 		remote_copy(source, digests_sql(load, identity, buckets, false, scan_from(load, &scan)), columns,
 					spool_row, theirs);
 	}

@@ -2,7 +2,7 @@
 #ifndef DELTA_LOAD_RUN_DIGESTS_H
 #define DELTA_LOAD_RUN_DIGESTS_H
 
-#include "run/run.h"
+#include "scan/scope.h"
 
 typedef struct Suspects
 {
@@ -10,6 +10,6 @@ typedef struct Suspects
 	char *in_target;
 } Suspects;
 
-extern Suspects suspect_rows(Run *run, const List *identity);
+extern Suspects suspect_rows(Load *load, ReadScope *scope, const List *identity);
 
 #endif

@@ -1,0 +1,300 @@
+/* The sinks of run(), pending(), explain() and verify(). */
+#include "delta_load.h"
+
+#include "load/values.h"
+#include "monitor/progress.h"
+#include "run/delta.h"
+#include "run/sinks.h"
+#include "scan/scan.h"
+#include "writers/cascade.h"
+#include "writers/direct.h"
+
+/* Passes rows through a Delta to a writer. */
+typedef struct WriteSink
+{
+	Sink base;
+	RunRecord *record;
+	Reading *reading;
+	Delta *delta;
+	Write *write;
+	Spool *keys; /* all the source's keys so far, if the write needs them */
+	Row key;
+} WriteSink;
+
+/* Keeps the rows as a writer would get them. */
+typedef struct SpoolSink
+{
+	Sink base;
+	Reading *reading;
+	Delta *delta;
+	Spool *rows;
+	bool live_only;
+} SpoolSink;
+
+/* Keeps no rows. */
+typedef struct PlainSink
+{
+	Sink base;
+	Reading *reading;
+} PlainSink;
+
+static bool
+wants_keys(const WriteSink *sink)
+{
+	return sink->reading->load->map.key != NIL && sink->reading->outline.compare_keys &&
+		   write_wants_keys(sink->write);
+}
+
+static void
+start_keys(WriteSink *sink)
+{
+	const List *key = sink->reading->load->map.key;
+
+	sink->keys = spool_create(columns_at(sink->write->rows->columns, key));
+	sink->key = make_row(list_length(key));
+}
+
+/* The row has the target's types. */
+static void
+keep_key(WriteSink *sink, Row row)
+{
+	const List *key = sink->reading->load->map.key;
+
+	for (int i = 0; i < list_length(key); i++)
+	{
+		sink->key.values[i] = row.values[list_nth_int(key, i)];
+		sink->key.nulls[i] = row.nulls[list_nth_int(key, i)];
+	}
+	write_note_nulls(sink->write, row);
+	spool_put(sink->keys, sink->key);
+}
+
+static void
+pass_to_writer(Row row, void *write)
+{
+	write_row(write, row);
+}
+
+static void
+begin_writing(Sink *base, Reading *reading)
+{
+	WriteSink *sink = (WriteSink *) base;
+
+	if (reading->outline.limited && self_reference(reading->load))
+		reading->outline.limited = false;
+	sink->reading = reading;
+	sink->write = write_begin(reading->load, &reading->outline, sink->record, reading->state);
+	sink->delta = delta_begin(reading->load, pass_to_writer, sink->write, &base->wants_order);
+	if (reading->outline.keys_from_delta && wants_keys(sink))
+		start_keys(sink);
+}
+
+static void
+put_for_writing(Row row, void *arg)
+{
+	WriteSink *sink = arg;
+
+	if (!delta_admits(sink->reading, row))
+		return;
+	sink->base.rows++;
+	progress_count_row();
+	delta_put(sink->delta, row);
+	if (sink->keys)
+		keep_key(sink, row);
+}
+
+static bool
+takes_tuples(Sink *base, const Source *source)
+{
+	WriteSink *sink = (WriteSink *) base;
+
+	if (!delta_changes_nothing(sink->delta))
+		return false;
+
+	/* The snapshot comes first, because a direct write may begin by emptying the target. */
+	(void) scope_snapshot(sink->reading->scope, source);
+
+	/* Keys are no longer wanted if the direct write has found the target empty. */
+	if (!direct_takes_tuples(sink->write) || (sink->keys && wants_keys(sink)))
+		return false;
+	spool_end(sink->keys);
+	sink->keys = NULL;
+	return true;
+}
+
+static void
+put_tuple(TupleTableSlot *slot, void *arg)
+{
+	WriteSink *sink = arg;
+
+	sink->base.rows++;
+	progress_count_row();
+	direct_insert_tuple(sink->write, slot);
+}
+
+static void
+keep_live_key(Row row, void *arg)
+{
+	WriteSink *sink = arg;
+
+	if (row_flag(row, extra_at(sink->reading->load, EXTRA_OUTSIDE)))
+		return;
+	delta_cast(sink->delta, row, true);
+	keep_key(sink, row);
+}
+
+/* Reads every key that the source has, under the run's snapshots. */
+static void
+read_keys(WriteSink *sink)
+{
+	Reading *reading = sink->reading;
+
+	progress_phase("comparing keys", -1);
+	start_keys(sink);
+	each (Source, source, reading->load->source.shards)
+	{
+		SourceScan scan = scan_of(source);
+
+		scan.keys_only = true;
+		scan.unfiltered = reading->outline.compare_all;
+		scan_run(reading, &scan, keep_live_key, sink);
+	}
+}
+
+static void
+finish_writing(Sink *base)
+{
+	WriteSink *sink = (WriteSink *) base;
+
+	delta_finish(sink->delta);
+	if (sink->keys == NULL && wants_keys(sink))
+		read_keys(sink);
+	write_finish(sink->write, sink->keys);
+	spool_end(sink->keys);
+}
+
+/* Returns the sink of a real run. The counts of the rows that it writes go to `record`. */
+Sink *
+write_sink(RunRecord *record)
+{
+	WriteSink *sink = palloc(sizeof(WriteSink));
+
+	*sink = (WriteSink){.base = {.moves_position = true,
+								 .begin = begin_writing,
+								 .put = put_for_writing,
+								 .takes_tuples = takes_tuples,
+								 .put_tuple = put_tuple,
+								 .finish = finish_writing},
+						.record = record};
+	return &sink->base;
+}
+
+static void
+begin_spooling(Sink *base, Reading *reading)
+{
+	SpoolSink *sink = (SpoolSink *) base;
+
+	sink->reading = reading;
+	sink->delta = delta_begin(reading->load, spool_row, sink->rows, &base->wants_order);
+}
+
+static void
+put_for_spooling(Row row, void *arg)
+{
+	SpoolSink *sink = arg;
+
+	if ((sink->live_only && row_flag(row, extra_at(sink->reading->load, EXTRA_OUTSIDE))) ||
+		!delta_admits(sink->reading, row))
+		return;
+	sink->base.rows++;
+	progress_count_row();
+	delta_put(sink->delta, row);
+}
+
+static void
+finish_spooling(Sink *base)
+{
+	delta_finish(((SpoolSink *) base)->delta);
+}
+
+/* Returns a sink that puts all that is pending into `rows`, or with `live_only` all but the deletes. */
+Sink *
+spool_sink(Spool *rows, bool live_only)
+{
+	SpoolSink *sink = palloc(sizeof(SpoolSink));
+
+	*sink = (SpoolSink){.base = {.wants_all_pending = true,
+								 .begin = begin_spooling,
+								 .put = put_for_spooling,
+								 .finish = finish_spooling},
+						.rows = rows,
+						.live_only = live_only};
+	return &sink->base;
+}
+
+static void
+begin_plain(Sink *base, Reading *reading)
+{
+	((PlainSink *) base)->reading = reading;
+}
+
+static void
+count_row(Row row, void *arg)
+{
+	PlainSink *sink = arg;
+
+	if (delta_admits(sink->reading, row))
+		sink->base.rows++;
+}
+
+static void
+finish_plain(Sink *base)
+{
+	Reading *reading = ((PlainSink *) base)->reading;
+
+	if (base->explanation)
+		write_explain(reading->load, &reading->outline, base->explanation);
+}
+
+/* Returns a sink that only counts the rows of the delta. */
+Sink *
+count_sink(void)
+{
+	PlainSink *sink = palloc(sizeof(PlainSink));
+
+	*sink = (PlainSink){.base = {.begin = begin_plain, .put = count_row, .finish = finish_plain}};
+	return &sink->base;
+}
+
+/* Returns a sink that gets no rows, but the statements that would read and write them. */
+Sink *
+explain_sink(Explanation *explanation)
+{
+	Sink *sink = count_sink();
+
+	sink->explanation = explanation;
+	return sink;
+}
+
+/* Returns every row of the source that meets `condition`, as a writer would get it. NULL stands for all. */
+Spool *
+read_whole_source(Load *load, ReadScope *scope, const char *condition)
+{
+	Spool *rows = spool_create(delta_columns(load));
+	Sink *sink = spool_sink(rows, true);
+	Reading *reading = reading_create(load, scope, sink);
+
+	sink->begin(sink, reading);
+	each (Source, source, load->source.shards)
+	{
+		SourceScan scan = scan_of(source);
+
+		scan.where = condition ? pstrdup(condition) : NULL;
+		scan.values = delta_values(load, source);
+		if (load->policy.keeps_periods)
+			scan.extras[EXTRA_VALID_FROM] = ((Column *) linitial(scan.values))->sql;
+		scan_to_sink(reading, &scan);
+	}
+	sink->finish(sink);
+	return rows;
+}

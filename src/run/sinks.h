@@ -1,0 +1,15 @@
+/* The sinks of run(), pending(), explain() and verify(). */
+#ifndef DELTA_LOAD_RUN_SINKS_H
+#define DELTA_LOAD_RUN_SINKS_H
+
+#include "catalog/run_log.h"
+#include "scan/scope.h"
+#include "scan/sink.h"
+
+extern Sink *write_sink(RunRecord *record);
+extern Sink *spool_sink(Spool *rows, bool live_only);
+extern Sink *count_sink(void);
+extern Sink *explain_sink(Explanation *explanation);
+extern Spool *read_whole_source(Load *load, ReadScope *scope, const char *condition);
+
+#endif

@@ -1,0 +1,16 @@
+/* The lines that explain() returns. */
+#ifndef DELTA_LOAD_SCAN_EXPLANATION_H
+#define DELTA_LOAD_SCAN_EXPLANATION_H
+
+#include "source/source.h"
+
+typedef struct Explanation
+{
+	List *lines;
+} Explanation;
+
+extern void explain_line(Explanation *explanation, char *line);
+extern void explain_query(Explanation *explanation, const Source *source, const char *label,
+						  Statement statement);
+
+#endif

@@ -1,0 +1,134 @@
+/*
+ * A scope takes one snapshot of each server, when something is first read there, so an idle run takes none.
+ * All its loads have to be added and prepared before that. The caller acts as the loads' owner.
+ */
+#include "delta_load.h"
+
+#include "catalog/pg_inherits.h"
+
+#include "capture/buffer.h"
+#include "catalog/query.h"
+#include "remote/query.h"
+#include "scan/scope.h"
+
+ReadScope *
+scope_create(void)
+{
+	ReadScope *scope = palloc0(sizeof(ReadScope));
+
+	scope->connections = connections_create();
+	return scope;
+}
+
+void
+scope_add(ReadScope *scope, Load *load)
+{
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(scope));
+
+	scope->loads = list_append_unique_ptr(scope->loads, load);
+	MemoryContextSwitchTo(caller);
+}
+
+/* The catalog shows the files as the transaction's snapshot knows them, the function as they are. */
+static void
+refuse_rewritten_tables(const Load *load)
+{
+	List *relids = NIL;
+	ListCell *cell;
+
+	foreach (cell, load->source.relations)
+		relids = lappend(relids, int_text(lfirst_oid(cell)));
+	if (OidIsValid(load->def->target))
+		relids = lappend(relids, int_text(load->def->target));
+
+	char *table = first_value(catalog_query(
+		psprintf("WITH %s SELECT relid::regclass FROM behind JOIN pg_class ON oid = relid "
+				 "WHERE relkind IN ('r', 'm') AND nullif(relfilenode, 0) <> pg_relation_filenode(relid)",
+				 relations_behind_sql),
+		TEXTS(texts_to_literal(relids))));
+
+	if (table)
+		load_error(load->name, ERRCODE_T_R_SERIALIZATION_FAILURE, "Retry in a new transaction.",
+				   "%s was truncated or rewritten after this transaction took its snapshot", table);
+}
+
+/* Starts the transaction on another server, unless it has begun. It locks all tables that are read there. */
+static void
+begin_on_remote(const ReadScope *scope, Remote *remote)
+{
+	List *tables = NIL;
+
+	each (Load, load, scope->loads)
+	{
+		List *sources = list_copy(load->source.shards);
+
+		if (load->source.history)
+			sources = lappend(sources, load->source.history);
+		each (Source, source, sources)
+			if (source->remote == remote && source->lockable)
+				tables = add_text_once(tables, source->name);
+	}
+	remote_begin(remote, tables, NULL);
+}
+
+static void
+lock_local_tables(const Load *load)
+{
+	ListCell *cell;
+
+	if (get_rel_relkind(load->def->source) == RELKIND_VIEW)
+	{
+		foreach (cell, relations_behind(load->source.relations, false))
+			LockRelationOid(lfirst_oid(cell), AccessShareLock);
+	}
+	else
+		(void) find_all_inheritors(load->def->source, AccessShareLock, NULL);
+	if (IsolationUsesXactSnapshot())
+		refuse_rewritten_tables(load);
+}
+
+/*
+ * Makes sure of a snapshot of the source's server, and returns that of this server. The tables are locked
+ * first, because one that is truncated or rewritten later looks empty to an older snapshot.
+ */
+Snapshot
+scope_snapshot(ReadScope *scope, const Source *source)
+{
+	Assert(scope->loads != NIL);
+	if (source->remote)
+		begin_on_remote(scope, source->remote);
+	if (scope->snapshot)
+		return scope->snapshot;
+	each (Load, load, scope->loads)
+		lock_local_tables(load);
+
+	/* The snapshot has to show the changes that this transaction has captured so far. */
+	capture_flush();
+	CommandCounterIncrement();
+	scope->snapshot = RegisterSnapshot(scope->needs_latest ? GetLatestSnapshot() : GetTransactionSnapshot());
+	return scope->snapshot;
+}
+
+static void
+drop_local_snapshot(ReadScope *scope)
+{
+	if (scope->snapshot)
+		UnregisterSnapshot(scope->snapshot);
+	scope->snapshot = NULL;
+}
+
+/* Lets the next read take new snapshots. The connections stay. */
+void
+scope_drop_snapshots(ReadScope *scope)
+{
+	drop_local_snapshot(scope);
+	each (Remote, remote, scope->connections->open)
+		remote_end(remote);
+}
+
+void
+scope_close(ReadScope *scope)
+{
+	drop_local_snapshot(scope);
+	connections_close(scope->connections);
+}

@@ -86,14 +86,6 @@ read_trigger(Oid id, FormData_pg_trigger *trigger)
 	return tuple && trigger->tgfoid == trigger_function;
 }
 
-/* A command that drops the extension may have taken some of its tables already. An index goes before its
- * table. */
-static bool
-catalog_has(const char *index)
-{
-	return OidIsValid(get_relname_relid(index, get_namespace_oid(EXTENSION_NAME, true)));
-}
-
 typedef struct RowSearch
 {
 	Oid relid;

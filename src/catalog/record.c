@@ -9,6 +9,9 @@
 #include "access/tableam.h"
 #include "catalog/indexing.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_extension.h"
+#include "utils/fmgroids.h"
+#include "utils/syscache.h"
 #include "utils/typcache.h"
 
 #include "catalog/record.h"
@@ -16,29 +19,76 @@
 /* NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define MEMBER(type, record, field) (*(type *) ((char *) (record) + (field)->offset))
 
-static Oid
-lookup(const char *name)
+/* The schema of the installed extension, or InvalidOid if it has to be looked up. */
+static Oid known_schema;
+
+/* Tables cannot come or go without a change to pg_class, so that is when the schema is looked up again. */
+static void
+forget_schema(Datum arg, int cache, uint32 hash)
 {
-	return get_relname_relid(name, get_namespace_oid(EXTENSION_NAME, true));
+	known_schema = InvalidOid;
+}
+
+/*
+ * Returns the schema of the private tables, or InvalidOid if the extension is not installed. Its name is no
+ * proof: this library stays loaded after DROP EXTENSION, when any role may make a schema and tables of the
+ * same names. pg_extension is proof, since only a superuser can install the extension, and only into a schema
+ * that a superuser owns. The owner is not checked again, because that role may since have been demoted.
+ */
+static Oid
+catalog_schema(void)
+{
+	static bool callback_registered;
+	ScanKeyData key;
+
+	if (OidIsValid(known_schema))
+		return known_schema;
+	if (!callback_registered)
+		CacheRegisterSyscacheCallback(RELOID, forget_schema, (Datum) 0);
+	callback_registered = true;
+	ScanKeyInit(&key, Anum_pg_extension_extname, BTEqualStrategyNumber, F_NAMEEQ,
+				CStringGetDatum(EXTENSION_NAME));
+
+	Relation extensions = table_open(ExtensionRelationId, AccessShareLock);
+	SysScanDesc scan = systable_beginscan(extensions, ExtensionNameIndexId, true, NULL, 1, &key);
+	HeapTuple tuple = systable_getnext(scan);
+	Oid schema = tuple ? ((Form_pg_extension) GETSTRUCT(tuple))->extnamespace : InvalidOid;
+
+	systable_endscan(scan);
+	table_close(extensions, AccessShareLock);
+	if (schema != get_namespace_oid(EXTENSION_NAME, true))
+		return InvalidOid;
+	known_schema = schema;
+	return schema;
+}
+
+/*
+ * Says whether the extension is installed and has a table, index or sequence of this name. A command that
+ * drops the extension may have taken some already; an index goes before its table.
+ */
+bool
+catalog_has(const char *name)
+{
+	return OidIsValid(get_relname_relid(name, catalog_schema()));
 }
 
 bool
 catalog_exists(void)
 {
-	return OidIsValid(lookup("definition")) && OidIsValid(lookup("shadow"));
+	return catalog_has("definition") && catalog_has("shadow");
 }
 
 /* Returns false while this library runs with the tables of 0.1.0, before ALTER EXTENSION ... UPDATE. */
 bool
 catalog_is_updated(void)
 {
-	return OidIsValid(lookup("definition_source"));
+	return catalog_has("definition_source");
 }
 
 Oid
 catalog_relid(const char *name)
 {
-	Oid relid = lookup(name);
+	Oid relid = get_relname_relid(name, catalog_schema());
 
 	if (!OidIsValid(relid))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),

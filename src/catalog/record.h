@@ -45,6 +45,7 @@ typedef struct RecordType
 	const Field *fields; /* ends with a NULL name */
 } RecordType;
 
+extern bool catalog_has(const char *name);
 extern bool catalog_exists(void);
 extern bool catalog_is_updated(void);
 extern Oid catalog_relid(const char *name);

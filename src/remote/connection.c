@@ -94,17 +94,35 @@ subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId p
 		close_since(id);
 }
 
-/* Waits, and obeys cancel. Returns whether the socket is ready; a negative timeout is none. */
+/*
+ * Waits until the socket is ready, and obeys cancel. Returns false if `timeout_ms` passes first; a negative
+ * one is no limit. Raises an error if the patience of the connection's set runs out before that.
+ */
 bool
 remote_wait(Remote *remote, int socket_events, long timeout_ms)
 {
-	int events = WL_LATCH_SET | WL_EXIT_ON_PM_DEATH | socket_events | (timeout_ms >= 0 ? WL_TIMEOUT : 0);
-	int occurred = WaitLatchOrSocket(MyLatch, events, PQsocket(remote->conn), timeout_ms, PG_WAIT_EXTENSION);
+	int patience_ms = remote->connections->patience_ms;
+	bool impatient = patience_ms > 0 && (timeout_ms < 0 || patience_ms < timeout_ms);
+	long left = impatient ? patience_ms : timeout_ms;
+	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), left);
 
-	if (occurred & WL_LATCH_SET)
-		ResetLatch(MyLatch);
-	CHECK_FOR_INTERRUPTS();
-	return (occurred & socket_events) != 0;
+	while (left != 0)
+	{
+		int events = WL_LATCH_SET | WL_EXIT_ON_PM_DEATH | socket_events | (left > 0 ? WL_TIMEOUT : 0);
+		int occurred = WaitLatchOrSocket(MyLatch, events, PQsocket(remote->conn), left, PG_WAIT_EXTENSION);
+
+		if (occurred & WL_LATCH_SET)
+			ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+		if (occurred & socket_events)
+			return true;
+		if (left > 0)
+			left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
+	}
+	if (impatient)
+		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+				errmsg("server \"%s\" did not answer within %d ms", remote->server_name, patience_ms));
+	return false;
 }
 
 static void
@@ -262,6 +280,7 @@ remote_connect(Oid relid, Connections *connections)
 
 	Remote *remote = palloc0(sizeof(Remote));
 
+	remote->connections = connections;
 	remote->server_name = server->servername;
 	remote->mapping = mapping;
 	remote->options = credentials_offer(libpq_options(server, mapping), server, mapping);

@@ -12,7 +12,9 @@ struct pg_result;
 /* The connections that some loads share. They last no longer than the memory context of this struct. */
 typedef struct Connections
 {
-	List *open; /* Remote */
+	List *open;      /* the connections, as Remote */
+	int patience_ms; /* a server that is silent for this long, at login or later, is an error; 0 is no limit
+					  */
 } Connections;
 
 extern void remote_close(Remote *remote);

@@ -6,10 +6,13 @@
 #include "lib/ilist.h"
 #include "libpq-fe.h"
 
+#include "remote/connection.h"
+
 /* All that libpq allocates hangs on this struct, so closing it frees everything and no caller needs PG_TRY.
  */
 struct Remote
 {
+	const Connections *connections; /* the set that it belongs to */
 	char *server_name;
 	UserMapping *mapping;
 	List *options; /* what to log in with; once connected, they name only the host that answered */

@@ -23,6 +23,7 @@ PG_FUNCTION_INFO_V1(delta_load_set_watermark);
 PG_FUNCTION_INFO_V1(delta_load_reset);
 PG_FUNCTION_INFO_V1(delta_load_reset_value);
 
+/* Returns the caller's load that the first argument names. */
 static Definition *
 named_load(FunctionCallInfo fcinfo)
 {
@@ -122,18 +123,19 @@ warn_of(const Load *load, Explanation *explanation, const char *problem, const c
 	explain_line(explanation, psprintf("WARNING: %s", problem));
 }
 
+/* Warns if the source lacks an index on the delta value, or the target one on the key. */
 static void
 warn_of_missing_indexes(const Load *load, Explanation *explanation)
 {
 	Column *leading = load->map.value ? linitial(load->map.value) : NULL;
 	List *key = column_names(columns_at(load->map.stored, load->map.key));
 
-	each (Source, source, leading ? load->source.shards : NIL)
+	each (Source, source, load->source.shards)
 	{
 		bool can_have_index = get_rel_relkind(source->relid) != RELKIND_VIEW &&
 							  (source->remote || get_rel_relkind(source->relid) != RELKIND_FOREIGN_TABLE);
 
-		if (can_have_index &&
+		if (leading && can_have_index &&
 			!(leading->plain ? has_text(source->indexed, leading->plain) : source->has_expression_index))
 			warn_of(load, explanation,
 					psprintf("no index of %s starts with %s, so every run reads the whole table",
@@ -214,7 +216,7 @@ delta_load_verify(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
-/* Waits for a run in progress. */
+/* Returns the named load for a change, once a run in progress has ended. */
 static Definition *
 locked_load(FunctionCallInfo fcinfo, const char *call)
 {
@@ -232,7 +234,10 @@ delta_load_repair(PG_FUNCTION_ARGS)
 	return run_result(fcinfo, run);
 }
 
-/* A typed time means what it does in the caller's session, whose settings are given. */
+/*
+ * Returns a typed value in its stored form. A time is read with the caller's zone and order of date fields,
+ * and printed with the load's.
+ */
 static char *
 as_caller_means(const Load *load, const char *option, const char *text, Oid type, const char *zone,
 				const char *order)
@@ -248,6 +253,7 @@ as_caller_means(const Load *load, const char *option, const char *text, Oid type
 	return canonical_value(load->name, option, value, type);
 }
 
+/* Returns the mark that the arguments of set_watermark() give. */
 static List *
 typed_mark(const Load *load, FunctionCallInfo fcinfo, const char *zone, const char *order)
 {
@@ -319,7 +325,7 @@ delta_load_reset(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* A NULL value is the NULL of a distinct load. */
+/* A NULL argument stands for the NULL value, which a distinct load can have loaded. */
 Datum
 delta_load_reset_value(PG_FUNCTION_ARGS)
 {

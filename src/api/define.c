@@ -46,12 +46,17 @@ static const Field request_fields[] = {
 };
 static const RecordType request_type = {"loads", sizeof(Request), request_fields};
 
+/* Returns the session's order of date fields as a value of the option date_order. */
 char *
 session_date_order(void)
 {
 	return DateOrder == DATEORDER_DMY ? "dmy" : (DateOrder == DATEORDER_YMD ? "ymd" : "mdy");
 }
 
+/*
+ * Takes the owner and the settings that the definition lacks from the session, and checks that the caller
+ * may act as that owner.
+ */
 static void
 fill_environment(Definition *def)
 {
@@ -68,6 +73,7 @@ fill_environment(Definition *def)
 		def->date_order = session_date_order();
 }
 
+/* Raises an error if another load has this name. */
 static void
 claim_name(const Definition *def)
 {
@@ -79,6 +85,7 @@ claim_name(const Definition *def)
 				errhint("Choose another name, or change that load in delta_load.loads."));
 }
 
+/* Adds the columns that the writer fills itself to a target that lacks them. */
 static void
 provide_managed_columns(Load *load)
 {
@@ -89,6 +96,7 @@ provide_managed_columns(Load *load)
 			target_add_column(load, column);
 }
 
+/* Creates the target and the tracking table if they are missing, and checks both. */
 static void
 provide_tables(Load *load, const Request *request)
 {
@@ -145,6 +153,10 @@ store_exact_names(Load *load)
 	def->key_columns = column_names(columns_at(load->map.stored, load->map.key));
 }
 
+/*
+ * Checks the rights that the expressions among `columns` need. For a remote source that would open a second
+ * connection, so it is left to the first run.
+ */
 static void
 start_expressions(const Load *load, const char *option, const List *columns)
 {
@@ -170,7 +182,10 @@ check_expression_rights(const Load *load)
 	start_expressions(load, "delta_expression", load->def->delta_expression ? load->map.value : NIL);
 }
 
-/* Completes `def`, creates what it needs and returns it resolved. */
+/*
+ * Completes `def`, creates what it needs and returns it resolved. The caller acts as the owner, and closes
+ * the load's connections.
+ */
 static Load *
 validate(Definition *def, const Request *request)
 {
@@ -205,6 +220,7 @@ validate(Definition *def, const Request *request)
 	return load;
 }
 
+/* Checks and stores a new load. */
 static void
 create_load(Definition *def, Request *request)
 {
@@ -230,6 +246,7 @@ create_load(Definition *def, Request *request)
 	scheduler_wake(def);
 }
 
+/* Lets the load's reader give up what it holds on the source. */
 static void
 release_source(const Definition *def, bool source_is_gone)
 {
@@ -239,6 +256,7 @@ release_source(const Definition *def, bool source_is_gone)
 		reader->release(def, source_is_gone);
 }
 
+/* Checks an edited load as its owner, and brings its state in line with the edit. */
 static void
 redefine(Definition *def, const Definition *before, const Request *request, State *state)
 {
@@ -252,7 +270,7 @@ redefine(Definition *def, const Definition *before, const Request *request, Stat
 		release_source(before, false);
 }
 
-/* The run would store its position over the change. */
+/* Refuses a change from inside the load's own run, which would then store its position over the change. */
 static void
 refuse_own_run(const Definition *def)
 {
@@ -261,7 +279,7 @@ refuse_own_run(const Definition *def)
 				   "it is running");
 }
 
-/* Waits for a run in another session. */
+/* Locks a load and returns its present definition. It waits for a run in another session. */
 Definition *
 lock_for_change(const Definition *def)
 {
@@ -269,7 +287,10 @@ lock_for_change(const Definition *def)
 	return definition_locked(def, true);
 }
 
-/* Takes over only the columns that the UPDATE changed, so that it undoes nobody else's. */
+/*
+ * Applies an UPDATE of the view "loads". It takes over only the columns that the UPDATE changed, so that it
+ * undoes nobody else's change.
+ */
 static Definition *
 update_load(TupleDesc desc, HeapTuple old_tuple, HeapTuple new_tuple)
 {
@@ -319,7 +340,10 @@ update_load(TupleDesc desc, HeapTuple old_tuple, HeapTuple new_tuple)
 	return def;
 }
 
-/* The caller has checked its rights, or the load's tables are gone. */
+/*
+ * Deletes a load with all that is stored about it. The caller has checked its rights, or the load's tables
+ * are gone.
+ */
 void
 remove_load(Definition *def, bool source_is_gone)
 {
@@ -343,6 +367,7 @@ remove_load(Definition *def, bool source_is_gone)
 	scheduler_wake(def);
 }
 
+/* The arguments are matched with the options by name, so that each release's signature works. */
 Datum
 delta_load_create_load(PG_FUNCTION_ARGS)
 {
@@ -378,7 +403,7 @@ delta_load_drop_load(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* The load's row in the view, with its defaults filled in, for RETURNING. */
+/* Returns the load's row in the view, with its defaults filled in, for RETURNING. */
 static Datum
 stored_row(TupleDesc desc, const Definition *def)
 {
@@ -399,6 +424,7 @@ stored_row(TupleDesc desc, const Definition *def)
 	return PointerGetDatum(tuple);
 }
 
+/* The INSTEAD OF trigger of the view "loads". */
 Datum
 delta_load_edit_load(PG_FUNCTION_ARGS)
 {

@@ -65,6 +65,7 @@ clean_up(Definition *def, const OptionRule *rule)
 	}
 }
 
+/* Brings the options into their stored form, and refuses those past a limit. */
 void
 options_normalize(Definition *def)
 {
@@ -94,6 +95,7 @@ options_normalize(Definition *def)
 				   "partition_bounds has more than %d values", MAX_PARTITION_BOUNDS);
 }
 
+/* Raises an error about the options if `found` is true. */
 static void
 contradiction(const Definition *def, bool found, const char *problem, const char *hint)
 {
@@ -193,8 +195,10 @@ check_deleting(const Definition *def, const Writer *writer, const Policy *policy
 				  "Remove max_delete_fraction.");
 }
 
-/* The options that say when and how fast, not what. They can be changed while source or target is out of
- * order. */
+/*
+ * Checks the ranges of the options that say when and how fast a load runs. That needs neither source nor
+ * target.
+ */
 void
 options_check_operation(const Definition *def)
 {

@@ -18,7 +18,7 @@ typedef struct Step
 	bool failed;
 } Step;
 
-/* Depth first, so that the list has each load after those that feed it. */
+/* Adds a step to the list after all the steps that feed it. */
 static void
 order_steps(Step *step, List **ordered)
 {
@@ -37,6 +37,7 @@ by_name(const ListCell *a, const ListCell *b)
 	return strcmp(((Definition *) lfirst(a))->name, ((Definition *) lfirst(b))->name);
 }
 
+/* Returns the Steps for one load, or for all the caller's active loads with the upstream ones first. */
 static List *
 plan_steps(const char *name)
 {
@@ -56,17 +57,27 @@ plan_steps(const char *name)
 		steps = lappend(steps, palloc0(sizeof(Step)));
 		((Step *) llast(steps))->def = def;
 	}
-	each (Step, step, name ? NIL : steps)
-		each (Definition, upstream, get_rel_name(step->def->source) ? upstream_of(step->def, chosen) : NIL)
-			each (Step, other, steps)
-				if (other->def == upstream)
-					step->upstream = lappend(step->upstream, other);
+	each (Step, step, steps)
+	{
+		/* A load that has lost its source has nothing upstream, and fails when its turn comes. */
+		if (name || get_rel_name(step->def->source) == NULL)
+			continue;
+
+		List *upstream = upstream_of(step->def, chosen);
+
+		each (Step, other, steps)
+			if (list_member_ptr(upstream, other->def))
+				step->upstream = lappend(step->upstream, other);
+	}
 	each (Step, step, steps)
 		order_steps(step, &ordered);
 	return ordered;
 }
 
-/* A failure stops what depends on it, a cancel stops everything. The first error is raised at the end. */
+/*
+ * Runs the steps. A failure stops what depends on it, and a cancel stops everything. The first error is
+ * raised at the end.
+ */
 static void
 take_steps(List *steps, bool in_routine)
 {

@@ -64,7 +64,10 @@ convert_value(void *arg)
 	value->sql = datum_to_text(text_to_datum(value->sql, value->type), value->type);
 }
 
-/* A value as the user typed it, in the form in which it is stored. */
+/*
+ * Returns a value that the user typed in the form in which it is stored, or raises an error that names the
+ * option.
+ */
 char *
 canonical_value(const char *load_name, const char *option, const char *text, Oid type)
 {
@@ -76,7 +79,10 @@ canonical_value(const char *load_name, const char *option, const char *text, Oid
 	return value.sql;
 }
 
-/* Comments yield no token, and a literal or a quoted name is one. */
+/*
+ * Splits SQL into Tokens with the server's scanner. Comments yield none, and a literal or a quoted name
+ * yields one.
+ */
 List *
 scan_tokens(const char *text)
 {
@@ -125,6 +131,7 @@ refuse(const char *problem)
 	ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR), errmsg("%s", problem));
 }
 
+/* Says whether the text starts like a query, so that it needs parentheses to be an expression. */
 static bool
 is_query(const char *text)
 {
@@ -133,6 +140,7 @@ is_query(const char *text)
 	return is_keyword(first, "select") || is_keyword(first, "with") || is_keyword(first, "values");
 }
 
+/* Parses a statement that was built round a user's text, and refuses it unless it is still one SELECT. */
 static RawStmt *
 parse_select(const char *sql)
 {
@@ -143,6 +151,7 @@ parse_select(const char *sql)
 	return linitial(statements);
 }
 
+/* A tree walker that adds the source columns to which an expression refers to parsing->column->reads. */
 static bool
 collect_columns(Node *node, void *arg)
 {
@@ -171,6 +180,7 @@ collect_columns(Node *node, void *arg)
 	return false;
 }
 
+/* Checks parsing->text as an expression on one row of the relation, and describes it in parsing->column. */
 static void
 analyze_expression(void *arg)
 {
@@ -225,8 +235,10 @@ analyze_expression(void *arg)
 	extract_query_dependencies((Node *) query, &parsing->relations, &invalidation_items, &has_row_security);
 }
 
-/* A quoted literal or NULL comes back as UNKNOWNOID. The tables that it reads are added to `relations`, if
- * given. */
+/*
+ * Parses an expression on a row of the relation. A quoted literal or NULL gets the type UNKNOWNOID, so that
+ * the target can decide. The tables that it reads are added to `relations`, if that is given.
+ */
 Column *
 parse_expression(const Load *load, const char *option, const char *text, Oid relid, List **relations)
 {
@@ -250,6 +262,7 @@ analyze_condition(void *arg)
 				errmsg("it must be a condition, but is of type %s", format_type_be(parsing->column->type)));
 }
 
+/* Parses a boolean expression on a row of the relation. It may start with WHERE. */
 Column *
 parse_condition(const Load *load, const char *option, const char *text, Oid relid)
 {
@@ -259,7 +272,7 @@ parse_condition(const Load *load, const char *option, const char *text, Oid reli
 	return parsing.column;
 }
 
-/* One item of ORDER BY, without its comma. */
+/* Adds one item of an ORDER BY list to parsing->order. Its last token is the comma that ends it. */
 static void
 analyze_sort_item(Parsing *parsing, const char *text, List *tokens, const SortBy *sort)
 {
@@ -287,6 +300,7 @@ analyze_sort_item(Parsing *parsing, const char *text, List *tokens, const SortBy
 	parsing->order = lappend(parsing->order, parsing->column);
 }
 
+/* Splits an ORDER BY list at its outer commas, since the parse tree does not say where an item ends. */
 static void
 analyze_order(void *arg)
 {
@@ -313,6 +327,7 @@ analyze_order(void *arg)
 	}
 }
 
+/* Returns a Column for each item of the option order_by. */
 List *
 parse_order_by(const Load *load)
 {
@@ -337,7 +352,7 @@ analyze_single_value(void *arg)
 	parsing->column = make_column("", exprType((Node *) linitial_node(TargetEntry, query->targetList)->expr));
 }
 
-/* A query for one value, or an expression that reads no row. Returns it as an expression. */
+/* Parses a query for one value, or an expression that reads no row, and returns it as an expression. */
 char *
 parse_single_value(const Load *load, const char *option, const char *text, Oid *type)
 {

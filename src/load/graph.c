@@ -3,6 +3,7 @@
 
 #include "load/graph.h"
 
+/* Returns the relations through which a write can reach what the load reads. */
 static List *
 relations_read(const Definition *def)
 {
@@ -12,6 +13,9 @@ relations_read(const Definition *def)
 							true);
 }
 
+/*
+ * Says whether the load's target or tracking table is among the relations, or its target is a view on one.
+ */
 static bool
 writes_to_any(const Definition *def, const List *relids)
 {
@@ -25,7 +29,7 @@ writes_to_any(const Definition *def, const List *relids)
 	return list_member_oid(relids, def->target) || list_member_oid(relids, def->tracking_table);
 }
 
-/* The candidates that write to something that `def` reads, through views and partitions too. */
+/* Returns the candidates that write to something that `def` reads, through views and partitions too. */
 List *
 upstream_of(const Definition *def, const List *candidates)
 {
@@ -38,7 +42,10 @@ upstream_of(const Definition *def, const List *candidates)
 	return upstream;
 }
 
-/* Looks at all owners' loads, but names only the caller's. */
+/*
+ * Raises an error if the load would feed itself, directly or through others. It looks at all owners' loads,
+ * but names only the caller's.
+ */
 void
 refuse_cycles(const Load *load)
 {

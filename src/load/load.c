@@ -9,7 +9,10 @@
 
 #include "load/load.h"
 
-/* The lock keeps the relation's shape for the rest of the transaction, and blocks no writer. */
+/*
+ * Locks a table that an option names, and makes sure that it exists. The lock keeps its shape for the rest
+ * of the transaction, and blocks no writer.
+ */
 void
 load_lock_relation(const Definition *def, Oid relid, const char *option)
 {
@@ -38,6 +41,7 @@ check_source_kind(const Definition *def)
 				   relation_label(def->source));
 }
 
+/* Says whether the current role may read those columns of the relation, and at least one. */
 static bool
 may_select(Oid relid, const List *names)
 {
@@ -49,8 +53,10 @@ may_select(Oid relid, const List *names)
 	return pg_attribute_aclcheck_all(relid, GetUserId(), ACL_SELECT, ACLMASK_ANY) == ACLCHECK_OK;
 }
 
-/* Rows that come over libpq, or from partitions one by one, pass no check of the executor's on the source
- * itself. */
+/*
+ * Checks the current role's right to read the source, and that no row security applies. The executor would
+ * not, for rows that come over libpq or from partitions one by one.
+ */
 void
 load_check_source_rights(const Load *load)
 {
@@ -64,7 +70,10 @@ load_check_source_rights(const Load *load)
 	}
 }
 
-/* Each server's sequences and clock run on their own, so foreign partitions need a position each. */
+/*
+ * Returns the leaf partitions of a source that has foreign ones, and NIL for any other source. Each server's
+ * sequences and clock run on their own, so those partitions need a position each.
+ */
 static List *
 shard_relids(Oid source)
 {
@@ -119,7 +128,10 @@ load_describe(Load *load, Oid relid, bool directly)
 	return source;
 }
 
-/* The first step of resolving. The caller acts as the owner, here and below. */
+/*
+ * Does the first step of resolving, which finds the source's columns and shards. The caller acts as the
+ * load's owner, in all three steps.
+ */
 Load *
 load_open_source(Definition *def, Connections *connections)
 {
@@ -139,9 +151,11 @@ load_open_source(Definition *def, Connections *connections)
 	List *relids = shard_relids(def->source);
 
 	load->source.sharded = relids != NIL;
+	if (!load->source.sharded)
+		relids = list_make1_oid(def->source);
 
 	/* A delta expression is written for this server, so its rows have to come through the wrapper. */
-	foreach (cell, load->source.sharded ? relids : load->source.relations)
+	foreach (cell, relids)
 		load->source.shards = lappend(load->source.shards,
 									  load_describe(load, lfirst_oid(cell), def->delta_expression == NULL));
 

@@ -13,6 +13,7 @@
 #include "source/filter.h"
 #include "source/premises.h"
 
+/* Returns the column that an option names, or raises an error. `place` says where the columns are. */
 Column *
 require_column(const Load *load, const List *columns, const char *name, const char *option, const char *place)
 {
@@ -25,13 +26,14 @@ require_column(const Load *load, const List *columns, const char *name, const ch
 	return column;
 }
 
+/* Returns a copy of the source column that an option names, or raises an error. */
 Column *
 source_column(const Load *load, const char *name, const char *option)
 {
 	return copy_column(require_column(load, load->source.columns, name, option, "the source"));
 }
 
-/* The target columns that the writer fills itself. */
+/* Returns the target columns that the writer fills itself, and not from the source. */
 List *
 managed_columns(const Load *load)
 {
@@ -51,7 +53,10 @@ managed_columns(const Load *load)
 	return columns;
 }
 
-/* jsonb forgets the order of its keys, so the columns follow the source columns that they are made from. */
+/*
+ * Parses the option "columns". jsonb forgets the order of its keys, so the result follows the order of the
+ * source columns that each entry is made from.
+ */
 static List *
 explicit_mapping(Load *load)
 {
@@ -92,6 +97,7 @@ offered_columns(Load *load)
 	return load->def->columns ? explicit_mapping(load) : load->source.columns;
 }
 
+/* Chooses the offered columns that do not clash with one that the writer fills itself. */
 static void
 choose_wanted(Load *load)
 {
@@ -120,7 +126,10 @@ choose_wanted(Load *load)
 		option_error(load->name, "Choose another source.", "the source has no column to load");
 }
 
-/* The second step of resolving: all that does not depend on the target. */
+/*
+ * Does the second step of resolving: the reader, the policy, and all of the mapping that does not depend on
+ * the target.
+ */
 void
 load_map(Load *load, const struct Reader *reader, const struct Writer *writer)
 {
@@ -139,19 +148,22 @@ load_map(Load *load, const struct Reader *reader, const struct Writer *writer)
 		load->map.filter = parse_condition(load, "filter", def->filter, def->source);
 
 	/* A reader that sees deletes must also see the rows that have left the filter. */
-	each (Source, source, load->map.filter && !load->policy.sees_deletes ? load->source.shards : NIL)
-		if (source->remote)
+	each (Source, source, load->source.shards)
+		if (source->remote && load->map.filter && !load->policy.sees_deletes)
 			remote_ship_filter(source, load->source.alias, load->map.filter->sql);
 
-	each (Column, part, def->order_by == NULL || load->policy.has_batch_ids ? load->map.value : NIL)
-	{
-		Column *item = copy_column(part);
+	/* Rows are written in the order of the delta value, unless order_by is given. Batches keep their order
+	 * even then. */
+	if (def->order_by == NULL || load->policy.has_batch_ids)
+		each (Column, part, load->map.value)
+		{
+			Column *item = copy_column(part);
 
-		item->sql = NULL;
-		item->nulls_first = true;
-		if (type_is_sortable(item->type))
-			load->map.order = lappend(load->map.order, item);
-	}
+			item->sql = NULL;
+			item->nulls_first = true;
+			if (type_is_sortable(item->type))
+				load->map.order = lappend(load->map.order, item);
+		}
 	if (def->order_by)
 		load->map.order = list_concat(load->map.order, parse_order_by(load));
 	if (list_length(load->map.wanted) + list_length(load->map.order) > MAX_ROW_COLUMNS)
@@ -159,6 +171,7 @@ load_map(Load *load, const struct Reader *reader, const struct Writer *writer)
 				   "the loaded columns and the items of order_by are more than %d together", MAX_ROW_COLUMNS);
 }
 
+/* Maps a wanted column to the target column `stored`. Without a target, both are the same column. */
 static void
 add_mapped(Load *load, const Column *wanted, const Column *stored)
 {
@@ -185,6 +198,7 @@ add_mapped(Load *load, const Column *wanted, const Column *stored)
 	load->map.stored = lappend(load->map.stored, copy_column(stored));
 }
 
+/* Maps each wanted column to the target column of its name. Generated columns are left to the target. */
 static void
 match_columns(Load *load, TupleDesc target)
 {
@@ -238,6 +252,7 @@ equal_means_identical(const Column *column)
 	return type_is_integer(type) || type_is_clock(type) || type == UUIDOID;
 }
 
+/* Finds the key among the mapped columns, and works out which of them are compared and updated. */
 static void
 resolve_key(Load *load)
 {
@@ -286,7 +301,10 @@ resolve_key(Load *load)
 	}
 }
 
-/* Nothing shows in which order a merge of distinct keys wrote, unless a trigger or a default takes note. */
+/*
+ * Says whether anyone could tell in which order the rows were written. For a merge of distinct keys, only a
+ * trigger or a column's default could take note of it.
+ */
 static bool
 order_shows(const Load *load, Relation target)
 {
@@ -300,6 +318,30 @@ order_shows(const Load *load, Relation target)
 }
 
 static void
+check_remote_columns(const Load *load, const Source *source)
+{
+	each (char, name, load->source.needed)
+	{
+		ColumnFacts *facts = source_facts(source, name);
+
+		if (facts == NULL)
+			load_error(
+				load->name, ERRCODE_UNDEFINED_COLUMN,
+				"If it was renamed there, set the foreign table's column_name option; if it was dropped, drop it here too.",
+				"column \"%s\" of %s does not exist in remote table %s", name, relation_label(source->relid),
+				source->name);
+		if (!facts->readable)
+			load_error(
+				load->name, ERRCODE_INSUFFICIENT_PRIVILEGE, "Grant SELECT to the role of the user mapping.",
+				"permission denied for column \"%s\" of remote table %s", facts->real_name, source->name);
+	}
+}
+
+/*
+ * Lists the source columns that a run reads and their premises, and checks that other servers have those
+ * columns.
+ */
+static void
 list_needed(Load *load)
 {
 	List *expressions = list_concat(list_concat_copy(load->map.mapped, load->map.order), load->map.value);
@@ -311,22 +353,8 @@ list_needed(Load *load)
 	load->source.needed =
 		columns_read_by(load->map.filter ? lappend(expressions, load->map.filter) : expressions);
 	each (Source, source, load->source.shards)
-		each (char, name, source->remote ? load->source.needed : NIL)
-		{
-			ColumnFacts *facts = source_facts(source, name);
-
-			if (facts == NULL)
-				load_error(
-					load->name, ERRCODE_UNDEFINED_COLUMN,
-					"If it was renamed there, set the foreign table's column_name option; if it was dropped, drop it here too.",
-					"column \"%s\" of %s does not exist in remote table %s", name,
-					relation_label(source->relid), source->name);
-			if (!facts->readable)
-				load_error(load->name, ERRCODE_INSUFFICIENT_PRIVILEGE,
-						   "Grant SELECT to the role of the user mapping.",
-						   "permission denied for column \"%s\" of remote table %s", facts->real_name,
-						   source->name);
-		}
+		if (source->remote)
+			check_remote_columns(load, source);
 
 	/* A full load reads every value again in each run, whatever has changed it. */
 	load->source.premises = NIL;
@@ -336,7 +364,10 @@ list_needed(Load *load)
 		load->source.premises = list_concat(load->source.premises, premises_of(source, load->source.needed));
 }
 
-/* The last step of resolving. */
+/*
+ * Does the last step of resolving, which maps the columns to the target. It can be repeated once the target
+ * exists.
+ */
 void
 load_match_target(Load *load)
 {

@@ -1,4 +1,4 @@
-/* The table of readers, and what several of them need. */
+/* Delta values and keys as SQL, in the form in which the source's own server compares them. */
 #include "delta_load.h"
 
 #include "access/transam.h"
@@ -6,7 +6,10 @@
 #include "load/mapping.h"
 #include "load/values.h"
 
-/* Marks and bounds are values of the base type: they need not satisfy a domain's constraints. */
+/*
+ * Returns a column as a part of the delta value. That has the base type, because a mark or a bound need not
+ * satisfy a domain's constraints.
+ */
 Column *
 value_column(const Column *column, const char *alias)
 {
@@ -21,6 +24,7 @@ value_column(const Column *column, const char *alias)
 	return value;
 }
 
+/* Returns the source column that delta_column names, for a reader that needs one. */
 Column *
 required_delta_column(const Load *load)
 {
@@ -30,7 +34,7 @@ required_delta_column(const Load *load)
 	return source_column(load, load->def->delta_column, "delta_column");
 }
 
-/* The parts of the delta value as the server that holds `source` computes them. */
+/* Returns the parts of the delta value as the server that holds `source` computes them. */
 List *
 delta_values(const Load *load, const Source *source)
 {
@@ -48,8 +52,8 @@ delta_values(const Load *load, const Source *source)
 }
 
 /*
- * Equality of two values of a source column, on the source's server. Another server's own operators are not
- * on the connection's search_path, but its arrays know them.
+ * Returns a condition that two values of a source column are equal, for the source's server. That server's
+ * own operators are not on the connection's search_path, but arrays of their type know them.
  */
 char *
 source_match(const Source *source, const char *a, const char *b, const Column *column, bool nullable)
@@ -61,7 +65,10 @@ source_match(const Source *source, const char *a, const char *b, const Column *c
 	return psprintf("%s = %s", a, b);
 }
 
-/* The source columns `names` as the values of a sweep; NIL if one has no order. */
+/*
+ * Returns the source columns `names` as values by which a scan can be ordered, or NIL if one of them has no
+ * order.
+ */
 List *
 batch_order(const Load *load, const Source *source, const List *names)
 {

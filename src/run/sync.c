@@ -25,7 +25,10 @@ typedef struct Batch
 	bool pass_is_due;  /* after the one that an earlier call left unfinished */
 } Batch;
 
-/* Skipped if someone else is running the load by now: their outcome is the later one. */
+/*
+ * Logs a failed run and counts it in the load's state. It does nothing if someone else is running the load
+ * by now, since their outcome is the later one.
+ */
 void
 record_failure(int32 load_id, TimestampTz started_at, const char *message)
 {
@@ -55,6 +58,7 @@ record_failure(int32 load_id, TimestampTz started_at, const char *message)
 	record_save(&state_type, state);
 }
 
+/* Returns the load's definition for the next batch, or NULL if there is to be none. */
 static Definition *
 definition_for(const Batch *batch)
 {
@@ -67,6 +71,7 @@ definition_for(const Batch *batch)
 	return definition_by_id(batch->load_id);
 }
 
+/* Runs one batch, and works out whether another is due. */
 static void
 run_batch(Batch *batch)
 {
@@ -166,6 +171,7 @@ attempt(void (*action)(Batch *), Batch *batch)
 	return error;
 }
 
+/* Records a batch's error in a transaction of its own. */
 static void
 put_on_record(Batch *batch, ErrorData *error)
 {
@@ -186,8 +192,10 @@ put_on_record(Batch *batch, ErrorData *error)
 				errmsg("could not record the failure: %s", second->message));
 }
 
-/* Returns the error that stopped the load, once it is on record. The caller is connected to SPI,
- * non-atomically. */
+/*
+ * Runs a load batch by batch, committing each. Returns the error that stopped it, once that is on record, or
+ * NULL. The caller is connected to SPI, non-atomically. A background worker passes a supervisor.
+ */
 ErrorData *
 sync_batches(int32 load_id, const Supervisor *supervisor, bool in_routine)
 {

@@ -77,6 +77,7 @@ has_portable_binary(Oid type)
 	return false;
 }
 
+/* Chooses how to read a binary value. The commonest types are read in place, without a function call. */
 static Decoding
 binary_decoding(Oid type, int32 typmod)
 {
@@ -127,6 +128,7 @@ check_format(bool holds)
 				errmsg("the other server sent malformed COPY data"));
 }
 
+/* Returns the next bytes of a message, and moves past them. */
 static inline char *
 take_bytes(StringInfo data, int length)
 {
@@ -153,7 +155,10 @@ take_int64(StringInfo data)
 	return (int64) pg_ntoh64(value);
 }
 
-/* The other server has converted text to this database's encoding, but is not trusted to have. */
+/*
+ * Returns a field as text. The other server has converted it to this database's encoding, but is not trusted
+ * to have.
+ */
 static inline char *
 take_text(StringInfo field)
 {
@@ -187,7 +192,10 @@ decode_value(Decoder *decoder, StringInfo field)
 	pg_unreachable();
 }
 
-/* Each field is terminated in place for the functions that expect it; libpq leaves room after the last. */
+/*
+ * Reads the fields of one row into copy->row. Each is terminated in place, for the functions that expect
+ * that; libpq leaves room after the last.
+ */
 static void
 decode_row(Copy *copy, StringInfo message)
 {
@@ -213,7 +221,10 @@ decode_row(Copy *copy, StringInfo message)
 	copy->current = NULL;
 }
 
-/* The row of a deleted key is NULL in all other columns, whatever their domains say. */
+/*
+ * Checks the row's domain constraints. The row of a deleted key is NULL in all other columns, whatever their
+ * domains say.
+ */
 static void
 check_domains(Copy *copy)
 {
@@ -244,7 +255,10 @@ name_column_in_errors(void *arg)
 		errcontext("value computed from remote table %s", copy->source->name);
 }
 
-/* A row never spans two messages. The header shares one with the first row. */
+/*
+ * Passes each row of the COPY to the callback. A row never spans two messages, and the header shares one
+ * with the first row.
+ */
 static void
 receive_rows(Copy *copy, RowCallback on_row, void *arg)
 {

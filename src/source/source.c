@@ -78,12 +78,14 @@ static const char *const describe_sql =
 	"  WHERE indrelid = $1::regclass AND indisvalid AND indpred IS NULL AND amname = 'btree' "
 	"ORDER BY 1, 2";
 
+/* Says whether an item of a row of describe_sql is true. */
 static bool
 says(const List *items, int index)
 {
 	return same_text(list_nth(items, index), "true");
 }
 
+/* Adds a column's row of describe_sql to the source, under its local name. */
 static void
 add_column(Source *source, char *name, const List *items, char *number)
 {
@@ -106,7 +108,10 @@ add_column(Source *source, char *name, const List *items, char *number)
 	source->facts = lappend(source->facts, facts);
 }
 
-/* A foreign table may leave a column out, or show it under several names. */
+/*
+ * Does the same for a column on another server. A foreign table may leave it out, or show it under several
+ * names.
+ */
 static void
 add_remote_column(Source *source, const List *local_names, const List *real_names, const List *items,
 				  char *number)
@@ -118,6 +123,9 @@ add_remote_column(Source *source, const List *local_names, const List *real_name
 		add_column(source, NULL, items, number);
 }
 
+/*
+ * Adds an index's row of describe_sql to the source. Only an index whose columns admit no NULL gives a key.
+ */
 static void
 add_index(Source *source, const List *items)
 {
@@ -140,6 +148,7 @@ add_index(Source *source, const List *items)
 		source->unique_keys = lappend(source->unique_keys, names);
 }
 
+/* Describes the table `name`, on this server or on `remote`. Its columns go by their names in `relid`. */
 static Source *
 describe(Oid relid, Remote *remote, const char *name)
 {
@@ -172,7 +181,10 @@ describe(Oid relid, Remote *remote, const char *name)
 	return source;
 }
 
-/* `connections` collects the open connections; if it is NULL, a foreign table is read through its wrapper. */
+/*
+ * Describes a relation. A postgres_fdw table is described on its own server, unless `connections` is NULL;
+ * then its rows will come through the wrapper.
+ */
 Source *
 source_describe(Oid relid, Connections *connections)
 {
@@ -181,13 +193,14 @@ source_describe(Oid relid, Connections *connections)
 	return describe(relid, NULL, sql_relation(relid));
 }
 
-/* Another table of the same server, whose columns go by the names of `source`. */
+/* Describes another table of the source's server, whose columns go by the source's local names. */
 Source *
 source_describe_beside(const Source *source, const char *name)
 {
 	return describe(source->relid, source->remote, name);
 }
 
+/* Returns the facts of the column that has this local name, or NULL if its server lacks it. */
 ColumnFacts *
 source_facts(const Source *source, const char *name)
 {
@@ -197,6 +210,7 @@ source_facts(const Source *source, const char *name)
 	return NULL;
 }
 
+/* Returns the local name of a column of the source's server, or NULL if it has none. */
 char *
 source_local_name(const Source *source, const char *real_name)
 {
@@ -206,6 +220,7 @@ source_local_name(const Source *source, const char *real_name)
 	return NULL;
 }
 
+/* Says whether no two rows can agree in all these columns. */
 bool
 source_is_unique(const Source *source, const List *names)
 {
@@ -215,6 +230,7 @@ source_is_unique(const Source *source, const List *names)
 	return false;
 }
 
+/* Says whether the column may be NULL. So may a NULL name, which stands for an expression. */
 bool
 source_may_be_null(const Source *source, const char *name)
 {
@@ -223,7 +239,7 @@ source_may_be_null(const Source *source, const char *name)
 	return facts == NULL || !facts->not_null;
 }
 
-/* A FROM item, short of its alias, that has the local column names. */
+/* Returns a FROM item, without its alias, that has the source's rows under their local column names. */
 char *
 source_relation(const Source *source)
 {
@@ -246,8 +262,8 @@ type_is_string(Oid type)
 }
 
 /*
- * A plain column in a form that the source orders as the local type would. Another server's own types are
- * compared as text, because their operators are not on the connection's search_path.
+ * Returns a plain column in a form that the source's server orders as the local type would. That server's
+ * own types are compared as text, because their operators are not on the connection's search_path.
  */
 char *
 source_comparable(const Source *source, const char *alias, const Column *column)
@@ -264,26 +280,28 @@ source_comparable(const Source *source, const char *alias, const Column *column)
 	return psprintf("%s::%s", reference, built_in ? sql_type(type, -1) : "text");
 }
 
+/* Returns a comparison operator for a statement on the source's server. */
 char *
 source_operator(const Source *source, Oid type, const char *symbol)
 {
 	return source->remote ? pstrdup(symbol) : sql_operator(type, symbol);
 }
 
+/* Returns an empty list of parameters for a statement on the source's server. */
 Params *
 source_params(const Source *source)
 {
 	return make_params(source->remote != NULL);
 }
 
-/* With the current role's rights, or its user mapping's. */
+/* Runs a query on the source's server, with the rights of the current role or of its user mapping. */
 List *
 source_rows(const Source *source, Statement statement)
 {
 	return source->remote ? remote_query(source->remote, statement.sql, 0, NULL) : sql_rows(statement);
 }
 
-/* For fixed statements about the catalogs; they run under search_path pg_catalog. */
+/* Runs a fixed query about the catalogs on the source's server, with only pg_catalog on the search_path. */
 List *
 source_catalog_query(const Source *source, const char *sql, int count, const char **texts)
 {
@@ -291,7 +309,10 @@ source_catalog_query(const Source *source, const char *sql, int count, const cha
 						  : catalog_query(sql, count, texts);
 }
 
-/* With parents, it is every relation through which a write can reach the given ones. */
+/*
+ * Returns the relations and all that they draw on, as relations_behind_sql does. With the parents of
+ * partitions too, that is every relation through which a write can reach them.
+ */
 List *
 relations_behind(const List *relids, bool with_parents)
 {

@@ -7,40 +7,40 @@
 /* What the server that holds the rows says about a column. */
 typedef struct ColumnFacts
 {
-	char *name; /* in the local relation; NULL if a foreign table leaves the column out */
-	char *real_name;
-	char *number;
-	Oid base_type; /* an OID of that server */
-	char *type_name;
+	char *name;      /* in the local relation; NULL if a foreign table leaves the column out */
+	char *real_name; /* on the server that holds the rows */
+	char *number;    /* its attnum there */
+	Oid base_type;   /* an OID of that server */
+	char *type_name; /* as that server prints it */
 	char *collation; /* qualified and quoted; NULL if it has none, or the database's default */
 	bool is_enum;
-	bool not_null; /* no row that a scan returns can have NULL here */
-	bool readable;
-	bool clock_default;
-	char *sequence; /* qualified name */
+	bool not_null;      /* no row that a scan returns can have NULL here */
+	bool readable;      /* the role may select it */
+	bool clock_default; /* its default calls a clock function */
+	char *sequence;     /* the qualified name of the sequence behind its default or identity */
 	bool sequence_readable;
-	bool sequence_cached;
-	bool sequence_falls; /* it descends or cycles */
+	bool sequence_cached; /* it has CACHE above 1 */
+	bool sequence_falls;  /* it descends or cycles */
 } ColumnFacts;
 
 typedef struct Source
 {
-	Oid relid;
-	Remote *remote;
-	char *name;   /* qualified, on the server that holds the rows */
-	char *origin; /* changes when the table is restored or made anew */
-	bool lockable;
+	Oid relid;      /* the local relation */
+	Remote *remote; /* NULL unless the rows come over a connection of our own */
+	char *name;     /* qualified, on the server that holds the rows */
+	char *origin;   /* changes when the table is restored or made anew */
+	bool lockable;  /* LOCK TABLE accepts it from this role */
 	bool is_view;
-	bool has_periods; /* the periods extension is installed beside it */
-	bool has_capture; /* delta_load is, and the role can use it */
-	List *facts;
-	List *primary_key;
+	bool has_periods;  /* the periods extension is installed beside it */
+	bool has_capture;  /* delta_load is installed there, and the role can use it */
+	List *facts;       /* ColumnFacts */
+	List *primary_key; /* local column names */
 	List *unique_keys; /* lists of names; only those that admit no NULL */
 	List *indexed;     /* the leading columns of b-tree indexes */
 	bool has_expression_index;
-	List *tracked_key; /* set by the trigger reader */
-	char *shipped_filter;
-	bool filter_is_shipped; /* all of it */
+	List *tracked_key;      /* set by the trigger reader */
+	char *shipped_filter;   /* the part of the filter that its server applies; see filter.c */
+	bool filter_is_shipped; /* that part is the whole filter */
 } Source;
 
 /* The CTE "behind(relid)": the relations in the text[] $1, and the tables and sequences that they draw on. */

@@ -142,3 +142,12 @@ UPDATE loads SET key_columns = '{tenant, id}' WHERE name = 'grown';
 SELECT go('grown', true), rows('grown_t');
 DELETE FROM grown WHERE tenant = 1;
 SELECT go('grown'), rows('grown_t'), state('grown');
+
+-- Without a primary key, the default key is the unique one that track would choose.
+CREATE TABLE uniq (maybe int UNIQUE, id int NOT NULL UNIQUE, v text);
+INSERT INTO uniq VALUES (NULL, 1, 'a'), (NULL, 2, 'b');
+SELECT create_load('uniq', 'uniq', 'uniq_t', delta_type => 'trigger'), go('uniq');
+SELECT write_mode, key_columns FROM loads WHERE name = 'uniq';
+UPDATE uniq SET v = 'z' WHERE id = 1;
+DELETE FROM uniq WHERE id = 2;
+SELECT go('uniq'), same('uniq', 'uniq_t');

@@ -12,19 +12,10 @@
 #include "load/mapping.h"
 #include "run/registry.h"
 
-/* Shards may each use the same ids, so their key includes what tells them apart. */
+/* Adds the partition key of a sharded source to `key`, because its shards may each use the same ids. */
 static List *
-key_of_source(const Load *load, const Reader *reader)
+with_partition_key(const Load *load, List *key)
 {
-	Source *first = linitial(load->source.shards);
-	List *key = first->primary_key;
-
-	if (key == NIL || reader->uses_capture)
-	{
-		List *tracked = tracked_key(first);
-
-		key = tracked ? tracked : key;
-	}
 	if (key == NIL || !load->source.sharded)
 		return key;
 
@@ -39,35 +30,40 @@ key_of_source(const Load *load, const Reader *reader)
 	return key;
 }
 
-/* The source's key under the target's names, if all of it gets there; else the target's own. */
+/*
+ * Returns a key of the source under the target's names, or NIL unless all of it gets there. `target` is
+ * InvalidOid if there is no table yet whose columns could fall short.
+ */
 static List *
-default_key(Load *load, const Reader *reader, const Writer *writer)
+carried_key(const Load *load, List *source_key, const List *offered, Oid target)
 {
-	const Definition *def = load->def;
-	List *source_key = key_of_source(load, reader);
-	List *offered = offered_columns(load);
 	List *key = NIL;
-	bool has_target = OidIsValid(def->target) && writer->writes_target;
-	List *target_columns = has_target ? columns_of_relation(def->target) : NIL;
 
-	each (char, name, source_key)
+	each (char, name, with_partition_key(load, source_key))
 	{
 		Column *carrier = NULL;
 
+		/* A plain copy of the column is best. An expression of it alone will do if it has the same name. */
 		each (Column, wanted, offered)
 			if (same_text(wanted->plain, name) ||
 				(carrier == NULL && same_texts(wanted->reads, list_make1(name)) &&
 				 same_text(wanted->name, name)))
 				carrier = wanted;
-		if (carrier && (!has_target || match_column(target_columns, carrier->name, def->name, "the source")))
-			key = lappend(key, carrier->name);
+		if (carrier == NULL ||
+			(OidIsValid(target) &&
+			 !match_column(columns_of_relation(target), carrier->name, load->def->name, "the source")))
+			return NIL;
+		key = lappend(key, carrier->name);
 	}
-	if (key && list_length(key) == list_length(source_key))
-		return key;
-	if (!has_target)
-		return NIL;
+	return key;
+}
 
-	key = list_copy(source_describe(def->target, NULL)->primary_key);
+/* Returns the target's primary key, less the start of a version, or NIL unless the load fills all of it. */
+static List *
+key_of_target(const Definition *def, const Writer *writer, List *offered)
+{
+	List *key = list_copy(source_describe(def->target, NULL)->primary_key);
+
 	if (writer->keeps_versions && has_text(key, VALID_FROM))
 		key = list_delete_nth_cell(key, text_position_in(key, VALID_FROM));
 	each (char, name, key)
@@ -76,7 +72,27 @@ default_key(Load *load, const Reader *reader, const Writer *writer)
 	return key;
 }
 
-/* Completes load->def. Only the load's source has been resolved. */
+/*
+ * Returns the first of these keys that the load can use: the source's primary or tracked key, the target's
+ * primary key, and the key by which a trigger load is about to track its source.
+ */
+static List *
+default_key(Load *load, const Reader *reader, const Writer *writer)
+{
+	Source *first = linitial(load->source.shards);
+	List *tracked = first->primary_key == NIL || reader->uses_capture ? tracked_key(first) : NIL;
+	List *offered = offered_columns(load);
+	Oid target = writer->writes_target ? load->def->target : InvalidOid;
+	List *key = carried_key(load, tracked ? tracked : first->primary_key, offered, target);
+
+	if (key == NIL && OidIsValid(target))
+		key = key_of_target(load->def, writer, offered);
+	if (key == NIL && tracked == NIL && reader->uses_capture)
+		key = carried_key(load, default_tracked_key(first), offered, target);
+	return key;
+}
+
+/* Fills in the options that load->def leaves open. Only the load's source has been resolved. */
 void
 defaults_fill(Load *load)
 {

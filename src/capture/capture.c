@@ -65,3 +65,12 @@ tracked_key(const Source *source)
 	}
 	return key;
 }
+
+/* Returns the key that a table is tracked by if none is given, or NIL if it has no suitable one. */
+List *
+default_tracked_key(const Source *source)
+{
+	if (source->primary_key == NIL && source->unique_keys != NIL)
+		return linitial(source->unique_keys);
+	return source->primary_key;
+}

@@ -38,5 +38,6 @@ extern const RecordType subscription_type;
 extern Capture *capture_of(Oid source);
 extern Capture *capture_required(Oid source);
 extern List *tracked_key(const Source *source);
+extern List *default_tracked_key(const Source *source);
 
 #endif

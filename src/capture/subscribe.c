@@ -128,12 +128,16 @@ delta_load_capture_acknowledge(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+/*
+ * Removes a subscriber. It does not wait for those who use the source, since one of them may be the caller's
+ * own postgres_fdw session, which ends only after this call.
+ */
 Datum
 delta_load_capture_unsubscribe(PG_FUNCTION_ARGS)
 {
 	PreventCommandIfReadOnly("capture_unsubscribe()");
 	if (capture_of(PG_GETARG_OID(0)))
-		capture_release(PG_GETARG_OID(0), checked_call(fcinfo).reader_id);
+		capture_release(PG_GETARG_OID(0), checked_call(fcinfo).reader_id, false);
 	PG_RETURN_VOID();
 }
 

@@ -15,6 +15,7 @@
 #include "capture/trim.h"
 #include "catalog/lock.h"
 
+#define STOP_LOCK_TIMEOUT "200ms"
 #define GENERATED_VIRTUAL 'v' /* from PostgreSQL 18 on */
 
 PG_FUNCTION_INFO_V1(delta_load_track);
@@ -78,17 +79,14 @@ check_trackable(Oid source)
 static List *
 checked_key(Oid source, const List *typed)
 {
-	Source *described = typed ? NULL : source_describe(source, NULL);
 	List *columns = columns_of_relation(source);
-	List *names = NIL;
+	List *names = typed ? NIL : default_tracked_key(source_describe(source, NULL));
 
-	if (described && described->primary_key == NIL && described->unique_keys == NIL)
+	if (typed == NIL && names == NIL)
 		ereport(
 			ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
 			errmsg("changes to %s cannot be captured, because it has no primary key", relation_label(source)),
 			errhint("Set key_columns, or use delta_type watermark or full."));
-	if (described)
-		return described->primary_key ? described->primary_key : linitial(described->unique_keys);
 	each (char, name, typed)
 	{
 		Column *column = name ? match_column(columns, name, relation_label(source), "key_columns") : NULL;
@@ -214,23 +212,53 @@ capture_register(Capture *capture, const char *reader_id, const char *label, boo
 		record_save(&subscription_type, &after);
 }
 
-/* Removes a reader, and with it what only that reader needed. */
-void
-capture_release(Oid source, const char *reader_id)
+static void
+stop_without_long_wait(void *capture)
 {
-	Capture *capture = locked_capture(source);
+	int guc_level = NewGUCNestLevel();
+
+	set_for_now("lock_timeout", STOP_LOCK_TIMEOUT);
+	capture_stop(capture);
+
+	/* A timeout that came just as its lock was granted has to be raised in here. */
+	CHECK_FOR_INTERRUPTS();
+	AtEOXact_GUC(false, guc_level);
+}
+
+/* Stops the capture unless its tables are in use, and returns whether it did. */
+static bool
+try_to_stop(Capture *capture)
+{
+	ErrorData *error = try_in_subtransaction(stop_without_long_wait, capture);
+
+	if (error && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE &&
+		error->sqlerrcode != ERRCODE_T_R_DEADLOCK_DETECTED)
+		ReThrowError(error);
+	return error == NULL;
+}
+
+/*
+ * Removes a subscriber, and the entries that only it needed. The last one to leave stops a capture that
+ * track() did not start. That needs an exclusive lock on the source; unless `wait` is set, a source that is
+ * in use stays tracked. The shadow table does not grow then, because writers trim it.
+ */
+void
+capture_release(Oid source, const char *reader_id, bool wait)
+{
+	Capture *capture = capture_of(source) ? locked_capture(source) : NULL;
 	Subscription *subscription = capture ? subscription_of(capture, reader_id) : NULL;
 
 	if (subscription == NULL)
 		return;
 	record_delete(&subscription_type, subscription);
 
-	/* Stopping locks the table, which a role that may only read it must not do. Unread, a shadow trims
-	 * itself. */
-	if (!capture->explicit && subscriptions_of(capture) == NIL &&
-		(get_rel_name(source) == NULL || may_install(source)))
+	/* A role that may only read the table must not lock it exclusively. */
+	bool stops = !capture->explicit && subscriptions_of(capture) == NIL &&
+				 (get_rel_name(source) == NULL || may_install(source));
+
+	if (stops && wait)
 		capture_stop(capture);
-	else
+	else if (!stops || !try_to_stop(capture))
 		shadow_trim(capture, PG_INT64_MAX);
 }
 
@@ -383,7 +411,7 @@ delta_load_untrack(PG_FUNCTION_ARGS)
 		ereport(NOTICE, errmsg("reader \"%s\" will need a reload", subscription->label));
 	}
 	if (name)
-		capture_release(source, ((Subscription *) linitial(leaving))->reader_id);
+		capture_release(source, ((Subscription *) linitial(leaving))->reader_id, true);
 	else
 		capture_stop(capture);
 	PG_RETURN_VOID();

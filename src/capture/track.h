@@ -9,6 +9,6 @@ extern Capture *capture_start(Oid source, List *key_columns, bool explicit);
 extern bool capture_restore(Capture *capture);
 extern void capture_stop(Capture *capture);
 extern void capture_register(Capture *capture, const char *reader_id, const char *label, bool positioned);
-extern void capture_release(Oid source, const char *reader_id);
+extern void capture_release(Oid source, const char *reader_id, bool wait);
 
 #endif

@@ -15,6 +15,7 @@
 #include "capture/shadow.h"
 #include "capture/trim.h"
 #include "catalog/lock.h"
+#include "util/commit.h"
 
 /* A writer leaves a larger shadow table to the runs if it has no index, since it would have to read it all.
  */
@@ -265,10 +266,8 @@ shadow_trim_for_writer(int32 capture_id, int64 most_entries)
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "delta_load trim", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	ErrorData *error = try_in_subtransaction(trim_without_waiting, &(WriterTrim){capture_id, most_entries});
+	ErrorData *error = try_before_commit(trim_without_waiting, &(WriterTrim){capture_id, most_entries});
 
-	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-		ReThrowError(error);
 	if (error && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
 		ereport(LOG_SERVER_ONLY, errcode(error->sqlerrcode),
 				errmsg("could not trim table delta_load.shadow_%d: %s", capture_id, error->message));

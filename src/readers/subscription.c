@@ -12,10 +12,9 @@
 #include "capture/roster.h"
 #include "capture/subscribe.h"
 #include "capture/track.h"
-#include "catalog/identity.h"
 #include "readers/subscription.h"
 #include "readers/sweep.h"
-#include "remote/options.h"
+#include "remote/query.h"
 
 void
 trigger_resolve(Load *load)
@@ -67,8 +66,7 @@ start_capture(const Load *load, const Source *source)
 	bool own_key_will_do = source->primary_key && (!(load->map.key && load->policy.needs_deleted_keys) ||
 												   has_all_texts(source->primary_key, key_sources(load)));
 
-	if (capture_of(source->relid) == NULL && load->map.key == NIL && source->primary_key == NIL &&
-		source->unique_keys == NIL)
+	if (capture_of(source->relid) == NULL && load->map.key == NIL && default_tracked_key(source) == NIL)
 		load_error(load->name, ERRCODE_INVALID_TABLE_DEFINITION,
 				   "Set key_columns, or use delta_type watermark or full.",
 				   "delta_type trigger needs a key, and source %s has no primary key",
@@ -132,12 +130,13 @@ capture_call(const Definition *def, const Source *source, Params *params, const 
 	return psprintf("delta_load.capture_%s(%s)", function, join_texts(arguments, ", "));
 }
 
+/* Calls a capture function that returns nothing on another server, where it commits at once. */
 static void
 tell_remote(const Definition *def, const Source *source, const char *function, const char *argument)
 {
-	source_rows(source, (Statement){.sql = psprintf("SELECT %s",
-													capture_call(def, source, source_params(source), function,
-																 argument != NULL, &argument))});
+	char *call = capture_call(def, source, source_params(source), function, 1, &argument);
+
+	remote_query(source->remote, psprintf("SELECT %s", call), 0, NULL);
 }
 
 /* Restoring a trigger locks out the source's writers until the commit, which should not wait for a whole
@@ -270,170 +269,4 @@ trigger_after_commit(const Load *load, const List *shards)
 {
 	each (Shard, shard, shards)
 		acknowledge_remote(load, shard);
-}
-
-/* A reader that is to be removed from another server. */
-typedef struct Farewell
-{
-	Definition *def;
-	Oid relid;        /* the foreign table */
-	char *table_name; /* for messages, since the table may be gone by then */
-	Connections *connections;
-	Source *source; /* connected as the load's owner */
-	SubTransactionId subtransaction;
-} Farewell;
-
-/* Those of dropped and detached tables, with their connections. They wait for the commit, in
- * TopTransactionContext. */
-static List *farewells;
-static Connections *farewell_connections;
-
-static void
-connect_for_farewell(void *arg)
-{
-	Farewell *farewell = arg;
-	Acting caller = act_as_owner(farewell->def);
-
-	farewell->source = source_describe(farewell->relid, farewell->connections);
-	act_end(caller);
-}
-
-static void
-send_farewell(void *arg)
-{
-	Farewell *farewell = arg;
-	Acting caller = act_as_owner(farewell->def);
-
-	if (farewell->source->has_capture)
-		tell_remote(farewell->def, farewell->source, "unsubscribe", NULL);
-	act_end(caller);
-}
-
-/* A server that cannot be reached must not keep anything from being dropped. Returns whether the step worked.
- */
-static bool
-try_farewell_step(void (*step)(void *), Farewell *farewell)
-{
-	ErrorData *error = try_in_subtransaction(step, farewell);
-
-	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-		ReThrowError(error);
-	if (error)
-		ereport(WARNING,
-				errmsg("%s: the server of %s still keeps changes for it: %s",
-					   may_administer(farewell->def) ? psprintf("load \"%s\"", farewell->def->name)
-													 : "another role's load",
-					   farewell->table_name, error->message),
-				errdetail("The id of its reader is %s.", farewell->def->reader_id),
-				errhint("On that server, remove the reader with delta_load.untrack(source, reader)."));
-	return error == NULL;
-}
-
-static void
-unsubscribe_remote(const Definition *def, Oid relid)
-{
-
-	Farewell farewell = {.def = record_copy(&definition_type, def),
-						 .relid = relid,
-						 .table_name = relation_label(relid),
-						 .connections = connections_create()};
-
-	if (!try_farewell_step(connect_for_farewell, &farewell))
-		return;
-	try_farewell_step(send_farewell, &farewell);
-	remote_close(farewell.source->remote);
-}
-
-/* The load no longer reads this source. */
-void
-trigger_release(const Definition *def, bool source_is_gone)
-{
-	ListCell *cell;
-
-	/* If a restore has left the source out, the load and the capture refer to it by different OIDs. */
-	if (!source_is_gone && get_rel_name(def->source) == NULL)
-	{
-		each (Capture, capture, record_find(&capture_type, NULL, 0))
-			if (get_rel_name(capture->source) == NULL)
-				capture_release(capture->source, def->reader_id);
-		return;
-	}
-
-	foreach (cell,
-			 source_is_gone ? list_make1_oid(def->source) : find_all_inheritors(def->source, NoLock, NULL))
-	{
-		if (!source_is_gone && is_postgres_fdw_table(lfirst_oid(cell)))
-			unsubscribe_remote(def, lfirst_oid(cell));
-		else if (capture_of(lfirst_oid(cell)))
-			capture_release(lfirst_oid(cell), def->reader_id);
-	}
-}
-
-static void
-transaction_ends(XactEvent event, void *arg)
-{
-	List *due = farewells;
-
-	farewells = NIL;
-	farewell_connections = NULL;
-	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
-		each (Farewell, farewell, due)
-			try_farewell_step(send_farewell, farewell);
-}
-
-static void
-subtransaction_ends(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
-{
-	if (event != SUBXACT_EVENT_ABORT_SUB)
-		return;
-	while (farewells && ((Farewell *) llast(farewells))->subtransaction >= id)
-		farewells = list_delete_last(farewells);
-}
-
-static void
-plan_farewell(const Definition *def, Oid relid)
-{
-	static bool callbacks_registered;
-
-	if (!callbacks_registered)
-	{
-		RegisterXactCallback(transaction_ends, NULL);
-		RegisterSubXactCallback(subtransaction_ends, NULL);
-		callbacks_registered = true;
-	}
-
-	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
-	Farewell *farewell = palloc(sizeof(Farewell));
-
-	if (farewell_connections == NULL)
-		farewell_connections = connections_create();
-	*farewell = (Farewell){.def = record_copy(&definition_type, def),
-						   .relid = relid,
-						   .table_name = relation_label(relid),
-						   .connections = farewell_connections,
-						   .subtransaction = GetCurrentSubTransactionId()};
-	if (try_farewell_step(connect_for_farewell, farewell))
-		farewells = lappend(farewells, farewell);
-	MemoryContextSwitchTo(caller);
-}
-
-/*
- * Releases the reader behind a foreign table that is about to be dropped or has been detached, or keeps it if
- * the table has returned. It connects now, while the catalogs still say how, and tells the server just before
- * the commit, so that a rollback costs no reload.
- */
-void
-trigger_follow_shard(const Definition *def, Oid relid, bool leaves)
-{
-	ListCell *cell;
-
-	foreach (cell, farewells)
-	{
-		Farewell *farewell = lfirst(cell);
-
-		if (farewell->relid == relid && farewell->def->load_id == def->load_id)
-			farewells = foreach_delete_current(farewells, cell);
-	}
-	if (leaves && is_postgres_fdw_table(relid))
-		plan_farewell(def, relid);
 }

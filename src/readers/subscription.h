@@ -27,7 +27,5 @@ extern void trigger_prepare(Reading *reading, Shard *shard);
 extern void trigger_advance(Reading *reading, Shard *shard);
 extern void trigger_store(Reading *reading, Shard *shard, RunRecord *record);
 extern void trigger_after_commit(const Load *load, const List *shards);
-extern void trigger_release(const Definition *def, bool source_is_gone);
-extern void trigger_follow_shard(const Definition *def, Oid relid, bool leaves);
 
 #endif

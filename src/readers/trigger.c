@@ -16,6 +16,7 @@
 #include "readers/subscription.h"
 #include "readers/sweep.h"
 #include "readers/trigger.h"
+#include "readers/unsubscribe.h"
 #include "source/copy.h"
 
 #define FOUND "\"delta_load found\""

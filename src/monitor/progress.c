@@ -1,12 +1,10 @@
 /* Telling others about a run: the view "progress", notices during a long run, and NOTIFY after it. */
 #include "delta_load.h"
 
-#include "storage/lwlock.h"
-#include "storage/spin.h"
-
 #include "catalog/pg_authid.h"
 #include "commands/async.h"
-#include "storage/ipc.h"
+#include "storage/lwlock.h"
+#include "storage/spin.h"
 #include "utils/syscache.h"
 
 #include "monitor/progress.h"
@@ -19,63 +17,62 @@ PG_FUNCTION_INFO_V1(delta_load_count_written_row);
 #define SEGMENT_NAME EXTENSION_NAME " progress 1"
 #define MAX_RUNNING_LOADS 128
 
+/* A row of the view "progress". */
 typedef struct RunningLoad
 {
 	int pid; /* 0 if the entry is free */
 	Oid database;
-	Oid owner;
+	Oid owner; /* its members may see the entry */
 	int32 load_id;
 	TimestampTz started_at;
-	int64 rows_done;
-	int64 rows_expected;
+	int64 rows_done;     /* in the current phase */
+	int64 rows_expected; /* in the current phase; -1 if unknown */
 	char phase[24];
 } RunningLoad;
 
+/* The segment in shared memory. */
 typedef struct Shared
 {
-	slock_t lock;
+	slock_t lock; /* guards all but the counting of rows and the freeing of an entry */
 	RunningLoad running[MAX_RUNNING_LOADS];
 } Shared;
 
+/* A NOTIFY that is to be sent when the transaction commits. */
 typedef struct Notification
 {
-	SubTransactionId subtransaction;
-	char name[MAX_NAME_BYTES + 1];
+	SubTransactionId subtransaction; /* whose abort takes it back */
+	char name[MAX_NAME_BYTES + 1];   /* of the load */
 } Notification;
 
-/* A run that a command or trigger of another starts reports nothing of its own. */
-static RunningLoad *slot;
-static RunningLoad unshared;
-static SubTransactionId slot_subtransaction;
-static char running_name[MAX_NAME_BYTES + 1];
+static RunningLoad *slot;                     /* the entry of this process's run; NULL outside a run */
+static RunningLoad unshared;                  /* stands in if the shared entries are all taken */
+static SubTransactionId slot_subtransaction;  /* whose abort ends the run */
+static char running_name[MAX_NAME_BYTES + 1]; /* of the load, for notices */
 static TimestampTz last_notice;
-static List *notifications;
+static List *notifications; /* Notification, in TopTransactionContext */
 
+/* Returns the bytes of shared memory that a preloaded library has to ask for. */
 size_t
 progress_shared_size(void)
 {
 	return sizeof(Shared);
 }
 
-/* Without room in shared memory, this process sees only its own runs. */
+/* Returns the table of running loads. Without room in shared memory, this process sees only its own runs. */
 static Shared *
 shared_state(void)
 {
 	static Shared *shared;
-	bool found = false;
+	bool found;
 
 	if (shared)
 		return shared;
 	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
 	shared = segment_find_or_allocate(SEGMENT_NAME, sizeof(Shared), &found);
-	if (shared == NULL)
+	if (shared == NULL || !found)
 	{
-		shared = MemoryContextAlloc(TopMemoryContext, sizeof(Shared));
-		found = false;
-	}
-	if (!found)
-	{
-		memset(shared, 0, sizeof(Shared));
+		if (shared == NULL)
+			shared = MemoryContextAllocZero(TopMemoryContext, sizeof(Shared));
 		SpinLockInit(&shared->lock);
 	}
 	LWLockRelease(AddinShmemInitLock);
@@ -90,12 +87,13 @@ release_slot(void)
 	slot = NULL;
 }
 
-/* NOTIFY waits until now because PREPARE TRANSACTION would refuse it. */
+/* Sends the notifications, which wait until now because PREPARE TRANSACTION would refuse them. */
 static void
 transaction_ends(XactEvent event, void *arg)
 {
-	each (Notification, notification, event == XACT_EVENT_PRE_COMMIT ? notifications : NIL)
-		Async_Notify(EXTENSION_NAME, notification->name);
+	if (event == XACT_EVENT_PRE_COMMIT)
+		each (Notification, notification, notifications)
+			Async_Notify(EXTENSION_NAME, notification->name);
 	notifications = NIL;
 	release_slot();
 }
@@ -111,6 +109,7 @@ subtransaction_ends(SubXactEvent event, SubTransactionId id, SubTransactionId pa
 		notifications = list_delete_last(notifications);
 }
 
+/* Shows that this process is running the load, until progress_end() or the end of the transaction. */
 void
 progress_begin(const Definition *def)
 {
@@ -123,6 +122,8 @@ progress_begin(const Definition *def)
 		RegisterSubXactCallback(subtransaction_ends, NULL);
 		registered = true;
 	}
+
+	/* A run that a command or trigger of another run starts reports nothing of its own. */
 	if (slot)
 		return;
 
@@ -143,6 +144,7 @@ progress_begin(const Definition *def)
 	last_notice = Max(last_notice, GetCurrentStatementStartTimestamp());
 }
 
+/* Takes the load out of the view, unless its run was nested in another. */
 void
 progress_end(const Definition *def)
 {
@@ -150,6 +152,7 @@ progress_end(const Definition *def)
 		release_slot();
 }
 
+/* Tells the client how far the run has come, once in each delta_load.notice_interval. */
 static void
 notice_if_due(void)
 {
@@ -164,7 +167,7 @@ notice_if_due(void)
 				   slot->rows_expected >= 0 ? psprintf(" of about %s", int_text(slot->rows_expected)) : ""));
 }
 
-/* Pass -1 if the number of rows is not known. */
+/* Starts a phase of the run, with a new count of rows. Pass -1 if their number is not known. */
 void
 progress_phase(const char *phase, int64 rows_expected)
 {
@@ -178,14 +181,16 @@ progress_phase(const char *phase, int64 rows_expected)
 	SpinLockRelease(&shared_state()->lock);
 }
 
-/* The count is written without the lock; a reader may see it a little late. */
+/* Counts a row of the current phase. This takes no lock, so others may see it a little late. */
 void
 progress_count_row(void)
 {
+	/* Once a run has shown itself to be large, the clock is read less often. */
 	if (slot && (++slot->rows_done < 10000 || slot->rows_done % 128 == 0))
 		notice_if_due();
 }
 
+/* Lets a statement count the rows that it writes. */
 Datum
 delta_load_count_written_row(PG_FUNCTION_ARGS)
 {
@@ -193,16 +198,22 @@ delta_load_count_written_row(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(true);
 }
 
+/* Returns the statistics' number of rows in a relation that the caller has locked, or -1. */
 int64
 estimated_rows(Oid relid)
 {
 	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for relation %u", relid);
+
 	float4 rows = ((Form_pg_class) GETSTRUCT(tuple))->reltuples;
 
 	ReleaseSysCache(tuple);
 	return rows > 0 ? (int64) rows : -1;
 }
 
+/* Has listeners told that the load has run, if the transaction commits. Call it during the run. */
 void
 notify_at_commit(const char *load_name)
 {
@@ -215,10 +226,10 @@ notify_at_commit(const char *load_name)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Returns the runs in this database: the caller's own, or all of them for pg_monitor. */
 Datum
 delta_load_running_loads(PG_FUNCTION_ARGS)
 {
-	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
 	Shared *shared = shared_state();
 
 	InitMaterializedSRF(fcinfo, 0);
@@ -238,7 +249,7 @@ delta_load_running_loads(PG_FUNCTION_ARGS)
 						  Int64GetDatum(entry.rows_expected), TimestampTzGetDatum(entry.started_at)};
 		bool nulls[] = {false, false, false, false, entry.rows_expected < 0, false};
 
-		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+		return_row((Row){values, nulls}, fcinfo->resultinfo);
 	}
 	return (Datum) 0;
 }

@@ -4,12 +4,13 @@
  */
 #include "delta_load.h"
 
+#include "storage/lwlock.h"
 #include "storage/shmem.h"
 
 #include "monitor/segment.h"
 
 /*
- * The caller holds AddinShmemInitLock.
+ * Returns the segment of that name, which is zeroed if *found is false. The caller holds AddinShmemInitLock.
  *
  * Returns NULL if the slack is used up, as it may be by the segments of earlier releases. ShmemInitStruct()
  * has released its lock and removed its entry when it raises that error, so no abort is needed.
@@ -21,9 +22,12 @@ segment_find_or_allocate(const char *name, size_t size, bool *found)
 	uint32 holdoffs = InterruptHoldoffCount;
 	void *volatile result = NULL;
 
+	Assert(LWLockHeldByMeInMode(AddinShmemInitLock, LW_EXCLUSIVE));
 	PG_TRY();
 	{
 		result = ShmemInitStruct(name, size, found);
+		if (!*found)
+			memset(result, 0, size);
 	}
 	PG_CATCH();
 	{

@@ -10,17 +10,14 @@
 #include "remote/credentials.h"
 #include "remote/options.h"
 
-/* The client's login is described in a header that needs Kerberos's, which server packages do not bring
- * along. */
-#if PG_VERSION_NUM >= 160000 && (!defined(ENABLE_GSS) || __has_include(<gssapi/gssapi.h>))
-#define CLIENT_LOGIN_KNOWN
+#ifdef HAVE_CLIENT_LOGIN
 #include "libpq/libpq-be.h"
 #endif
 
 /* What the client logged in with serves only loads that it runs as their owner, who chose the server. */
 #define may_use_client_login() (MyProcPort != NULL && !InSecurityRestrictedOperation())
 
-#if defined(CLIENT_LOGIN_KNOWN) && defined(ENABLE_GSS)
+#if defined(HAVE_CLIENT_LOGIN) && defined(ENABLE_GSS)
 #define client_delegated_gss() (may_use_client_login() && be_gssapi_get_delegation(MyProcPort))
 #define used_delegated_gss(conn) (client_delegated_gss() && PQconnectionUsedGSSAPI(conn))
 #else
@@ -28,7 +25,7 @@
 #define used_delegated_gss(conn) false
 #endif
 
-#if defined(CLIENT_LOGIN_KNOWN) && PG_VERSION_NUM >= 180000
+#if defined(HAVE_CLIENT_LOGIN) && defined(HAVE_SCRAM_PASSTHROUGH)
 static char *
 encode_key(const uint8 *key)
 {
@@ -40,6 +37,7 @@ encode_key(const uint8 *key)
 	return encoded;
 }
 
+/* Adds the keys of the client's own SCRAM login, if the server or mapping asks for that. */
 static List *
 pass_scram_through(List *options, const ForeignServer *server, const UserMapping *mapping)
 {
@@ -56,7 +54,10 @@ pass_scram_through(List *options, const ForeignServer *server, const UserMapping
 #define pass_scram_through(options, server, mapping) (options)
 #endif
 
-/* With SCRAM keys, which only pass_scram_through() can add, libpq itself refuses any other way in. */
+/*
+ * Says whether the login needs no password. With SCRAM keys, which only pass_scram_through() can add, libpq
+ * itself refuses any other way in.
+ */
 static bool
 is_exempt(const List *options, const UserMapping *mapping)
 {
@@ -74,7 +75,7 @@ has_password(const List *options)
 	return password && defGetString(password)[0] != '\0';
 }
 
-/* Before connecting. Returns the options to connect with. */
+/* Returns the options to connect with, or refuses a role that has no credentials to offer. */
 List *
 credentials_offer(List *options, const ForeignServer *server, const UserMapping *mapping)
 {
@@ -86,7 +87,9 @@ credentials_offer(List *options, const ForeignServer *server, const UserMapping 
 	return options;
 }
 
-/* After connecting, before anything is sent. */
+/*
+ * Refuses a login for which the server did not ask for those credentials. Nothing may be sent before this.
+ */
 void
 credentials_check_used(PGconn *conn, const List *options, const UserMapping *mapping)
 {

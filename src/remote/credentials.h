@@ -1,4 +1,4 @@
-/* postgres_fdw's rule. */
+/* Making sure that a role which is no superuser logs in with credentials of its own. */
 #ifndef DELTA_LOAD_REMOTE_CREDENTIALS_H
 #define DELTA_LOAD_REMOTE_CREDENTIALS_H
 

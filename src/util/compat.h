@@ -25,6 +25,7 @@
 	ExecInsertIndexTuples(info, slot, estate, update, false, NULL, NIL)
 #define needs_index_entries(which) (which)
 #define parse_type_name(name) typeStringToTypeName(name)
+#define all_settings(count) (*(count) = GetNumConfigOptions(), get_guc_variables())
 #define ALL_INDEXES true
 typedef bool UpdatedIndexes;
 #else
@@ -36,8 +37,13 @@ typedef bool UpdatedIndexes;
 	ExecInsertIndexTuples(info, slot, estate, update, false, NULL, NIL, (which) == TU_Summarizing)
 #define needs_index_entries(which) ((which) != TU_None)
 #define parse_type_name(name) typeStringToTypeName(name, NULL)
+#define all_settings(count) get_guc_variables(count)
 #define ALL_INDEXES TU_All
 #define UpdatedIndexes TU_UpdateIndexes
+/* The client's login is described in a header that needs Kerberos's, which server packages do not bring. */
+#if !defined(ENABLE_GSS) || __has_include(<gssapi/gssapi.h>)
+#define HAVE_CLIENT_LOGIN
+#endif
 #endif
 
 #if PG_VERSION_NUM < 170000
@@ -48,12 +54,14 @@ typedef bool UpdatedIndexes;
 #define rebuild_index(index, persistence, params) reindex_index(NULL, index, false, persistence, params)
 #define lock_held_by_me(tag, mode) LockHeldByMe(tag, mode, false)
 #define sets_generation_expression(command) ((command)->subtype == AT_SetExpression)
+#define HAVE_LIBPQSRV_CANCEL
 #endif
 
 #if PG_VERSION_NUM < 180000
 #define begin_index_scan(heap, index, snapshot, keys) index_beginscan(heap, index, snapshot, keys, 0)
 #else
 #define begin_index_scan(heap, index, snapshot, keys) index_beginscan(heap, index, snapshot, NULL, keys, 0)
+#define HAVE_SCRAM_PASSTHROUGH
 #endif
 
 #endif

@@ -25,17 +25,20 @@ request_space(void)
 	RequestAddinShmemSpace(sizeof(Board) + progress_shared_size());
 }
 
+/* Asks for shared memory, while the library is being preloaded. */
 void
-shared_reserve(void)
+board_reserve(void)
 {
 	next_request_hook = shmem_request_hook;
 	shmem_request_hook = request_space;
 }
 
-/* Names the segment. The sizes are part of it, so that most changes count even if LAYOUT_NAME is forgotten.
+/*
+ * Returns the name of this release's segment. The sizes of the shared structs are part of it, so that most
+ * changes count even if LAYOUT_NAME is forgotten.
  */
 const char *
-shared_layout(void)
+board_layout(void)
 {
 	static const uint32 sizes[] = {sizeof(Board), sizeof(Seat), sizeof(LostRun), sizeof(Finding),
 								   sizeof(Report)};
@@ -47,47 +50,48 @@ shared_layout(void)
 	return name;
 }
 
-/* Without room in shared memory the process gets a segment of its own, in which nothing is scheduled. */
-static Board *
-attach(void)
+/*
+ * Finds or makes this release's board. The process that makes it dismisses any other release's scheduler.
+ * Without room in shared memory the process gets a board of its own, on which nothing is scheduled.
+ */
+void
+board_attach(void)
 {
-	bool found = false;
+	bool found;
 
 	if (segment)
-		return segment;
+		return;
 	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
-	segment = segment_find_or_allocate(shared_layout(), sizeof(Board), &found);
+	segment = segment_find_or_allocate(board_layout(), sizeof(Board), &found);
 	segment_is_private = segment == NULL;
 	if (segment_is_private)
-		segment = MemoryContextAlloc(TopMemoryContext, sizeof(Board));
+		segment = MemoryContextAllocZero(TopMemoryContext, sizeof(Board));
 	if (segment_is_private || !found)
 	{
-		memset(segment, 0, sizeof(Board));
-
 		LWLockInitialize(&segment->lock,
 						 segment_is_private ? LWTRANCHE_FIRST_USER_DEFINED : LWLockNewTrancheId());
 		crash_restore_switched(&segment->switched);
-		if (!segment_is_private)
-			segment->inherited = handover_dismiss_schedulers();
+		segment->inherited = !segment_is_private && handover_dismiss_schedulers();
 	}
 	LWLockRelease(AddinShmemInitLock);
 	if (!segment_is_private)
 		LWLockRegisterTranche(segment->lock.tranche, EXTENSION_NAME);
-	return segment;
 }
 
-/* If so, no other process sees this one's board, and nothing can be scheduled until a restart. */
+/* Says whether shared memory had no room for the board. Nothing can then be scheduled until a restart. */
 bool
-shared_is_missing(void)
+board_is_private(void)
 {
-	attach();
+	board_attach();
 	return segment_is_private;
 }
 
+/* Locks the board and returns it. The caller keeps it only briefly, until board_unlock(). */
 Board *
 board_lock(LWLockMode mode)
 {
-	LWLockAcquire(&attach()->lock, mode);
+	board_attach();
+	LWLockAcquire(&segment->lock, mode);
 	return segment;
 }
 
@@ -106,16 +110,22 @@ position_among(const Oid *databases, int count, Oid database)
 	return -1;
 }
 
+/*
+ * Says whether the database's loads are scheduled: by default all are if the library is preloaded, and
+ * otherwise none. The board is locked, or a copy.
+ */
 bool
 board_serves(const Board *board, Oid database)
 {
 	return preloaded != (position_among(board->switched.databases, board->switched.count, database) >= 0);
 }
 
-/* Reverses what board_serves() says. */
+/* Reverses what board_serves() says of the database. The caller holds the lock exclusively. */
 void
 board_switch(Board *board, Oid database)
 {
+	Assert(LWLockHeldByMeInMode(&board->lock, LW_EXCLUSIVE));
+
 	Switched *switched = &board->switched;
 	int position = position_among(switched->databases, switched->count, database);
 
@@ -134,6 +144,7 @@ board_switch(Board *board, Oid database)
 	board_note_change(board, database);
 }
 
+/* Has the scheduler survey the database again. The caller holds the lock exclusively. */
 void
 board_note_change(Board *board, Oid database)
 {

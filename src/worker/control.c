@@ -1,4 +1,5 @@
-/* What an ordinary connection does with the scheduler: start it, stop it, wake it, and ask why nothing runs.
+/*
+ * What an ordinary connection does with the scheduler: start, stop and wake it, and ask why nothing runs.
  */
 #include "delta_load.h"
 
@@ -37,13 +38,14 @@ describe_scheduler(void)
 	return process;
 }
 
+/* Has the postmaster start the scheduler with the server. */
 void
 scheduler_preload(void)
 {
 	BackgroundWorker process = describe_scheduler();
 
 	preloaded = true;
-	shared_reserve();
+	board_reserve();
 	RegisterBackgroundWorker(&process);
 }
 
@@ -56,8 +58,9 @@ scheduler_is_running(void)
 	return running;
 }
 
+/* Says whether workers remain in this database although it has been switched off. */
 static bool
-has_workers(void)
+workers_are_leaving(void)
 {
 	Board *board = board_lock(LW_SHARED);
 	bool found = false;
@@ -77,16 +80,20 @@ wait_a_moment(void)
 	CHECK_FOR_INTERRUPTS();
 }
 
+/* Locks the board exclusively, after making sure that the scheduler can see it. */
 static Board *
 lock_for_switching(void)
 {
-	if (shared_is_missing())
+	if (board_is_private())
 		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("no shared memory is left for the scheduler"),
 				errhint("Restart the server."));
 	return board_lock(LW_EXCLUSIVE);
 }
 
-/* Neither this nor stop_worker() is undone by a rollback. Both last until the server is restarted. */
+/*
+ * Switches scheduling on for this database, and returns whether it was off. Neither this nor stop_worker()
+ * is undone by a rollback. Both last until the server is restarted.
+ */
 Datum
 delta_load_start_worker(PG_FUNCTION_ARGS)
 {
@@ -94,8 +101,7 @@ delta_load_start_worker(PG_FUNCTION_ARGS)
 	Board *board = lock_for_switching();
 	bool changed = !board_serves(board, MyDatabaseId);
 
-	/* With another database switched on, the postmaster has a scheduler already, or is about to restart it.
-	 */
+	/* With another database switched on, the postmaster has a scheduler, or is about to restart it. */
 	if (!preloaded && board->switched.count == 0 && board->scheduler == NULL &&
 		!RegisterDynamicBackgroundWorker(&process, NULL))
 		ereport(ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
@@ -112,7 +118,7 @@ delta_load_start_worker(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(changed);
 }
 
-/* Returns once the runs in progress have been rolled back. */
+/* Switches scheduling off for this database, and waits until the runs in progress have been rolled back. */
 Datum
 delta_load_stop_worker(PG_FUNCTION_ARGS)
 {
@@ -122,12 +128,15 @@ delta_load_stop_worker(PG_FUNCTION_ARGS)
 	if (changed)
 		board_switch(board, MyDatabaseId);
 	board_unlock();
-	while (has_workers())
+	while (workers_are_leaving())
 		wait_a_moment();
 	PG_RETURN_BOOL(changed);
 }
 
-/* Nobody here will see a prepared transaction commit; the survey keeps coming back until it has. */
+/*
+ * Sends the wake-up. Nobody here will see a prepared transaction commit, so it is sent on PREPARE, and the
+ * survey keeps coming back until that transaction has ended.
+ */
 static void
 transaction_ends(XactEvent event, void *arg)
 {
@@ -140,7 +149,9 @@ transaction_ends(XactEvent event, void *arg)
 		wake_at_commit = false;
 }
 
-/* NULL stands for any load. One that has lost its schedule needs no wake-up: its next worker finds that out.
+/*
+ * Has the scheduler look at this database's loads after the commit. NULL stands for any load. One that has
+ * lost its schedule needs no wake-up, since its next worker finds that out.
  */
 void
 scheduler_wake(const Definition *def)
@@ -152,13 +163,14 @@ scheduler_wake(const Definition *def)
 	if (!registered)
 	{
 		/* Attaching can fail, which it must not after the commit. */
-		(void) shared_is_missing();
+		board_attach();
 		RegisterXactCallback(transaction_ends, NULL);
 		registered = true;
 	}
 	wake_at_commit = true;
 }
 
+/* This trigger fires when SQL writes definitions, which only a restore does. */
 Datum
 delta_load_wake_scheduler(PG_FUNCTION_ARGS)
 {
@@ -172,7 +184,10 @@ delta_load_wake_scheduler(PG_FUNCTION_ARGS)
 	return PointerGetDatum(NULL);
 }
 
-/* The caller may administer the load. Signals under the lock, so that the worker cannot have moved on. */
+/*
+ * Cancels the load's scheduled run, if there is one. The caller may administer the load. The signal is sent
+ * under the board's lock, so that the worker cannot have moved on.
+ */
 void
 worker_cancel(int32 load_id)
 {
@@ -185,7 +200,10 @@ worker_cancel(int32 load_id)
 	board_unlock();
 }
 
-/* With an invalid owner, only what holds for the whole database. */
+/*
+ * Returns why the owner's scheduled loads do not run, or NULL. With an invalid owner, it gives only what
+ * holds for the whole database.
+ */
 static const char *
 scheduler_problem(Oid owner)
 {
@@ -203,7 +221,7 @@ scheduler_problem(Oid owner)
 		return "no scheduler runs in a template database";
 	if (!((Form_pg_database) GETSTRUCT(tuple))->datallowconn)
 		return "no scheduler runs in a database that allows no connections";
-	if (shared_is_missing())
+	if (board_is_private())
 		return "no shared memory is left for the scheduler: restart the server";
 	if (!served)
 		return "no scheduler is running: call delta_load.start_worker()";
@@ -220,7 +238,7 @@ scheduler_problem(Oid owner)
 	return NULL;
 }
 
-/* The catalog of 0.1.0 calls this without the owner. */
+/* Gives the view "status" its reason. The catalog of 0.1.0 calls this without the owner. */
 Datum
 delta_load_scheduler_problem(PG_FUNCTION_ARGS)
 {

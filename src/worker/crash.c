@@ -19,6 +19,7 @@
 #define SWITCHED_FILE PG_STAT_TMP_DIR "/delta_load.databases"
 #define RUNS_FILE PG_STAT_TMP_DIR "/delta_load.runs"
 
+/* The entry of one seat in RUNS_FILE. It is all zeros while the seat has no run. */
 typedef struct NotedRun
 {
 	TimestampTz server_start;
@@ -35,6 +36,7 @@ report_unwritten(const char *path)
 	ereport(LOG, errcode_for_file_access(), errmsg("could not write file \"%s\": %m", path));
 }
 
+/* Writes down which databases are switched. The caller holds the board's lock. */
 void
 crash_save_switched(const Switched *switched)
 {
@@ -46,6 +48,7 @@ crash_save_switched(const Switched *switched)
 		close(file);
 }
 
+/* Reads which databases were switched since the server started; none, if the file does not say. */
 void
 crash_restore_switched(Switched *switched)
 {
@@ -59,7 +62,7 @@ crash_restore_switched(Switched *switched)
 		close(file);
 }
 
-/* The runs that a crash has ended. Called once, by a new scheduler. */
+/* Returns a LostRun for each run that a crash has ended. A new scheduler calls this once. */
 List *
 crash_lost_runs(void)
 {
@@ -82,7 +85,7 @@ crash_lost_runs(void)
 	return lost;
 }
 
-/* NULL says that the seat's run has ended. */
+/* Writes down the run that a seat has begun. NULL says that its run has ended. */
 void
 crash_note_run(int seat, const LostRun *run)
 {
@@ -98,6 +101,7 @@ crash_note_run(int seat, const LostRun *run)
 	runs_file = -1;
 }
 
+/* Empties the file, so that no run in it counts as lost. */
 void
 crash_forget_runs(void)
 {

@@ -14,11 +14,12 @@
 #include "worker/pool.h"
 #include "worker/survey.h"
 
-static HTAB *databases;
-static List *unsurveyed;
-static List *off_limits;
+static HTAB *databases;  /* Database by OID: those that are served */
+static List *unsurveyed; /* those of them that may want a survey */
+static List *off_limits; /* those of them that our processes have had to leave */
 
-Database *
+/* Returns NULL if the database is not served. */
+static Database *
 database_find(Oid oid)
 {
 	return hash_search(databases, &oid, HASH_FIND, NULL);
@@ -33,6 +34,7 @@ enlist(List **list, Database *database)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Asks for a survey within `delay` microseconds. */
 void
 database_wants_survey(Database *database, int64 delay)
 {
@@ -42,7 +44,7 @@ database_wants_survey(Database *database, int64 delay)
 	enlist(&unsurveyed, database);
 }
 
-/* The database whose survey is due first, if any. */
+/* Returns the database whose survey is due first, or NULL, and sets *when to that time. */
 Database *
 database_to_survey(Instant *when)
 {
@@ -66,7 +68,7 @@ database_to_survey(Instant *when)
 	return first;
 }
 
-/* The next survey records it. */
+/* Keeps a lost run for the next survey of its database, which records the failure. */
 void
 database_lost_run(const LostRun *run)
 {
@@ -82,7 +84,10 @@ database_lost_run(const LostRun *run)
 	database_wants_survey(database, 0);
 }
 
-/* A template stays as its maker left it. A connection limit below -1 marks an interrupted DROP DATABASE. */
+/*
+ * Says whether loads can run in the database of this pg_database row. A template stays as its maker left it.
+ * A connection limit below -1 marks an interrupted DROP DATABASE.
+ */
 static bool
 takes_loads(HeapTuple tuple)
 {
@@ -91,8 +96,10 @@ takes_loads(HeapTuple tuple)
 	return form->datallowconn && !form->datistemplate && form->datconnlimit >= -1;
 }
 
-/* Not through the syscache, which would fetch a long ACL from a TOAST table that only a connected process can
- * open. */
+/*
+ * Reads the database's row again. The syscache will not do, since it would fetch a long ACL from a TOAST
+ * table that only a connected process can open.
+ */
 static bool
 still_takes_loads(Oid oid)
 {
@@ -111,6 +118,7 @@ still_takes_loads(Oid oid)
 	return takes;
 }
 
+/* Stops serving a database: ends its processes and drops its jobs. */
 static void
 forget(Database *database)
 {
@@ -152,6 +160,7 @@ read_pg_database(List **existing)
 	return usable;
 }
 
+/* Marks a database as served. One that is new or has `changed` gets a survey. */
 static void
 list_database(Oid oid, bool changed)
 {
@@ -208,7 +217,7 @@ databases_refresh(void)
 	}
 }
 
-/* Fails if anyone holds a conflicting lock or waits for one. The lock lasts until the transaction ends. */
+/* Locks an object until the transaction ends, unless anyone holds a conflicting lock or waits for one. */
 static bool
 try_lock(Oid database, Oid catalog, Oid object, LOCKMODE mode)
 {
@@ -219,9 +228,9 @@ try_lock(Oid database, Oid catalog, Oid object, LOCKMODE mode)
 }
 
 /*
- * Whoever drops, renames, moves or copies a database first locks it against new connections, and then gives
- * the others a few seconds to end. Whoever drops the extension or its schema locks that before waiting for
- * its tables. While such a lock is held, our processes leave and stay away.
+ * Says whether our processes may be in the database, and sends them away if not. Whoever drops, renames,
+ * moves or copies a database first locks it against new connections, and then gives the others a few seconds
+ * to end. Whoever drops the extension or its schema locks that before waiting for its tables.
  */
 bool
 database_is_usable(Database *database)
@@ -253,7 +262,7 @@ database_is_usable(Database *database)
 	return usable;
 }
 
-/* Looks at each database that has workers, or had to be left. */
+/* Checks database_is_usable() for each database that has workers, or had to be left. */
 void
 databases_watch(void)
 {

@@ -9,15 +9,16 @@
  */
 #include "delta_load.h"
 
-#include "postmaster/bgworker.h"
 #include <signal.h>
 
+#include "postmaster/bgworker.h"
 #include "storage/ipc.h"
 #include "storage/proc.h"
 
 #include "worker/board.h"
 #include "worker/handover.h"
 
+/* Tells the process to exit if it is a scheduler, and returns whether it is. */
 static bool
 dismiss_if_scheduler(int pid)
 {
@@ -31,8 +32,9 @@ dismiss_if_scheduler(int pid)
 }
 
 /*
- * Called by the process that makes the segment, so no scheduler is using it yet. Returns whether there was
- * one. The pids are read without a lock; a scheduler that is missed is caught by handover_check_parent().
+ * Dismisses any scheduler, and returns whether there was one. The caller has just made this release's board,
+ * so no scheduler is using that yet. The pids are read without a lock; a scheduler that is missed is caught
+ * by handover_check_parent().
  */
 bool
 handover_dismiss_schedulers(void)
@@ -46,12 +48,14 @@ handover_dismiss_schedulers(void)
 	return found;
 }
 
-/* A survey or worker that a scheduler with another layout has started cannot understand its task, and exits.
+/*
+ * Ends this survey or worker if a scheduler with another layout has started it, since it could not
+ * understand its task. That scheduler is dismissed.
  */
 void
 handover_check_parent(void)
 {
-	if (strncmp(MyBgworkerEntry->bgw_extra, shared_layout(), BGW_EXTRALEN) == 0)
+	if (strncmp(MyBgworkerEntry->bgw_extra, board_layout(), BGW_EXTRALEN) == 0)
 		return;
 	board_lock(LW_EXCLUSIVE)->inherited = true;
 	board_unlock();

@@ -1,7 +1,4 @@
-/*
- * When the library's file is replaced without a restart, running processes keep the old code and new ones
- * get the new, unless the library is preloaded.
- */
+/* Replacing the scheduler of another release, when the library has been replaced without a restart. */
 #ifndef DELTA_LOAD_WORKER_HANDOVER_H
 #define DELTA_LOAD_WORKER_HANDOVER_H
 

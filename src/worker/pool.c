@@ -17,23 +17,24 @@
 #define IDLE_LIMIT SECONDS(65)
 #define SPARE_IDLE_LIMIT SECONDS(5)
 
+/* What the scheduler knows of a worker, in its private memory. */
 typedef struct Worker
 {
 	BackgroundWorkerHandle *handle; /* NULL if the seat is free */
 	Oid database;
 	Oid owner;
-	bool busy;
-	bool dismissed;
-	Instant since; /* when it became busy, idle or dismissed */
-	LostRun run;
+	bool busy;      /* it has been assigned a load, and has not reported back */
+	bool dismissed; /* it has been told to exit */
+	Instant since;  /* when it became busy, idle or dismissed */
+	LostRun run;    /* its latest run, as it would be recorded if the process ended */
 } Worker;
 
-/* In step with the seats on the board. */
+/* Each has the index of its seat on the board. */
 static Worker workers[MAX_LOAD_WORKERS];
 
 #define seat_of(worker) ((int) ((worker) -workers))
 
-/* Pass NULL for the first. */
+/* Returns the next worker that has a process, or NULL after the last. Pass NULL for the first. */
 static Worker *
 next_worker(Worker *worker)
 {
@@ -55,6 +56,7 @@ serves(const Worker *worker, Oid database, Oid owner)
 	return worker->database == database && worker->owner == owner && !worker->dismissed;
 }
 
+/* Puts an order on the worker's seat, and wakes it. */
 static void
 tell(const Worker *worker, Phase phase)
 {
@@ -68,7 +70,7 @@ tell(const Worker *worker, Phase phase)
 		SetLatch(latch);
 }
 
-/* A run in progress is rolled back, and does not count as a failure. */
+/* Has the worker exit. A run in progress is rolled back, and does not count as a failure. */
 static void
 dismiss(Worker *worker)
 {
@@ -82,9 +84,11 @@ dismiss(Worker *worker)
 		tell(worker, PHASE_DISMISSED);
 }
 
+/* Hands a job to an idle worker. */
 static void
 assign(Worker *worker, const Job *job, Instant now)
 {
+	Assert(is_idle(worker));
 	worker->busy = true;
 	worker->since = now;
 	worker->run = (LostRun){job->key.database, job->key.load_id, GetCurrentTimestamp(), ""};
@@ -99,7 +103,7 @@ free_seat(const Worker *worker)
 	board_unlock();
 }
 
-/* The caller has made sure that a seat is free. */
+/* Starts a worker for the job. The caller has made sure that a seat is free. */
 static Placement
 hire(const Job *job, Instant now)
 {
@@ -109,6 +113,7 @@ hire(const Job *job, Instant now)
 		return PLACE_OFF_LIMITS;
 	while (worker->handle)
 		worker++;
+	Assert(seat_of(worker) < MAX_LOAD_WORKERS);
 
 	/* stop_worker() waits for the seats that were taken before it switched the database off. */
 	Board *board = board_lock(LW_EXCLUSIVE);
@@ -137,8 +142,10 @@ hire(const Job *job, Instant now)
 	return PLACED;
 }
 
-/* Dismisses the worker that has been idle longest, unless one is leaving anyway. Returns false if all are
- * busy. */
+/*
+ * Dismisses the worker that has been idle longest, unless one is leaving anyway. Returns false if all are
+ * busy.
+ */
 bool
 pool_make_room(void)
 {
@@ -157,6 +164,10 @@ pool_make_room(void)
 	return idlest != NULL;
 }
 
+/*
+ * Gives a due job to an idle worker of its owner, or else to a new one. Unless the job is late, it rather
+ * waits for a worker that has only just begun a run.
+ */
 Placement
 pool_place(Job *job, Instant now)
 {
@@ -184,7 +195,7 @@ pool_place(Job *job, Instant now)
 	return placement;
 }
 
-/* The worker ended in mid-turn, and not at our request. */
+/* Deals with the job of a worker that ended in mid-turn, and not at our request. */
 static void
 lose_turn(Worker *worker, const Seat *seat, Job *job)
 {
@@ -198,6 +209,7 @@ lose_turn(Worker *worker, const Seat *seat, Job *job)
 	database_lost_run(&worker->run);
 }
 
+/* Decides what becomes of a job whose worker has reported back or ended. `seat` is a copy. */
 static void
 end_turn(Worker *worker, const Seat *seat, Instant now)
 {
@@ -225,6 +237,7 @@ end_turn(Worker *worker, const Seat *seat, Instant now)
 		job_queue(job, job->due);
 }
 
+/* Returns how long the worker may stay idle, which is less if its owner has another idle one. */
 static int64
 idle_limit(const Worker *worker)
 {
@@ -273,6 +286,7 @@ pool_collect(void)
 	}
 }
 
+/* Dismisses all workers in the database. */
 void
 pool_evacuate(Oid database)
 {
@@ -281,6 +295,7 @@ pool_evacuate(Oid database)
 			dismiss(worker);
 }
 
+/* Returns the OIDs of the databases that have workers. */
 List *
 pool_databases(void)
 {
@@ -291,7 +306,7 @@ pool_databases(void)
 	return databases;
 }
 
-/* For a scheduler that exits: nobody would keep its workers out of other people's way. */
+/* Dismisses all workers as the scheduler exits, since nobody would keep them out of other people's way. */
 void
 pool_abandon(void)
 {

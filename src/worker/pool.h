@@ -4,13 +4,14 @@
 
 #include "worker/queue.h"
 
+/* What came of looking for a worker for a job. */
 typedef enum Placement
 {
 	PLACED,
-	PLACE_SOON, /* a worker is about to be free */
-	PLACE_OFF_LIMITS,
-	PLACE_NO_WORKER,
-	PLACE_NO_PROCESS,
+	PLACE_SOON,       /* a worker is about to be free */
+	PLACE_OFF_LIMITS, /* our processes have to stay out of the job's database */
+	PLACE_NO_WORKER,  /* delta_load.max_workers is used up */
+	PLACE_NO_PROCESS, /* max_worker_processes is used up */
 } Placement;
 
 extern bool pool_make_room(void);

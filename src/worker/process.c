@@ -1,9 +1,6 @@
 /* What the scheduler, surveys and workers have in common. */
 #include "delta_load.h"
 
-#include "catalog/dependency.h"
-#include "catalog/pg_class.h"
-#include "commands/extension.h"
 #include "pgstat.h"
 #include "postmaster/interrupt.h"
 #include "storage/sinval.h"
@@ -14,7 +11,9 @@
 #include "worker/board.h"
 #include "worker/process.h"
 
-/* None starts on a standby before its promotion. */
+/*
+ * Describes a scheduler, survey or worker to the postmaster. None starts on a standby before its promotion.
+ */
 BackgroundWorker
 process_describe(const char *role, const char *function, Datum argument)
 {
@@ -27,11 +26,14 @@ process_describe(const char *role, const char *function, Datum argument)
 	snprintf(process.bgw_type, BGW_MAXLEN, EXTENSION_NAME " %s", role);
 	strlcpy(process.bgw_name, process.bgw_type, BGW_MAXLEN);
 	strlcpy(process.bgw_function_name, function, BGW_MAXLEN);
-	strlcpy(process.bgw_extra, shared_layout(), BGW_EXTRALEN);
+	strlcpy(process.bgw_extra, board_layout(), BGW_EXTRALEN);
 	return process;
 }
 
-/* Returns NULL if max_worker_processes is used up. The caller's latch is set when the process ends. */
+/*
+ * Starts a process. Returns NULL if max_worker_processes is used up. The caller's latch is set when the
+ * process ends.
+ */
 BackgroundWorkerHandle *
 process_start(BackgroundWorker *process)
 {
@@ -54,7 +56,9 @@ process_has_ended(BackgroundWorkerHandle *handle)
 	return GetBackgroundWorkerPid(handle, &pid) == BGWH_STOPPED;
 }
 
-/* An invalid role means the bootstrap superuser. */
+/*
+ * Sets up signals and connects. An invalid database means none, and an invalid role the bootstrap superuser.
+ */
 void
 process_connect(Oid database, Oid role)
 {
@@ -91,19 +95,7 @@ process_sleep(long milliseconds)
 	MemoryContextSwitchTo(caller);
 }
 
-/* Invalid unless the tables are the extension's own: anyone may give a table that name, and any owner to its
- * rows. */
-Oid
-installed_extension(void)
-{
-	Oid extension = get_extension_oid(EXTENSION_NAME, true);
-
-	if (!OidIsValid(extension) || !catalog_exists())
-		return InvalidOid;
-	return getExtensionOfObject(RelationRelationId, catalog_relid("definition")) == extension ? extension
-																							  : InvalidOid;
-}
-
+/* Says whether the scheduler should run the load, which may be NULL. */
 bool
 is_scheduled(const Definition *def)
 {

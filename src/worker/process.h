@@ -11,7 +11,6 @@ extern BackgroundWorkerHandle *process_start(BackgroundWorker *process);
 extern bool process_has_ended(BackgroundWorkerHandle *handle);
 extern void process_connect(Oid database, Oid role);
 extern void process_sleep(long milliseconds);
-extern Oid installed_extension(void);
 extern bool is_scheduled(const Definition *def);
 
 #endif

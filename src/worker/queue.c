@@ -1,5 +1,7 @@
-/* The scheduler's jobs, one for each scheduled load. Whichever has been due longest goes first, in whatever
- * database. */
+/*
+ * The scheduler's jobs, one for each scheduled load. Whichever has been due longest goes first, in whatever
+ * database.
+ */
 #include "delta_load.h"
 
 #include "utils/hsearch.h"
@@ -14,6 +16,7 @@
 
 static dlist_head queue = DLIST_STATIC_INIT(queue);
 
+/* Returns the hash table of all jobs, by JobKey. */
 static HTAB *
 jobs(void)
 {
@@ -25,12 +28,14 @@ jobs(void)
 	return table;
 }
 
+/* Returns NULL if the scheduler knows of no such load. */
 Job *
 job_find(Oid database, int32 load_id)
 {
 	return hash_search(jobs(), &(JobKey){database, load_id}, HASH_FIND, NULL);
 }
 
+/* Takes the job out of the queue if it is there, and gives it a new state. */
 static void
 set_state(Job *job, JobState state)
 {
@@ -39,7 +44,7 @@ set_state(Job *job, JobState state)
 	job->state = state;
 }
 
-/* Searches from the tail, where a job that has just run usually belongs. */
+/* Puts the job into the queue. It searches from the tail, where a job that has just run usually belongs. */
 void
 job_queue(Job *job, Instant due)
 {
@@ -58,6 +63,7 @@ job_queue(Job *job, Instant due)
 	dlist_push_head(&queue, &job->node);
 }
 
+/* Keeps the job out of the queue until a survey has looked at its load again. */
 void
 job_park(Job *job)
 {
@@ -66,8 +72,9 @@ job_park(Job *job)
 }
 
 /*
- * Only a connected process sees a pause that is set for its database or role, and nothing announces its end.
- * So this job keeps asking, ahead of the others that the pause must cover too.
+ * Puts off a job whose worker found delta_load.paused on, and its owner's other jobs in that database. Only
+ * a connected process sees a pause that is set for its database or role, and nothing announces its end. So
+ * this job keeps asking, ahead of the others.
  */
 void
 jobs_pause(Job *job)
@@ -88,6 +95,10 @@ jobs_pause(Job *job)
 	job_queue(job, probe_at);
 }
 
+/*
+ * Adds or updates the job of a load that a survey has found. A known job keeps an earlier turn, unless its
+ * schedule has changed.
+ */
 static void
 update_job(Database *database, const Finding *load, Instant as_of)
 {
@@ -132,7 +143,10 @@ jobs_update(Database *database, const Report *report, Instant as_of)
 	}
 }
 
-/* Hands out what is due, and returns when to come back if no worker reports earlier. */
+/*
+ * Hands out what is due, and returns when to come back if no worker reports earlier. If jobs have to wait
+ * for a worker, it sets *crowded, and after a while *shortage.
+ */
 Instant
 jobs_dispatch(Shortage *shortage, bool *crowded)
 {

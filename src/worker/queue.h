@@ -14,22 +14,23 @@ typedef struct JobKey
 
 typedef enum JobState
 {
-	JOB_PARKED, /* until the next survey */
-	JOB_QUEUED,
-	JOB_RUNNING,
+	JOB_PARKED,  /* it waits for the next survey */
+	JOB_QUEUED,  /* it is in the queue */
+	JOB_RUNNING, /* a worker has it */
 } JobState;
 
+/* A scheduled load, in the scheduler's private memory. */
 typedef struct Job
 {
 	JobKey key;
 	Database *database;
-	Finding load;
+	Finding load; /* as of the last survey */
 	JobState state;
-	dlist_node node;
+	dlist_node node; /* its place in the queue, with JOB_QUEUED */
 	Instant due;
-	Instant ended_at;
+	Instant ended_at; /* when its last turn ended */
 	bool false_start; /* its last worker ended without having looked at it */
-	bool listed;
+	bool listed;      /* during jobs_update(): the survey has found it */
 } Job;
 
 extern Job *job_find(Oid database, int32 load_id);

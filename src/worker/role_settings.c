@@ -21,40 +21,30 @@ static const struct
 			  {false, true, PGC_S_USER},
 			  {true, true, PGC_S_DATABASE_USER}};
 
+/* A setting as it was before the process connected, in the terms of SetConfigOption(). */
 typedef struct ServerSetting
 {
 	char *name;
 	char *value;
-	GucSource source;
-	GucContext context;
+	GucSource source;   /* where the value comes from, such as the configuration file */
+	GucContext context; /* with what authority it was set */
 } ServerSetting;
 
-/* A list of struct config_generic, with the placeholders for custom settings. */
-static List *
-all_variables(void)
-{
-	List *list = NIL;
-#if PG_VERSION_NUM < 160000
-	int count = GetNumConfigOptions();
-	struct config_generic **variables = get_guc_variables();
-#else
-	int count;
-	struct config_generic **variables = get_guc_variables(&count);
-#endif
-
-	for (int i = 0; i < count; i++)
-		list = lappend(list, variables[i]);
-	return list;
-}
-
-/* Call before connecting: the server does not remember a value that a role's setting has replaced. */
+/*
+ * Returns a ServerSetting for each setting that is not at its default, and that a role could override. Call
+ * this before connecting: the server does not remember a value that a role's setting has replaced.
+ */
 List *
 settings_of_server(void)
 {
 	List *settings = NIL;
+	int count;
+	struct config_generic **variables = all_settings(&count);
 
-	each (struct config_generic, variable, all_variables())
+	for (int i = 0; i < count; i++)
 	{
+		const struct config_generic *variable = variables[i];
+
 		if (variable->source == PGC_S_DEFAULT || variable->context < PGC_SUSET)
 			continue;
 
@@ -69,14 +59,18 @@ settings_of_server(void)
 }
 
 /*
- * Takes back what the role that connected has brought along, also as the value that RESET leads to. The
- * caller is still that role, a superuser.
+ * Takes back the settings that the role which connected has brought along, also as the values that RESET
+ * leads to. The caller is still that role, a superuser, and commits the transaction.
  */
 void
 settings_forget_role(const List *server_settings)
 {
-	each (struct config_generic, variable, all_variables())
+	int count;
+	struct config_generic **variables = all_settings(&count);
+
+	for (int i = 0; i < count; i++)
 	{
+		struct config_generic *variable = variables[i];
 		ServerSetting before = {.source = PGC_S_DEFAULT, .context = PGC_SUSET};
 
 		if (variable->source != PGC_S_USER && variable->source != PGC_S_DATABASE_USER)
@@ -85,17 +79,26 @@ settings_forget_role(const List *server_settings)
 			if (same_text(setting->name, variable->name))
 				before = *setting;
 
-		/* A weaker source cannot replace a stronger. The server does this too, when a line leaves its file.
+		/*
+		 * No function lets a weaker source replace a stronger one. So the value for RESET is marked as the
+		 * weakest, replaced, and then brought into force by a RESET. Only the server may change `source`,
+		 * by which it keeps the list of settings that parallel workers get. The few settings that refuse a
+		 * RESET, such as transaction_isolation, do not outlast a transaction.
 		 */
-		variable->source = variable->reset_source = PGC_S_DEFAULT;
+		variable->reset_source = PGC_S_DEFAULT;
 		SetConfigOption(variable->name, before.value, before.context, before.source);
+		(void) set_config_option(variable->name, NULL, PGC_SUSET, PGC_S_SESSION, GUC_ACTION_SET, true, LOG,
+								 false);
 	}
 
 	/* This default is worked out while connecting, so it is not among the server's settings. */
 	SetConfigOption("client_encoding", GetDatabaseEncodingName(), PGC_BACKEND, PGC_S_DYNAMIC_DEFAULT);
 }
 
-/* Does what a login of the role would. The database's settings may have been hidden by the other role's. */
+/*
+ * Applies the settings that a login of the role would get. That includes the database's, which the role that
+ * connected may have hidden.
+ */
 void
 settings_apply_role(Oid role)
 {
@@ -109,7 +112,9 @@ settings_apply_role(Oid role)
 	table_close(table, AccessShareLock);
 }
 
-/* Copies of the rows that a login of the role would get, the weakest first. The role may be invalid. */
+/*
+ * Returns copies of the rows that a login of the role would get, the weakest first. The role may be invalid.
+ */
 static List *
 rows_for(Relation table, Oid role)
 {
@@ -137,17 +142,20 @@ rows_for(Relation table, Oid role)
 	return rows;
 }
 
-/* Changes whenever ALTER DATABASE or ALTER ROLE changes what a new connection of the role would get. */
+/*
+ * Returns a number that changes whenever ALTER DATABASE or ALTER ROLE changes what a new connection of the
+ * role would get.
+ */
 uint64
-settings_fingerprint(Oid role)
+settings_version(Oid role)
 {
 	Relation table = table_open(DbRoleSettingRelationId, AccessShareLock);
-	uint64 fingerprint = 0;
+	uint64 version = 0;
 
 	each (HeapTupleData, row, rows_for(table, role))
-		fingerprint = hash_combine64(fingerprint, HeapTupleHeaderGetRawXmin(row->t_data));
+		version = hash_combine64(version, HeapTupleHeaderGetRawXmin(row->t_data));
 	table_close(table, AccessShareLock);
-	return fingerprint;
+	return version;
 }
 
 /*

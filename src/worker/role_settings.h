@@ -5,7 +5,7 @@
 extern List *settings_of_server(void);
 extern void settings_forget_role(const List *server_settings);
 extern void settings_apply_role(Oid role);
-extern uint64 settings_fingerprint(Oid role);
+extern uint64 settings_version(Oid role);
 extern bool settings_say_paused(Oid role);
 
 #endif

@@ -24,7 +24,10 @@
 
 PGDLLEXPORT void delta_load_scheduler_main(Datum argument);
 
-/* Runs that are cut short here are not the loads' failures. */
+/*
+ * Ends the scheduler's survey and workers as it exits. Runs that are cut short here are not the loads'
+ * failures.
+ */
 static void
 resign(int code, Datum argument)
 {
@@ -43,7 +46,10 @@ resign(int code, Datum argument)
 	board_unlock();
 }
 
-/* start_worker() cannot tell whether an earlier scheduler is about to be restarted, so there may be two. */
+/*
+ * Makes this process the scheduler, unless another is. start_worker() cannot tell whether an earlier
+ * scheduler is about to be restarted, so there may be two.
+ */
 static bool
 take_office(void)
 {
@@ -58,7 +64,10 @@ take_office(void)
 	return vacant;
 }
 
-/* Decided under the lock, so that start_worker() either keeps this scheduler on or gets a new one in. */
+/*
+ * Gives up the office if no database is served any more. This is decided under the board's lock, so that
+ * start_worker() either keeps this scheduler on or gets a new one in.
+ */
 static bool
 retire_if_unwanted(void)
 {
@@ -74,6 +83,7 @@ retire_if_unwanted(void)
 	return unwanted;
 }
 
+/* Says whether another process has asked for a survey. */
 static bool
 has_news(void)
 {
@@ -93,7 +103,10 @@ survey_all_if_inherited(void)
 	board_unlock();
 }
 
-/* Returns when there will be more to start. */
+/*
+ * Starts a survey and runs, tells the board what is in their way, and returns when there will be more to
+ * start.
+ */
 static Instant
 start_what_is_due(void)
 {
@@ -119,7 +132,7 @@ start_what_is_due(void)
 	return next;
 }
 
-/* The postmaster restarts it after any exit but with code 0. */
+/* Runs the scheduler. The postmaster restarts it after any exit but with code 0. */
 void
 delta_load_scheduler_main(Datum argument)
 {
@@ -130,7 +143,7 @@ delta_load_scheduler_main(Datum argument)
 	Instant survey_all_at = 0;
 
 	process_connect(InvalidOid, InvalidOid);
-	if (shared_is_missing() || !take_office())
+	if (board_is_private() || !take_office())
 		proc_exit(0);
 	MemoryContextSwitchTo(round);
 	databases_refresh();

@@ -7,6 +7,7 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_database.h"
+#include "commands/extension.h"
 #include "mb/pg_wchar.h"
 #include "storage/dsm.h"
 #include "storage/ipc.h"
@@ -22,7 +23,7 @@
 #include "worker/process.h"
 #include "worker/survey.h"
 
-#define QUEUE_BYTES 65536
+#define CHANNEL_BYTES 65536
 /* Keeps a script that defines a thousand loads from causing a thousand surveys. */
 #define SURVEY_GAP MILLISECONDS(200)
 #define SURVEY_TIMEOUT SECONDS(30)
@@ -31,7 +32,7 @@
 
 PGDLLEXPORT void delta_load_survey_main(Datum argument);
 
-/* A dynamic shared memory segment: the queue for the report, then this. */
+/* A survey's task. Its dynamic shared memory segment holds the channel for the report, and then this. */
 typedef struct Errand
 {
 	Oid database;
@@ -39,19 +40,20 @@ typedef struct Errand
 	LostRun lost_runs[FLEXIBLE_ARRAY_MEMBER];
 } Errand;
 
-#define errand_in(segment) ((Errand *) ((char *) dsm_segment_address(segment) + QUEUE_BYTES))
+#define errand_in(segment) ((Errand *) ((char *) dsm_segment_address(segment) + CHANNEL_BYTES))
 
-/* The scheduler's side. */
+/* The survey that is under way, from the scheduler's side. */
 static struct
 {
 	Database *database; /* NULL if there is no survey */
 	BackgroundWorkerHandle *handle;
 	dsm_segment *segment;
-	shm_mq_handle *queue;
+	shm_mq_handle *channel; /* on which the report arrives */
 	Instant started_at;
-	int lost_runs;
+	int lost_runs; /* how many of the database's it has been given */
 } current;
 
+/* Records the failure of a run that ended with its process. */
 static void
 record_lost_run(const LostRun *run)
 {
@@ -62,6 +64,7 @@ record_lost_run(const LostRun *run)
 				   legible ? psprintf("the worker ended: %s", run->reason) : "the worker ended unexpectedly");
 }
 
+/* Returns the role that the owner's workers connect as: the owner, or InvalidOid if the owner may not. */
 static Oid
 login_for(Oid owner)
 {
@@ -72,8 +75,10 @@ login_for(Oid owner)
 			   : InvalidOid;
 }
 
-/* The wake-up of a prepared transaction comes before its commit, and only its lock shows that there is more
- * to come. */
+/*
+ * Says whether an open or prepared transaction has written to the definitions. The wake-up of a prepared one
+ * comes before its commit, and only its lock shows that there is more to come.
+ */
 static bool
 loads_are_being_changed(void)
 {
@@ -85,12 +90,11 @@ loads_are_being_changed(void)
 	return count > 0;
 }
 
+/* Records the lost runs, and returns the report on the scheduled loads. */
 static Report *
 read_loads(const Errand *errand)
 {
-	Oid extension = installed_extension();
-
-	if (!OidIsValid(extension))
+	if (!catalog_exists())
 		return palloc0(sizeof(Report));
 	for (int i = 0; i < errand->count; i++)
 		record_lost_run(&errand->lost_runs[i]);
@@ -101,6 +105,7 @@ read_loads(const Errand *errand)
 
 	List *definitions = all_definitions();
 
+	/* This is asked after reading, so that a restore which begins in between is not missed. */
 	if (restore_is_under_way())
 	{
 		definitions = NIL;
@@ -109,15 +114,17 @@ read_loads(const Errand *errand)
 
 	Report *report = palloc0(sizeof(Report) + list_length(definitions) * sizeof(Finding));
 
-	*report = (Report){extension, get_namespace_oid(EXTENSION_NAME, false), incomplete, 0};
+	*report = (Report){get_extension_oid(EXTENSION_NAME, false), get_namespace_oid(EXTENSION_NAME, false),
+					   incomplete, 0};
 	each (Definition, def, definitions)
 	{
-		State *state = is_scheduled(def)
-						   ? record_find_one(&state_type, "state_pkey", Int32GetDatum(def->load_id))
-						   : NULL;
+		if (!is_scheduled(def))
+			continue;
+
+		State *state = record_find_one(&state_type, "state_pkey", Int32GetDatum(def->load_id));
 
 		/* A restore fills the two tables one after the other. */
-		report->incomplete |= state == NULL && is_scheduled(def);
+		report->incomplete |= state == NULL;
 		if (state == NULL)
 			continue;
 
@@ -133,6 +140,7 @@ read_loads(const Errand *errand)
 	return report;
 }
 
+/* Runs a survey. The argument is the handle of its segment. */
 void
 delta_load_survey_main(Datum argument)
 {
@@ -143,11 +151,11 @@ delta_load_survey_main(Datum argument)
 	if (segment == NULL)
 		proc_exit(0);
 
-	shm_mq *queue = dsm_segment_address(segment);
+	shm_mq *channel = dsm_segment_address(segment);
 
-	shm_mq_set_sender(queue, MyProc);
+	shm_mq_set_sender(channel, MyProc);
 
-	shm_mq_handle *sender = shm_mq_attach(queue, segment, NULL);
+	shm_mq_handle *sender = shm_mq_attach(channel, segment, NULL);
 
 	process_connect(errand_in(segment)->database, InvalidOid);
 	SetConfigOption("default_transaction_read_only", "off", PGC_USERSET, PGC_S_OVERRIDE);
@@ -168,27 +176,30 @@ delta_load_survey_main(Datum argument)
 	proc_exit(0);
 }
 
+/* Starts a survey of the database. Returns false if max_worker_processes is used up. */
 static bool
 launch(Database *database)
 {
+	Assert(current.database == NULL);
+
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 	int count = list_length(database->lost_runs);
-	dsm_segment *segment = dsm_create(QUEUE_BYTES + sizeof(Errand) + count * sizeof(LostRun), 0);
-	shm_mq *queue = shm_mq_create(dsm_segment_address(segment), QUEUE_BYTES);
+	dsm_segment *segment = dsm_create(CHANNEL_BYTES + sizeof(Errand) + count * sizeof(LostRun), 0);
+	shm_mq *channel = shm_mq_create(dsm_segment_address(segment), CHANNEL_BYTES);
 	BackgroundWorker process =
 		process_describe("survey", "delta_load_survey_main", UInt32GetDatum(dsm_segment_handle(segment)));
 
 	*errand_in(segment) = (Errand){database->oid, count};
 	each (LostRun, run, database->lost_runs)
 		errand_in(segment)->lost_runs[index_of(run)] = *run;
-	shm_mq_set_receiver(queue, MyProc);
+	shm_mq_set_receiver(channel, MyProc);
 	current.started_at = instant_now();
 	current.handle = process_start(&process);
 	if (current.handle)
 	{
 		current.database = database;
 		current.segment = segment;
-		current.queue = shm_mq_attach(queue, segment, current.handle);
+		current.channel = shm_mq_attach(channel, segment, current.handle);
 		current.lost_runs = count;
 		database->survey_at = NEVER;
 	}
@@ -217,16 +228,18 @@ survey_start(Shortage *shortage)
 	return now + SURVEY_GAP;
 }
 
+/* Lets go of the current survey. Its database gets no other for `gap` microseconds. */
 static void
 finish(int64 gap)
 {
 	current.database->no_survey_before = instant_now() + gap;
 	current.database = NULL;
-	shm_mq_detach(current.queue);
+	shm_mq_detach(current.channel);
 	dsm_detach(current.segment);
 	pfree(current.handle);
 }
 
+/* Takes in a survey's report, and forgets the lost runs that it has recorded. */
 static void
 accept_report(Database *database, const Report *report)
 {
@@ -243,6 +256,9 @@ accept_report(Database *database, const Report *report)
 		database_wants_survey(database, SURVEY_AGAIN_AFTER);
 }
 
+/*
+ * Takes in the current survey's report if it has arrived. After a failure, the next try comes ever later.
+ */
 void
 survey_collect(void)
 {
@@ -253,7 +269,7 @@ survey_collect(void)
 	if (database == NULL)
 		return;
 
-	shm_mq_result result = shm_mq_receive(current.queue, &size, &report, true);
+	shm_mq_result result = shm_mq_receive(current.channel, &size, &report, true);
 
 	if (result == SHM_MQ_SUCCESS)
 	{
@@ -270,7 +286,10 @@ survey_collect(void)
 	}
 }
 
-/* An invalid database means any. The segment is left alone then, since the caller is exiting. */
+/*
+ * Ends the survey of a database, if there is one. An invalid database means any, and is for a scheduler that
+ * exits, which leaves the segment alone.
+ */
 void
 survey_cancel(Oid database)
 {

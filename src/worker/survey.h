@@ -1,4 +1,4 @@
-/* A survey. */
+/* Surveys, the processes that bring a database's scheduled loads to the scheduler. */
 #ifndef DELTA_LOAD_WORKER_SURVEY_H
 #define DELTA_LOAD_WORKER_SURVEY_H
 

@@ -21,6 +21,7 @@
 
 PG_FUNCTION_INFO_V1(delta_load_next_run);
 
+/* Reads the monotonic clock. */
 Instant
 instant_now(void)
 {
@@ -31,8 +32,9 @@ instant_now(void)
 }
 
 /*
- * When a wait ends: a little later if need be, to coincide with those of other loads. An idle run costs far
- * less right after another than after a sleep. Powers of two make loads with different periods meet too.
+ * Returns when a wait ends: a little later if need be, to coincide with those of other loads. An idle run
+ * costs far less right after another than after a sleep. Powers of two make loads with different periods
+ * meet too.
  */
 Instant
 instant_after(int64 wait, int64 period)
@@ -48,12 +50,14 @@ period_from(Datum schedule)
 	return Max(interval_microseconds(DatumGetIntervalP(schedule)), MILLISECONDS(MIN_SCHEDULE_MS));
 }
 
+/* Returns the schedule of a load that has one, in microseconds. */
 int64
 period_of(const Definition *def)
 {
 	return period_from(text_to_datum(def->schedule, INTERVALOID));
 }
 
+/* Returns how long to wait after so many failures in a row. */
 static int64
 back_off(int64 period, int64 failures)
 {
@@ -65,6 +69,7 @@ back_off(int64 period, int64 failures)
 	return Min(delay, longest);
 }
 
+/* Returns the microseconds from `now` until the load's next turn or retry. */
 static int64
 wait_from(TimestampTz now, int64 period, const State *state)
 {
@@ -79,13 +84,17 @@ wait_from(TimestampTz now, int64 period, const State *state)
 	return into_period < 0 ? -into_period : period - into_period;
 }
 
+/* Returns the microseconds until the load's next turn or retry. */
 int64
 time_until_due(int64 period, const State *state)
 {
 	return wait_from(GetCurrentTimestamp(), period, state);
 }
 
-/* Idle runs leave no trace, so this errs on the side of running. */
+/*
+ * Says whether the load may have missed a turn. Idle runs leave no trace, so this errs on the side of
+ * running.
+ */
 bool
 is_overdue(int64 period, const State *state)
 {
@@ -93,6 +102,7 @@ is_overdue(int64 period, const State *state)
 		   (state->last_run == 0 || state->unfinished || GetCurrentTimestamp() - state->last_run >= period);
 }
 
+/* Returns a time argument, with 0 for NULL and infinity. */
 static TimestampTz
 time_arg(FunctionCallInfo fcinfo, int number)
 {
@@ -101,6 +111,7 @@ time_arg(FunctionCallInfo fcinfo, int number)
 			   : PG_GETARG_TIMESTAMPTZ(number);
 }
 
+/* Returns when a load is next due, from its schedule, last run, failures and last failure. */
 Datum
 delta_load_next_run(PG_FUNCTION_ARGS)
 {

@@ -8,9 +8,7 @@
 typedef int64 Instant;
 
 #define NEVER PG_INT64_MAX
-
 #define MILLISECONDS(count) ((count) *INT64CONST(1000))
-
 #define SECONDS(count) ((count) *USECS_PER_SEC)
 
 extern Instant instant_now(void);

@@ -27,19 +27,17 @@
 
 PGDLLEXPORT void delta_load_worker_main(Datum argument);
 
-/* A copy of our seat. */
-static Seat mine;
+static Seat mine; /* a copy of this worker's seat */
 static Instant turn_started_at;
-static int64 period;
-static uint64 connection_settings;
+static int64 period;               /* of the load in hand; 0 until its definition has been read */
+static uint64 connection_settings; /* settings_version() when the process connected */
 
-static Oid unconfined_user;
-static bool confined;
-static TimeoutId timer;
+static Oid unconfined_user; /* the role to go back to after confine(); else invalid */
+static TimeoutId timer;     /* for delta_load.run_timeout */
 static volatile sig_atomic_t timed_out;
 static emit_log_hook_type next_log_hook;
 
-/* The caller holds the board's lock. NULL if the scheduler has gone. */
+/* Returns this worker's seat, or NULL if the scheduler has gone. The caller holds the board's lock. */
 static Seat *
 my_seat(Board *board)
 {
@@ -49,6 +47,7 @@ my_seat(Board *board)
 	return NULL;
 }
 
+/* Keeps the text of each logged error, in case it is the one that ends the process. */
 static void
 remember_last_words(ErrorData *error)
 {
@@ -61,6 +60,7 @@ remember_last_words(ErrorData *error)
 		next_log_hook(error);
 }
 
+/* Leaves the last error on the seat as the process exits. */
 static void
 leave_seat(int code, Datum argument)
 {
@@ -77,6 +77,7 @@ leave_seat(int code, Datum argument)
 	board_unlock();
 }
 
+/* Finds the seat that has this worker's ticket. Returns false if the scheduler has given it up. */
 static bool
 take_seat(void)
 {
@@ -107,7 +108,7 @@ connect_as_owner(void)
 
 	process_connect(mine.database, mine.login);
 	StartTransactionCommand();
-	connection_settings = settings_fingerprint(mine.owner);
+	connection_settings = settings_version(mine.owner);
 	if (GetSessionUserId() != mine.owner)
 	{
 		Assert(!OidIsValid(mine.login));
@@ -128,25 +129,27 @@ static void
 confine(void)
 {
 	unconfined_user = GetUserId();
-	confined = true;
 	SetUserIdAndSecContext(mine.owner, SECURITY_LOCAL_USERID_CHANGE);
 }
 
-/* A transaction has to begin with no restriction in force. */
+/* Undoes begin_transaction(), since the next transaction has to begin with no restriction in force. */
 static void
 transaction_ends(XactEvent event, void *arg)
 {
-	if (!confined || (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT))
+	if (!OidIsValid(unconfined_user) || (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT))
 		return;
-	confined = false;
 	SetUserIdAndSecContext(unconfined_user, 0);
+	unconfined_user = InvalidOid;
 	if (get_timeout_active(timer))
 		disable_timeout(timer, false);
 	if (timed_out)
 		QueryCancelPending = false;
 }
 
-/* Runs in a signal handler, which also sets the latch. */
+/*
+ * Cancels the run, or ends the process if that has not helped. This runs in a signal handler, which also
+ * sets the latch.
+ */
 static void
 time_is_up(void)
 {
@@ -155,6 +158,7 @@ time_is_up(void)
 	timed_out = QueryCancelPending = InterruptPending = true;
 }
 
+/* Confines a batch's transaction to the owner's rights and to delta_load.run_timeout. */
 static void
 begin_transaction(void)
 {
@@ -166,6 +170,7 @@ begin_transaction(void)
 							 TIMEOUT_GRACE_MS);
 }
 
+/* Names the timeout as the cause of the cancel that it has raised. */
 static void
 explain_error(ErrorData *error)
 {
@@ -173,17 +178,7 @@ explain_error(ErrorData *error)
 		error->message = pstrdup(TIMEOUT_MESSAGE);
 }
 
-static bool
-catalog_is_genuine(void)
-{
-	static Oid checked;
-
-	if (!catalog_exists() || (catalog_relid("definition") != checked && !OidIsValid(installed_extension())))
-		return false;
-	checked = catalog_relid("definition");
-	return true;
-}
-
+/* Says whether this load has had a fair turn while others wait for a worker. */
 static bool
 others_are_waiting(void)
 {
@@ -193,6 +188,7 @@ others_are_waiting(void)
 	return crowded && instant_now() - turn_started_at >= FAIR_TURN;
 }
 
+/* Ends the turn with this report to the scheduler. Returns NULL, for lock_for_batch() to pass on. */
 static Definition *
 stop_with(Phase phase, int64 wait)
 {
@@ -201,18 +197,20 @@ stop_with(Phase phase, int64 wait)
 	return NULL;
 }
 
-/* What the scheduler knows of the load may be out of date; under the load's lock, what is read here is not.
+/*
+ * Locks the load and returns its definition, or NULL if the turn is over. What the scheduler knows of the
+ * load may be out of date; under the load's lock, what is read here is not.
  */
 static Definition *
 lock_for_batch(bool first)
 {
-	if (settings_fingerprint(mine.owner) != connection_settings)
+	if (settings_version(mine.owner) != connection_settings)
 		return stop_with(PHASE_SETTINGS_CHANGED, 0);
 	if (setting_paused)
 		return stop_with(PHASE_PAUSED, 0);
 	if (!first && (ConfigReloadPending || others_are_waiting()))
 		return stop_with(PHASE_DONE, 0);
-	if (!catalog_is_genuine())
+	if (!catalog_exists())
 		return stop_with(PHASE_LOAD_CHANGED, 0);
 
 	bool locked = catalog_lock(LOCK_LOAD, mine.load_id, ExclusiveLock, false);
@@ -249,6 +247,7 @@ plan_next_turn(bool failed)
 	}
 }
 
+/* Runs batches of the assigned load, and leaves the report for the scheduler in `mine`. */
 static void
 take_turn(void)
 {
@@ -273,7 +272,7 @@ take_turn(void)
 	pgstat_report_activity(STATE_IDLE, NULL);
 }
 
-/* Returns PHASE_RUNNING if there is a load to run. */
+/* Takes the scheduler's order from the seat. Returns PHASE_RUNNING if there is a load to run. */
 static Phase
 look_for_work(void)
 {
@@ -289,6 +288,7 @@ look_for_work(void)
 	return mine.phase;
 }
 
+/* Tells the scheduler how the turn has ended. */
 static void
 report_back(void)
 {
@@ -306,7 +306,10 @@ report_back(void)
 		SetLatch(scheduler);
 }
 
-/* An error that sync_batches() does not catch ends the process, and the scheduler has it recorded. */
+/*
+ * Runs a worker. The argument is its ticket. An error that sync_batches() does not catch ends the process,
+ * and the scheduler has it recorded.
+ */
 void
 delta_load_worker_main(Datum argument)
 {

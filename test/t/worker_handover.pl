@@ -27,14 +27,19 @@ sub install ($layout) {
     return;
 }
 
+# Has the server prefer a library in the folder to its own, and starts a scheduled load.
+sub start_schedule () {
+    $node->sql(q{UPDATE pg_proc SET probin = 'delta_load' WHERE probin = '$libdir/delta_load'});
+    $node->append_conf('postgresql.conf', "dynamic_library_path = '$folder:\$libdir'");
+    $node->restart;
+    $node->prepare;
+    $node->define('a', $fast);
+    $node->sql('SELECT delta_load.start_worker()');
+    return $node->delivers('a', 'the first library keeps the schedule');
+}
+
 install(0);
-$node->sql(q{UPDATE pg_proc SET probin = 'delta_load' WHERE probin = '$libdir/delta_load'});
-$node->append_conf('postgresql.conf', "dynamic_library_path = '$folder:\$libdir'");
-$node->restart;
-$node->prepare;
-$node->define('a', $fast);
-$node->sql('SELECT delta_load.start_worker()');
-$node->delivers('a', 'the first library keeps the schedule');
+start_schedule();
 
 my $scheduler = q{SELECT pid FROM pg_stat_activity WHERE backend_type = 'delta_load scheduler'};
 my $reason    = q{SELECT reason FROM delta_load.status WHERE name = 'a'};
@@ -72,5 +77,22 @@ like($node->error('SELECT delta_load.start_worker()'), qr/Restart the server/, '
 $node->sql('INSERT INTO by_hand DEFAULT VALUES');
 $node->gives(q{SELECT rows_inserted FROM delta_load.run('by_hand')}, 1, 'runs still work');
 unlike(slurp_file($node->logfile), qr/terminated by signal/, 'nothing has crashed');
+
+for my $version (slurp_file('test/releases') =~ /^(\S+)/mg) {
+    subtest "the scheduler of $version" => sub {
+        plan skip_all => 'the released build needs make test, in a clone that has its commit'
+          if !$ENV{SANDBOX} || !-d "$ENV{SANDBOX}/releases/$version";
+        $node->stop;
+        unlink "$folder/" . basename($installed) or croak "cannot unlink: $!";
+        $node = DeltaLoad::Gate->launch('v' . $version =~ tr/./_/r, release => $version);
+        start_schedule();
+        $pid = $node->sql($scheduler);
+        install(0);
+        $node->sql('ALTER EXTENSION delta_load UPDATE');
+        is_replaced($pid, 'the update replaces it');
+        $node->delivers('a', 'the schedule goes on');
+        $node->gives(q{SELECT count(*) FROM delta_load.runs WHERE status = 'failed'}, 0, 'no run has failed');
+    };
+}
 
 done_testing;

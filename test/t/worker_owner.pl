@@ -57,6 +57,22 @@ for my $owner (@owners) {
         'on 3MB UTF8 file all database 1MB both', "$owner: the settings of a login, also after RESET");
 }
 
+# Parallel workers get their settings from the server's list of those that have been changed.
+$node->sql(<<~'SQL');
+    CREATE TABLE ranged (id integer PRIMARY KEY);
+    INSERT INTO ranged VALUES (1), (2);
+    ALTER TABLE ranged OWNER TO no_login;
+    SET ROLE no_login;
+    SELECT delta_load.create_load('ranged', 'ranged', 'ranged_copy', delta_type => 'full', schedule => '1 h',
+        workers => 2, partition_column => 'id', partition_bounds => '{2}',
+        columns => jsonb_build_object('id', 'id', 'settings', $$concat_ws(' ', current_setting('enable_sort'),
+            current_setting('work_mem'), current_setting('app.server', true), current_setting('app.everyone', true),
+            current_setting('app.here', true), current_setting('app.own', true))$$));
+    SQL
+$node->eventually('SELECT settings, count(*) FROM ranged_copy GROUP BY 1',
+    'on 3MB file all database both|2', 'the ranges of a parallel read have the same settings');
+$node->sql(q{SELECT delta_load.drop_load('ranged')});
+
 my $paused = q{SELECT string_agg(name, ' ' ORDER BY name) FROM delta_load.status WHERE reason ~ 'delta_load.paused is on'};
 
 $node->sql('ALTER ROLE no_login SET delta_load.paused = on');

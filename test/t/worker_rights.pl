@@ -94,4 +94,36 @@ $node->restart;
 $node->delivers('no_connect', "the real loads run ($_)") for 1 .. 3;
 $node->gives($node->processes('worker', q{datname = 'lookalike'}), 0, 'the others get no worker');
 
+# The library and its hooks stay in a session after the extension has gone.
+for my $way ('DROP SCHEMA delta_load', 'GRANT ALL ON SCHEMA delta_load TO mimic') {
+    $node->sql($_) for 'DROP DATABASE IF EXISTS dropped', 'CREATE DATABASE dropped OWNER mimic';
+    $node->gives(<<~"SQL", 'dropped', "lookalikes are ignored after DROP EXTENSION and $way", db => 'dropped');
+        CREATE EXTENSION delta_load;
+        CREATE TABLE any_ddl ();
+        DROP EXTENSION delta_load;
+        $way;
+        SET ROLE mimic;
+        CREATE SCHEMA IF NOT EXISTS delta_load;
+        CREATE TABLE delta_load.parent ();
+        CREATE TABLE delta_load.child () INHERITS (delta_load.parent);
+        CREATE TABLE delta_load.capture (source oid UNIQUE, key_columns bigint);
+        INSERT INTO delta_load.capture VALUES ('delta_load.parent'::regclass, 8);
+        DROP TABLE delta_load.child;
+        SELECT 'dropped';
+        SQL
+}
+
+$node->sql(<<~'SQL', db => 'dropped');
+    DROP SCHEMA delta_load CASCADE;
+    CREATE ROLE installer SUPERUSER;
+    SET ROLE installer;
+    CREATE EXTENSION delta_load;
+    RESET ROLE;
+    ALTER ROLE installer NOSUPERUSER;
+    CREATE TABLE items AS SELECT 1 AS id;
+    SELECT delta_load.create_load('items', 'items', 'items_copy', delta_type => 'full');
+    SQL
+$node->gives(q{SELECT rows_inserted FROM delta_load.run('items')}, 1, 'the real tables count though their owner is demoted',
+    db => 'dropped');
+
 done_testing;

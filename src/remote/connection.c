@@ -20,9 +20,11 @@
 
 static dlist_head open_remotes = DLIST_STATIC_INIT(open_remotes);
 
+/* Closes the socket and frees all that libpq has allocated. */
 static void
 hang_up(Remote *remote)
 {
+	Assert(remote->conn != NULL);
 	PQclear(remote->result);
 	PQfreemem(remote->copy_data);
 	PQfinish(remote->conn);
@@ -34,8 +36,9 @@ hang_up(Remote *remote)
 }
 
 /*
- * Runs during aborts, so it raises nothing. Hanging up would end the remote transaction too, but the server
- * would log a complaint, and a pooler would have to throw its session away.
+ * Ends the remote transaction with `command` and hangs up, unless that has been done. This runs during
+ * aborts, so it raises nothing. Hanging up alone would end the transaction too, but the server would log a
+ * complaint, and a pooler would have to throw its session away.
  */
 static void
 close_with(Remote *remote, const char *command)
@@ -52,6 +55,7 @@ close_with(Remote *remote, const char *command)
 	hang_up(remote);
 }
 
+/* Commits the remote transaction, if one is open, and closes the connection. It raises no error. */
 void
 remote_close(Remote *remote)
 {
@@ -64,7 +68,10 @@ close_with_memory(void *remote)
 	close_with(remote, "ROLLBACK");
 }
 
-/* Subtransaction ids only rise, so this takes in those that have committed into `first`. */
+/*
+ * Closes the connections of a subtransaction. Ids only rise, so this takes in those that have committed into
+ * it.
+ */
 static void
 close_since(SubTransactionId first)
 {
@@ -133,7 +140,10 @@ cannot_connect(const Remote *remote, const char *reason)
 			errdetail_internal("%s", pchomp(reason)));
 }
 
-/* The server's last words come as a notice or as an error, depending on when we read them. */
+/*
+ * Notes whether the server has ended the session for being idle. It says so in a notice or in an error,
+ * depending on when we read it.
+ */
 void
 remote_note_idle_timeout(Remote *remote, const struct pg_result *message)
 {
@@ -142,7 +152,7 @@ remote_note_idle_timeout(Remote *remote, const struct pg_result *message)
 		remote->idled_out = true;
 }
 
-/* libpq's own receiver would write past the logging settings, to stderr. */
+/* Logs a notice of the server. libpq's own receiver would write past the logging settings, to stderr. */
 static void
 log_notice(void *remote, const PGresult *notice)
 {
@@ -151,6 +161,7 @@ log_notice(void *remote, const PGresult *notice)
 						pchomp(PQresultErrorMessage(notice))));
 }
 
+/* Begins a connection without waiting, and sees to it that an abort closes it. */
 static void
 start_connecting(Remote *remote, const List *options)
 {
@@ -184,7 +195,7 @@ start_connecting(Remote *remote, const List *options)
 	PQsetNoticeReceiver(remote->conn, log_notice, remote);
 }
 
-/* In seconds; 0 is no limit. */
+/* Returns the connection's connect_timeout in seconds; 0 is no limit. */
 static int
 connect_timeout_of(PGconn *conn)
 {
@@ -199,7 +210,10 @@ current_address(PGconn *conn)
 	return psprintf("%s %s %s", PQhost(conn), PQhostaddr(conn), PQport(conn));
 }
 
-/* Returns false if an address has used up connect_timeout, which libpq leaves to those who poll. */
+/*
+ * Waits for the login. Returns false if an address has used up connect_timeout, which libpq leaves to those
+ * who poll.
+ */
 static bool
 finish_connecting(Remote *remote)
 {
@@ -220,18 +234,20 @@ finish_connecting(Remote *remote)
 
 		long left = seconds > 0 ? TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline) : -1;
 
-		if (left == 0)
+		if (!remote_wait(remote, status == PGRES_POLLING_READING ? WL_SOCKET_READABLE : WL_SOCKET_WRITEABLE,
+						 left))
 			return false;
-		if (remote_wait(remote, status == PGRES_POLLING_READING ? WL_SOCKET_READABLE : WL_SOCKET_WRITEABLE,
-						left))
-			status = PQconnectPoll(remote->conn);
+		status = PQconnectPoll(remote->conn);
 	}
 	if (status == PGRES_POLLING_FAILED || PQsetnonblocking(remote->conn, true) != 0)
 		cannot_connect(remote, PQerrorMessage(remote->conn));
 	return true;
 }
 
-/* libpq cannot be told to skip an address that is silent, so it is started again without that one. */
+/*
+ * Connects to the first host that answers. libpq cannot be told to skip an address that is silent, so it is
+ * started again without that one.
+ */
 static void
 log_in(Remote *remote)
 {
@@ -253,7 +269,9 @@ log_in(Remote *remote)
 	MemoryContextSwitchTo(caller);
 }
 
-/* Goes back to the same host, because what a run has learned of one server says nothing about another. */
+/*
+ * Logs in again at the same host, because what a run has learned of one server says nothing about another.
+ */
 void
 remote_reconnect(Remote *remote)
 {
@@ -262,8 +280,10 @@ remote_reconnect(Remote *remote)
 	log_in(remote);
 }
 
-/* Tables with one server and user mapping share the connection in `connections`. Logs in with the current
- * role's user mapping, or else the public one. */
+/*
+ * Returns a connection to a foreign table's server. It logs in with the current role's user mapping, or else
+ * the public one. Tables with the same mapping share one connection in `connections`.
+ */
 Remote *
 remote_connect(Oid relid, Connections *connections)
 {
@@ -294,12 +314,14 @@ remote_connect(Oid relid, Connections *connections)
 	return remote;
 }
 
+/* Makes an empty set of connections in the current memory context. */
 Connections *
 connections_create(void)
 {
 	return palloc0(sizeof(Connections));
 }
 
+/* Closes all connections of the set, which can be used again. */
 void
 connections_close(Connections *connections)
 {

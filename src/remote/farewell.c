@@ -9,11 +9,17 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#ifdef HAVE_LIBPQSRV_CANCEL
+#include "libpq/libpq-be-fe-helpers.h"
+#endif
+
 #include "remote/farewell.h"
 
 #define PATIENCE_SECONDS 1
 
-/* `command` is COMMIT or ROLLBACK. A pooler keeps its session only if we stay for the answer. */
+/*
+ * Sends COMMIT or ROLLBACK and waits briefly for the answer, without which a pooler would drop its session.
+ */
 void
 end_transaction_quietly(PGconn *conn, const char *command)
 {
@@ -42,6 +48,19 @@ end_transaction_quietly(PGconn *conn, const char *command)
 		PQclear(result);
 	}
 }
+
+#ifdef HAVE_LIBPQSRV_CANCEL
+
+/* Asks the server to cancel its statement. An interrupt would raise an error, so it has to wait. */
+void
+cancel_quietly(PGconn *conn)
+{
+	HOLD_INTERRUPTS();
+	(void) libpqsrv_cancel(conn, GetCurrentTimestamp() + PATIENCE_SECONDS * USECS_PER_SEC);
+	RESUME_INTERRUPTS();
+}
+
+#else
 
 /*
  * PQcancel() waits for the server without a limit and resumes after signals, and before version 17 libpq has
@@ -79,3 +98,5 @@ cancel_quietly(PGconn *conn)
 	sigprocmask(SIG_SETMASK, &before, NULL);
 	PQfreeCancel(request);
 }
+
+#endif

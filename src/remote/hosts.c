@@ -19,7 +19,10 @@ typedef struct Host
 	char *port;
 } Host;
 
-/* A value may come from a service file or the environment, so libpq is asked. Empty if there is none. */
+/*
+ * Returns the value of a connection's option, or an empty string. It may come from a service file or the
+ * environment, so libpq is asked.
+ */
 char *
 connection_option(PGconn *conn, const char *keyword)
 {
@@ -33,7 +36,9 @@ connection_option(PGconn *conn, const char *keyword)
 	return value;
 }
 
-/* Splits as libpq does, which knows no quoting and keeps empty items. The list has at least one. */
+/*
+ * Splits an option as libpq does, which knows no quoting and keeps empty items. The list has at least one.
+ */
 static List *
 items_of(PGconn *conn, const char *keyword)
 {
@@ -50,7 +55,10 @@ items_of(PGconn *conn, const char *keyword)
 	}
 }
 
-/* libpq has checked the lengths: a list that is shorter than the others has one item, for all hosts. */
+/*
+ * Returns a host's item. libpq has checked the lengths: a list that is shorter than the others has one item,
+ * for all hosts.
+ */
 static char *
 item_at(const List *items, int index)
 {
@@ -66,6 +74,7 @@ make_host(const char *name, const char *address, const char *port)
 	return host;
 }
 
+/* Returns a Host for each that the connection's options list. */
 static List *
 hosts_of(PGconn *conn)
 {
@@ -79,6 +88,7 @@ hosts_of(PGconn *conn)
 	return hosts;
 }
 
+/* Returns the options with these hosts in place of their own. */
 static List *
 options_with_hosts(const List *options, const List *hosts)
 {
@@ -102,6 +112,7 @@ options_with_hosts(const List *options, const List *hosts)
 	return add_option(result, "port", join_texts(ports, ","));
 }
 
+/* Returns the options with only the address that the connection has reached. */
 List *
 options_for_current_host(const List *options, PGconn *conn)
 {
@@ -114,7 +125,10 @@ port_or_default(const char *port)
 	return port[0] ? port : DEF_PGPORT_STR;
 }
 
-/* libpq does not say which item it is trying, so this takes the first of those that agree best with it. */
+/*
+ * Returns the host that libpq is trying. It does not say which, so this takes the first of those that agree
+ * best with what it does say.
+ */
 static Host *
 current_host(const List *hosts, PGconn *conn)
 {
@@ -160,7 +174,7 @@ other_addresses(const Host *host, PGconn *conn)
 	return hosts;
 }
 
-/* Leaves out the address that libpq is trying. Returns NIL if there is no other. */
+/* Returns the options without the address that libpq is trying, or NIL if there is no other. */
 List *
 options_without_current_host(const List *options, PGconn *conn)
 {

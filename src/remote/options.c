@@ -11,7 +11,10 @@
 
 #include "remote/options.h"
 
-/* Options are lists of DefElem; where a name is repeated, the last one counts. */
+/*
+ * Returns the option of that name in a list of DefElem, or NULL. Where a name is repeated, the last one
+ * counts.
+ */
 DefElem *
 find_option(const List *options, const char *name)
 {
@@ -23,6 +26,7 @@ find_option(const List *options, const char *name)
 	return found;
 }
 
+/* Appends an option, which overrides any earlier one of that name. */
 List *
 add_option(List *options, const char *name, const char *value)
 {
@@ -37,9 +41,10 @@ option_or(const List *options, const char *name, const char *otherwise)
 	return option ? defGetString(option) : pstrdup(otherwise);
 }
 
-/* what the local catalogs say.
- * A wrapper can have any name; its handler says what it is. A table with local children does not count, since
- * only this server can add their rows.
+/*
+ * Says whether the relation can be read over a connection of our own. A wrapper can have any name; its
+ * handler says what it is. A table with local children does not count, since only this server can add their
+ * rows.
  */
 bool
 is_postgres_fdw_table(Oid relid)
@@ -57,7 +62,7 @@ is_postgres_fdw_table(Oid relid)
 	return same_text(symbol, "postgres_fdw_handler");
 }
 
-/* Qualified and quoted. */
+/* Returns the foreign table's name on its server, qualified and quoted. */
 char *
 remote_table_name(Oid relid)
 {
@@ -68,26 +73,20 @@ remote_table_name(Oid relid)
 		option_or(options, "table_name", get_rel_name(relid)));
 }
 
-/* The other server's names of the foreign table's columns, in step with `local_names`. */
+/* Returns the other server's names of the foreign table's columns, in step with *local_names. */
 List *
 remote_column_names(Oid relid, List **local_names)
 {
-	Relation table = table_open(relid, AccessShareLock);
 	List *names = NIL;
 
-	*local_names = column_names(columns_of_desc(RelationGetDescr(table)));
+	*local_names = column_names(columns_of_relation(relid));
 	each (char, name, *local_names)
-	{
-		char *real_name =
-			option_or(GetForeignColumnOptions(relid, get_attnum(relid, name)), "column_name", name);
-
-		names = lappend(names, real_name);
-	}
-	table_close(table, NoLock);
+		names = lappend(
+			names, option_or(GetForeignColumnOptions(relid, get_attnum(relid, name)), "column_name", name));
 	return names;
 }
 
-/* The keywords of the libpq that is loaded, less those that postgres_fdw never passes on. */
+/* Returns the keywords of the libpq that is loaded, less those that postgres_fdw never passes on. */
 static const List *
 libpq_keywords(void)
 {
@@ -127,6 +126,7 @@ check_safe_in_server(const char *keyword)
 				errmsg("permission denied to set connection option \"%s\"", keyword));
 }
 
+/* Returns the options of a server and user mapping that are meant for libpq, with ours added. */
 List *
 libpq_options(const ForeignServer *server, const UserMapping *mapping)
 {

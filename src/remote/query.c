@@ -67,7 +67,7 @@ report_failure(const Remote *remote)
 			errcontext("statement on server \"%s\"", remote->server_name));
 }
 
-/* Returns false if the connection has failed. */
+/* Sends a message in full. Returns false if the connection has failed. */
 static bool
 send_message(Remote *remote, const char *sql)
 {
@@ -85,35 +85,34 @@ send_message(Remote *remote, const char *sql)
 }
 
 /*
+ * Waits for more of an answer. Returns false if the connection has failed.
+ *
  * A pooler lets a client log in and then keeps it waiting for a free session. The leader of a parallel read
  * holds one until its workers are done, so if that is the pool's only one they would wait for ever. A worker
  * therefore gives up on its first answer, with the error code that makes the leader read alone.
  */
-static long
-time_left_for_answer(const Remote *remote, TimestampTz asked_at)
+static bool
+receive_more(Remote *remote)
 {
-	if (!IsParallelWorker() || remote->settings != NULL)
-		return -1;
+	bool may_lack_session = IsParallelWorker() && remote->settings == NULL;
 
-	long left = WORKER_PATIENCE_MS - TimestampDifferenceMilliseconds(asked_at, GetCurrentTimestamp());
-
-	if (left <= 0)
+	if (!remote_wait(remote, WL_SOCKET_READABLE, may_lack_session ? WORKER_PATIENCE_MS : -1))
 		ereport(ERROR, errcode(ERRCODE_INVALID_TRANSACTION_STATE),
 				errmsg("server \"%s\" has no session free for a worker", remote->server_name));
-	return left;
+	return PQconsumeInput(remote->conn);
 }
 
-/* Keeps the last result, or the first error: a server that shuts down says why before libpq finds it gone. */
+/*
+ * Waits for the answer to a message. It keeps the last result in remote->result, or else the first error,
+ * because a server that shuts down says why before libpq finds it gone.
+ */
 static ExecStatusType
 await_outcome(Remote *remote)
 {
-	TimestampTz asked_at = GetCurrentTimestamp();
-
 	for (;;)
 	{
 		while (PQisBusy(remote->conn))
-			if (remote_wait(remote, WL_SOCKET_READABLE, time_left_for_answer(remote, asked_at)) &&
-				!PQconsumeInput(remote->conn))
+			if (!receive_more(remote))
 				return PGRES_FATAL_ERROR;
 
 		PGresult *next = PQgetResult(remote->conn);
@@ -197,6 +196,7 @@ message_for(const Remote *remote, const char *sql, int count, const char **texts
 	return psprintf(NO_STATEMENT_TIMEOUT "; SET TRANSACTION %s; %s; %s", mode, remote->settings, sql);
 }
 
+/* Sends a message that is ready as it stands, and raises the server's error if it fails. */
 static void
 execute(Remote *remote, const char *message)
 {
@@ -207,9 +207,10 @@ execute(Remote *remote, const char *message)
 }
 
 /*
- * A list of char *[], so only for few rows. `sql` may be several statements: one round trip, and the
- * rows of the last. Outside remote_begin() they are one transaction, which may write and commits at once.
- * Nothing may be left in the session, since a pooler can give the next transaction another one.
+ * Runs `sql` with the texts as $1, $2 and so on, and returns a char *[] for each row, so it is only for few
+ * rows. `sql` may be several statements: they take one round trip, and the last gives the rows. Outside
+ * remote_begin() they are one transaction, which may write and commits at once. Nothing may be left in the
+ * session, since a pooler can give the next transaction another one.
  */
 List *
 remote_query(Remote *remote, const char *sql, int count, const char **texts)
@@ -257,7 +258,6 @@ remote_configure(Remote *remote)
 				errmsg("server \"%s\" did not tell its version", remote->server_name));
 
 	int version = pg_strtoint32(PQgetvalue(remote->result, 0, 0));
-	StringInfoData settings;
 
 	if (version < OLDEST_SERVER)
 		ereport(
@@ -268,15 +268,10 @@ remote_configure(Remote *remote)
 	remote->is_standby = is_true(PQgetvalue(remote->result, 0, 1));
 	remote->needs_cancel = !accepted || PQgetisnull(remote->result, 0, 2);
 
-	initStringInfo(&settings);
-	if (version >= 170000)
-		appendStringInfoString(&settings, "SET LOCAL transaction_timeout = 0; ");
-	if (version >= 110000)
-		appendStringInfoString(&settings, "SET LOCAL jit = off; ");
-	if (!remote->needs_cancel)
-		appendStringInfoString(&settings, "SET LOCAL client_connection_check_interval = 500; ");
-	appendStringInfoString(&settings, settings_sql);
-	remote->settings = settings.data;
+	remote->settings = psprintf(
+		"%s%s%s%s", version >= 170000 ? "SET LOCAL transaction_timeout = 0; " : "",
+		version >= 110000 ? "SET LOCAL jit = off; " : "",
+		remote->needs_cancel ? "" : "SET LOCAL client_connection_check_interval = 500; ", settings_sql);
 }
 
 static bool
@@ -285,10 +280,10 @@ in_transaction(const Remote *remote)
 	return PQtransactionStatus(remote->conn) == PQTRANS_INTRANS;
 }
 
-/* Unless one is open, starts a read-only transaction: locks `tables`, then takes or imports a snapshot.
- * LOCK takes no snapshot. Whoever exported a snapshot holds the same locks and waits for us, so queueing
- * behind a third party would be a deadlock that neither server can see; like pg_dump's workers, we fail
- * instead.
+/*
+ * Starts a read-only transaction unless one is open. It locks `tables`, which takes no snapshot, and then
+ * takes or imports one. Whoever exported a snapshot holds the same locks and waits for us, so waiting behind
+ * a third party would be a deadlock that neither server can see; like pg_dump's workers, we fail instead.
  */
 void
 remote_begin(Remote *remote, const List *tables, const char *snapshot_id)
@@ -306,7 +301,7 @@ remote_begin(Remote *remote, const List *tables, const char *snapshot_id)
 							 remote->settings, tables ? lock : "", snapshot));
 }
 
-/* Does nothing if no transaction is open. */
+/* Commits the transaction of remote_begin(), if one is open. */
 void
 remote_end(Remote *remote)
 {
@@ -314,6 +309,7 @@ remote_end(Remote *remote)
 		execute(remote, "COMMIT");
 }
 
+/* Starts a COPY TO STDOUT, whose data remote_next_copy_data() then fetches. */
 void
 remote_start_copy(Remote *remote, const char *sql)
 {
@@ -336,9 +332,7 @@ remote_next_copy_data(Remote *remote)
 	for (bool has_read = false; (length = PQgetCopyData(remote->conn, &remote->copy_data, true)) == 0;
 		 has_read = true)
 	{
-		if (has_read)
-			remote_wait(remote, WL_SOCKET_READABLE, -1);
-		if (!PQconsumeInput(remote->conn))
+		if (!(has_read ? receive_more(remote) : PQconsumeInput(remote->conn)))
 			report_failure(remote);
 	}
 	if (length > 0)

@@ -1,5 +1,4 @@
-/* What every file needs: the common server headers, the limits, a loop over lists, and errors about a load.
- */
+/* What every file needs: common server headers, the limits, a loop over lists, and errors about a load. */
 #ifndef DELTA_LOAD_H
 #define DELTA_LOAD_H
 

@@ -4,9 +4,6 @@
  */
 #include "delta_load.h"
 
-#include "tcop/utility.h"
-#include "utils/guc.h"
-
 #include "catalog/announcement.h"
 #include "catalog/lock.h"
 #include "catalog/query.h"
@@ -29,8 +26,11 @@ copy_to_loads(const char *with, const char *announcements, const char *loads, in
 		count, texts));
 }
 
-/* `column` is the one that holds the id; NULL if the announcer does not say. The lock conflicts with no
- * other. */
+/*
+ * Stores an announcement, and makes it wait for the loads of its source. `column` is the one that holds the
+ * id, or NULL if the announcer does not say. The lock makes nobody wait; it shows runs that an announcement
+ * is not committed yet.
+ */
 void
 announce_batch(Oid source, const char *column, const char *id)
 {
@@ -39,7 +39,9 @@ announce_batch(Oid source, const char *column, const char *id)
 				  "new", "delta_load.definition", TEXTS(int_text(source), column, id));
 
 	/* Under an old snapshot the statement misses newer loads, which do not look at announcements again. */
-	each (Definition, def, IsolationUsesXactSnapshot() ? all_definitions() : NIL)
+	if (!IsolationUsesXactSnapshot())
+		return;
+	each (Definition, def, all_definitions())
 		if (def->source == source && def->queued_only &&
 			(column == NULL || same_text(column, def->delta_column)) &&
 			!record_in_transaction_snapshot(&definition_type, def))
@@ -58,7 +60,10 @@ copy_announcements(const Definition *def)
 			TEXTS(int_text(def->load_id), int_text(def->source), def->delta_column));
 }
 
-/* An announcement makes others' loads take a batch for complete. */
+/*
+ * Says whether the current role may announce batches of a source. It has to be one that can add rows, since
+ * an announcement makes others' loads take a batch for complete.
+ */
 bool
 may_announce(Oid source)
 {

@@ -1,8 +1,6 @@
 /* Finding and locking the definitions of loads. */
 #include "delta_load.h"
 
-#include "commands/sequence.h"
-
 #include "catalog/definition.h"
 #include "catalog/lock.h"
 
@@ -39,12 +37,14 @@ option_rules(void)
 	return list;
 }
 
+/* Says whether the current role has the rights of the load's owner. */
 bool
 may_administer(const Definition *definition)
 {
 	return has_privs_of_role(GetUserId(), definition->owner);
 }
 
+/* Returns the loads of all owners. */
 List *
 all_definitions(void)
 {
@@ -82,12 +82,14 @@ definitions_using(Oid relid)
 	return found;
 }
 
+/* Returns the load, whoever owns it, or NULL. */
 Definition *
 definition_by_id(int32 load_id)
 {
 	return record_find_one(&definition_type, "definition_pkey", Int32GetDatum(load_id));
 }
 
+/* Raises the error for a load that does not exist, or that the current role may not see. */
 void
 report_missing_load(const char *name)
 {
@@ -95,7 +97,10 @@ report_missing_load(const char *name)
 			errhint("delta_load.loads lists the loads that you own."));
 }
 
-/* The caller's load of exactly that name, else the only one that differs in letter case or outer spaces. */
+/*
+ * Returns the caller's load of exactly that name, or else the only one that differs in letter case or outer
+ * spaces.
+ */
 Definition *
 definition_by_name(const char *name)
 {
@@ -105,7 +110,9 @@ definition_by_name(const char *name)
 	if (found && may_administer(found))
 		return found;
 	found = NULL;
-	each (Definition, definition, bare ? all_definitions() : NIL)
+	if (bare == NULL)
+		report_missing_load(name);
+	each (Definition, definition, all_definitions())
 	{
 		if (!may_administer(definition) || pg_strcasecmp(definition->name, bare) != 0)
 			continue;

@@ -31,9 +31,9 @@ typedef enum OptionEffect
 /* A line of option_list.h. */
 typedef struct OptionRule
 {
-	const Field *field;
-	const char *fallback;
-	const char *choices;
+	const Field *field;   /* its member of Definition */
+	const char *fallback; /* the value in place of NULL, if there is a fixed one */
+	const char *choices;  /* the values that it may have, with commas between; NULL for any */
 	OptionGroup group;
 	OptionEffect effect;
 } OptionRule;

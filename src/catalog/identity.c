@@ -1,12 +1,12 @@
 /* The one place that changes role, restrictions and settings. */
 #include "delta_load.h"
 
-#include "utils/float.h"
 #include "utils/guc.h"
 #include "utils/syscache.h"
 
 #include "catalog/identity.h"
 
+/* Switches to a role, and opens a level of settings that act_end() closes. */
 static Acting
 become(Oid role, int restrictions)
 {
@@ -19,8 +19,9 @@ become(Oid role, int restrictions)
 }
 
 /*
- * When someone else starts the load, the owner's code must not leave anything in the session (a deferred
- * trigger, a temporary table, a cursor) that would later run with the caller's rights.
+ * Switches to a load's owner and to the settings that its statements need, until act_end(). When someone
+ * else starts the load, the operation is restricted: the owner's code must not leave anything in the session
+ * (a deferred trigger, a temporary table, a cursor) that would later run with the caller's rights.
  */
 Acting
 act_as_owner(const Definition *definition)
@@ -50,7 +51,10 @@ act_as_owner(const Definition *definition)
 	return before;
 }
 
-/* For the extension's own statements only: no text or function of a user may run under it. */
+/*
+ * Switches to the owner of the private tables, until act_end(). No text or function of a user may run
+ * meanwhile.
+ */
 Acting
 act_as_catalog_owner(void)
 {
@@ -63,6 +67,7 @@ act_as_catalog_owner(void)
 	return before;
 }
 
+/* Goes back to the role and the settings from before the switch. */
 void
 act_end(Acting before)
 {

@@ -4,6 +4,7 @@
 
 #include "catalog/definition.h"
 
+/* The role, its restrictions and the level of settings from before a switch. */
 typedef struct Acting
 {
 	Oid user;

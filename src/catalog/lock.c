@@ -4,7 +4,7 @@
 #include "catalog/lock.h"
 #include "catalog/record.h"
 
-/* An object lock on the definition table, which no SQL function can take or release. */
+/* Returns the tag of an object lock on the definition table, which no SQL function can take or release. */
 static LOCKTAG
 lock_tag(LockKind kind, uint32 id)
 {
@@ -14,6 +14,10 @@ lock_tag(LockKind kind, uint32 id)
 	return tag;
 }
 
+/*
+ * Takes a lock until the transaction ends. Without `wait`, it returns false if another transaction is in the
+ * way.
+ */
 bool
 catalog_lock(LockKind kind, uint32 id, LOCKMODE mode, bool wait)
 {
@@ -25,16 +29,18 @@ catalog_lock(LockKind kind, uint32 id, LOCKMODE mode, bool wait)
 	return true;
 }
 
-/* Does no other transaction hold the lock just now? */
+/* Says whether the lock could be taken in that mode just now, without keeping it. */
+static bool
+is_free(LOCKTAG tag, LOCKMODE mode)
+{
+	return LockAcquire(&tag, mode, false, true) != LOCKACQUIRE_NOT_AVAIL && LockRelease(&tag, mode, false);
+}
+
+/* Says whether no other transaction holds the lock just now. */
 bool
 catalog_lock_is_free(LockKind kind, uint32 id)
 {
-	LOCKTAG tag = lock_tag(kind, id);
-
-	if (LockAcquire(&tag, ExclusiveLock, false, true) == LOCKACQUIRE_NOT_AVAIL)
-		return false;
-	LockRelease(&tag, ExclusiveLock, false);
-	return true;
+	return is_free(lock_tag(kind, id), ExclusiveLock);
 }
 
 /* Releases one hold of a lock before the transaction ends. */
@@ -46,7 +52,7 @@ catalog_unlock(LockKind kind, uint32 id, LOCKMODE mode)
 	LockRelease(&tag, mode, false);
 }
 
-/* Does this transaction hold the lock in that mode? */
+/* Says whether this transaction holds the lock in that mode. */
 bool
 catalog_lock_is_mine(LockKind kind, uint32 id, LOCKMODE mode)
 {
@@ -55,7 +61,10 @@ catalog_lock_is_mine(LockKind kind, uint32 id, LOCKMODE mode)
 	return lock_held_by_me(&tag, mode);
 }
 
-/* Advisory, so that it outlasts the session's errors; SQL's advisory locks all end in 1 or 2. */
+/*
+ * Returns the tag of the lock that shows a restore. It is advisory, so that it outlasts the session's
+ * errors. SQL cannot take it, since the tags of its advisory locks all end in 1 or 2.
+ */
 static LOCKTAG
 restore_tag(void)
 {
@@ -65,8 +74,10 @@ restore_tag(void)
 	return tag;
 }
 
-/* A restore brings loads before their tables' rows. Nothing shows when it is complete but the end of its
- * session. */
+/*
+ * Marks this session as a restore until it ends. A restore brings loads before their tables' rows, and
+ * nothing else shows when it is complete.
+ */
 void
 restore_begins(void)
 {
@@ -75,14 +86,9 @@ restore_begins(void)
 	(void) LockAcquire(&tag, ShareLock, true, false);
 }
 
-/* In another session. */
+/* Says whether another session that has called restore_begins() is still there. */
 bool
 restore_is_under_way(void)
 {
-	LOCKTAG tag = restore_tag();
-
-	if (LockAcquire(&tag, RowExclusiveLock, false, true) == LOCKACQUIRE_NOT_AVAIL)
-		return true;
-	LockRelease(&tag, RowExclusiveLock, false);
-	return false;
+	return !is_free(restore_tag(), RowExclusiveLock);
 }

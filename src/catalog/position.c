@@ -6,9 +6,10 @@
 
 static const Field position_fields[] = {POSITION_FIELDS, {NULL, 0, 0}};
 
-/* Good for reading and deleting. Saving with it would wipe out the reader's part. */
+/* This type is good for reading and deleting. Saving with it would wipe out the reader's part. */
 const RecordType position_type = {"shard_position", sizeof(Position), position_fields};
 
+/* Makes an empty position of a reader's type, without storing it. */
 Position *
 position_create(const RecordType *type, int32 load_id, Oid shard)
 {
@@ -19,6 +20,7 @@ position_create(const RecordType *type, int32 load_id, Oid shard)
 	return position;
 }
 
+/* Returns the stored positions of a load, as records of a reader's type. */
 List *
 positions_of(int32 load_id, const RecordType *type)
 {
@@ -31,7 +33,8 @@ forget_ledgers(int32 load_id)
 	catalog_query("DELETE FROM delta_load.ledger WHERE load_id = $1::int", TEXTS(int_text(load_id)));
 }
 
-/* Makes the rows and values that the load knows count as new again. The values stay on record as forgotten.
+/*
+ * Makes the rows and values that the load knows count as new again. The values stay on record as forgotten.
  */
 void
 forget_delivered_rows(int32 load_id)

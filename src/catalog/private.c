@@ -9,7 +9,10 @@
 PG_FUNCTION_INFO_V1(delta_load_guard_private_table);
 PG_FUNCTION_INFO_V1(delta_load_own_rows);
 
-/* pg_write_all_data may write to any table, and whoever writes to these can have any load run as any role. */
+/*
+ * This trigger refuses writes by any role but the table's owner. pg_write_all_data may write to any table,
+ * and whoever writes to these can have any load run as any role.
+ */
 Datum
 delta_load_guard_private_table(PG_FUNCTION_ARGS)
 {
@@ -25,8 +28,9 @@ delta_load_guard_private_table(PG_FUNCTION_ARGS)
 }
 
 /*
- * The caller's rows of the table whose type it returns. Everyone may update the view "loads", and so lock it;
- * if the view named the tables, that would lock them too, and stop everyone's loads.
+ * Returns the caller's rows of "definition" or "state", whichever is the function's result type. Everyone
+ * may update the view "loads", and so lock it; if the view named the tables, that would lock them too, and
+ * stop everyone's loads.
  */
 Datum
 delta_load_own_rows(PG_FUNCTION_ARGS)

@@ -6,6 +6,7 @@
 #include "catalog/identity.h"
 #include "catalog/query.h"
 
+/* Makes a statement with the texts as its parameters $1, $2 and so on; see TEXTS(). */
 Statement
 catalog_statement(const char *sql, int count, const char **texts)
 {
@@ -16,6 +17,7 @@ catalog_statement(const char *sql, int count, const char **texts)
 	return (Statement){.sql = sql, .params = params};
 }
 
+/* Runs a short statement with a kept plan, and returns its rows as sql_rows() does. */
 List *
 catalog_query(const char *sql, int count, const char **texts)
 {
@@ -30,6 +32,7 @@ catalog_query(const char *sql, int count, const char **texts)
 	return rows;
 }
 
+/* Runs a statement as sql_run() does. Its callback also runs as the owner of the private tables. */
 uint64
 catalog_run(Statement statement)
 {
@@ -40,6 +43,7 @@ catalog_run(Statement statement)
 	return processed;
 }
 
+/* Returns the next value of a private sequence, without checking rights. */
 int64
 catalog_next(const char *sequence)
 {

@@ -72,6 +72,7 @@ catalog_has(const char *name)
 	return OidIsValid(get_relname_relid(name, catalog_schema()));
 }
 
+/* Says whether the extension is installed, with all its tables. */
 bool
 catalog_exists(void)
 {
@@ -85,6 +86,7 @@ catalog_is_updated(void)
 	return catalog_has("definition_source");
 }
 
+/* Returns the OID of a private table, index or sequence, which has to exist. */
 Oid
 catalog_relid(const char *name)
 {
@@ -96,12 +98,14 @@ catalog_relid(const char *name)
 	return relid;
 }
 
+/* Opens a private table. */
 Relation
 catalog_open(const char *table, LOCKMODE lock)
 {
 	return table_open(catalog_relid(table), lock);
 }
 
+/* Returns the field that has the column's name, or NULL. */
 static const Field *
 field_of(const RecordType *type, Form_pg_attribute attribute)
 {
@@ -113,7 +117,9 @@ field_of(const RecordType *type, Form_pg_attribute attribute)
 	return NULL;
 }
 
-/* Columns without a field are skipped, as is a name where the field wants an OID. */
+/*
+ * Makes a record from a row. Columns without a field are skipped, as is a name where the field wants an OID.
+ */
 void *
 record_from_row(const RecordType *type, TupleDesc desc, Row row)
 {
@@ -154,6 +160,7 @@ record_from_row(const RecordType *type, TupleDesc desc, Row row)
 	return record;
 }
 
+/* Makes a record from a stored tuple, which record_save() can then update. */
 void *
 record_from_tuple(const RecordType *type, TupleDesc desc, HeapTuple tuple)
 {
@@ -168,7 +175,7 @@ record_from_tuple(const RecordType *type, TupleDesc desc, HeapTuple tuple)
 	return record;
 }
 
-/* The rows whose first column in `index` equals `key`; with no index, all rows. */
+/* Returns the records whose first column in `index` equals `key`; with no index, all records. */
 List *
 record_find(const RecordType *type, const char *index, Datum key)
 {
@@ -183,6 +190,7 @@ record_find(const RecordType *type, const char *index, Datum key)
 		Relation opened = index_open(index_id, AccessShareLock);
 		Oid equality = lookup_type_cache(opened->rd_opcintype[0], TYPECACHE_EQ_OPR)->eq_opr;
 
+		Assert(OidIsValid(equality));
 		ScanKeyEntryInitialize(&condition, 0, opened->rd_index->indkey.values[0], BTEqualStrategyNumber,
 							   InvalidOid, opened->rd_indcollation[0], get_opcode(equality), key);
 		index_close(opened, NoLock);
@@ -197,6 +205,7 @@ record_find(const RecordType *type, const char *index, Datum key)
 	return records;
 }
 
+/* Returns the record with that key in a unique index, or NULL. */
 void *
 record_find_one(const RecordType *type, const char *index, Datum key)
 {
@@ -205,6 +214,7 @@ record_find_one(const RecordType *type, const char *index, Datum key)
 	return records ? linitial(records) : NULL;
 }
 
+/* Says whether this version of a stored record is visible to the transaction's statements. */
 bool
 record_in_transaction_snapshot(const RecordType *type, const void *record)
 {
@@ -218,6 +228,7 @@ record_in_transaction_snapshot(const RecordType *type, const void *record)
 	return visible;
 }
 
+/* Puts a field into a row as a value of `type`. One that stands for NULL leaves the row as it is. */
 static void
 field_to_datum(const Field *field, const void *record, Oid type, Row row, int index)
 {
@@ -249,7 +260,7 @@ field_to_datum(const Field *field, const void *record, Oid type, Row row, int in
 	}
 }
 
-/* A value for which the installed table has no column would be lost without a word. */
+/* Refuses a value for which the installed table has no column, since it would be lost without a word. */
 static void
 require_columns(const RecordType *type, const void *record, Relation table)
 {
@@ -263,7 +274,7 @@ require_columns(const RecordType *type, const void *record, Relation table)
 					errhint("Run ALTER EXTENSION delta_load UPDATE."));
 }
 
-/* Inserts or updates. */
+/* Inserts the record, or updates it if it has been stored. No triggers fire. */
 void
 record_save(const RecordType *type, void *record)
 {
@@ -300,6 +311,7 @@ record_save(const RecordType *type, void *record)
 	CommandCounterIncrement();
 }
 
+/* Deletes the record's row, if it has one. */
 void
 record_delete(const RecordType *type, void *record)
 {
@@ -316,6 +328,7 @@ record_delete(const RecordType *type, void *record)
 	CommandCounterIncrement();
 }
 
+/* Returns the size of a field that is neither text nor a list. */
 static size_t
 field_size(const Field *field)
 {
@@ -324,6 +337,7 @@ field_size(const Field *field)
 	return field->kind == FIELD_INT4 || field->kind == FIELD_OID ? sizeof(int32) : sizeof(int64);
 }
 
+/* Copies a field between records of one type, with any text that it points to. */
 void
 record_copy_field(const Field *field, void *to, const void *from)
 {
@@ -335,6 +349,7 @@ record_copy_field(const Field *field, void *to, const void *from)
 		memcpy(&MEMBER(char, to, field), &MEMBER(char, from, field), field_size(field));
 }
 
+/* Makes a deep copy in the current memory context. */
 void *
 record_copy(const RecordType *type, const void *record)
 {
@@ -345,6 +360,7 @@ record_copy(const RecordType *type, const void *record)
 	return copy;
 }
 
+/* Says whether two records of one type agree in a field. */
 bool
 record_same_field(const Field *field, const void *a, const void *b)
 {
@@ -355,6 +371,7 @@ record_same_field(const Field *field, const void *a, const void *b)
 	return memcmp(&MEMBER(char, a, field), &MEMBER(char, b, field), field_size(field)) == 0;
 }
 
+/* Says whether two records of one type agree in all stored fields. */
 bool
 record_same(const RecordType *type, const void *a, const void *b)
 {

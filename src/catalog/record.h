@@ -2,6 +2,7 @@
 #ifndef DELTA_LOAD_CATALOG_RECORD_H
 #define DELTA_LOAD_CATALOG_RECORD_H
 
+/* How a column's value is held in a struct. */
 typedef enum FieldKind
 {
 	FIELD_TEXT, /* char *: any type, in its text form */
@@ -19,6 +20,7 @@ typedef enum FieldKind
 #define FIELD_TYPE_BOOL bool
 #define FIELD_TYPE_OID Oid
 
+/* A member of a record, which has the name of its column. */
 typedef struct Field
 {
 	const char *name;
@@ -35,13 +37,14 @@ typedef struct Field
 typedef struct Stored
 {
 	ItemPointerData tid; /* invalid until stored */
-	TransactionId xmin;
+	TransactionId xmin;  /* the transaction that wrote this version */
 } Stored;
 
+/* How the rows of one private table map to a struct. */
 typedef struct RecordType
 {
 	const char *table;
-	size_t size;
+	size_t size;         /* of the struct */
 	const Field *fields; /* ends with a NULL name */
 } RecordType;
 

@@ -43,6 +43,7 @@ delta_load_relation_in(PG_FUNCTION_ARGS)
 	PG_RETURN_OID(OidIsValid(relid) ? relid : unused_relation_oid());
 }
 
+/* Writes a name as regclass does, but never a bare OID. */
 Datum
 delta_load_relation_out(PG_FUNCTION_ARGS)
 {

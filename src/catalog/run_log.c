@@ -16,7 +16,7 @@ static const Field run_fields[] = {
 
 static const RecordType run_type = {"run_log", sizeof(RunRecord), run_fields};
 
-/* Also prunes the load's old runs. The caller holds the load's lock. */
+/* Stores a run, and prunes the load's old ones. The caller holds the load's lock. */
 void
 log_run(RunRecord *record)
 {
@@ -28,6 +28,7 @@ log_run(RunRecord *record)
 	record_save(&run_type, record);
 }
 
+/* Returns the time since `start`, as the text of an interval. */
 char *
 elapsed_since(TimestampTz start)
 {

@@ -4,6 +4,7 @@
 
 #include "catalog/record.h"
 
+/* A row of run_log, whose columns describe the fields. */
 typedef struct RunRecord
 {
 	Stored stored;

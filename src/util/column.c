@@ -6,6 +6,7 @@
 #include "utils/typcache.h"
 #include "utils/varlena.h"
 
+/* Makes a column with the type's own collation and no modifier. */
 Column *
 make_column(const char *name, Oid type)
 {
@@ -18,12 +19,14 @@ make_column(const char *name, Oid type)
 	return column;
 }
 
+/* Makes a copy that shares the column's strings and lists. */
 Column *
 copy_column(const Column *column)
 {
 	return memcpy(palloc(sizeof(Column)), column, sizeof(Column));
 }
 
+/* Returns the position of the column with exactly that name, or -1. */
 int
 column_index(const List *columns, const char *name)
 {
@@ -33,6 +36,7 @@ column_index(const List *columns, const char *name)
 	return -1;
 }
 
+/* Returns the column with exactly that name, or NULL. */
 Column *
 find_column(const List *columns, const char *name)
 {
@@ -41,6 +45,7 @@ find_column(const List *columns, const char *name)
 	return index < 0 ? NULL : list_nth(columns, index);
 }
 
+/* Returns the names of the columns, in their order. */
 List *
 column_names(const List *columns)
 {
@@ -51,6 +56,7 @@ column_names(const List *columns)
 	return names;
 }
 
+/* Returns a Column for each attribute that has not been dropped. */
 List *
 columns_of_desc(TupleDesc desc)
 {
@@ -76,6 +82,7 @@ columns_of_desc(TupleDesc desc)
 	return columns;
 }
 
+/* Makes the descriptor of a row that has these columns. */
 TupleDesc
 desc_of_columns(const List *columns)
 {
@@ -95,6 +102,7 @@ desc_of_columns(const List *columns)
 	return desc;
 }
 
+/* Returns a relation's columns, and keeps it locked until the transaction ends. */
 List *
 columns_of_relation(Oid relid)
 {
@@ -105,6 +113,7 @@ columns_of_relation(Oid relid)
 	return columns;
 }
 
+/* Returns the columns at the positions in an integer list. */
 List *
 columns_at(const List *columns, const List *indexes)
 {
@@ -116,6 +125,7 @@ columns_at(const List *columns, const List *indexes)
 	return chosen;
 }
 
+/* Returns the names of the source columns that any of these refer to, each once. */
 List *
 columns_read_by(const List *columns)
 {
@@ -127,7 +137,9 @@ columns_read_by(const List *columns)
 	return names;
 }
 
-/* The exact name; else the name without outer spaces or SQL's quotes; else the only one that differs in case.
+/*
+ * Returns the column that a user means in an option, or NULL. It tries the exact name, then the name without
+ * outer spaces or SQL's quotes, and then the only one that differs in case.
  */
 Column *
 match_column(const List *columns, const char *name, const char *load_name, const char *option)
@@ -155,7 +167,7 @@ match_column(const List *columns, const char *name, const char *load_name, const
 	return found;
 }
 
-/* All NULL. */
+/* Makes a row in which all values are NULL. */
 Row
 make_row(int width)
 {
@@ -165,6 +177,7 @@ make_row(int width)
 	return row;
 }
 
+/* Puts a value that is not NULL into the row, without copying it. */
 void
 row_set(Row row, int index, Datum value)
 {
@@ -172,7 +185,7 @@ row_set(Row row, int index, Datum value)
 	row.nulls[index] = false;
 }
 
-/* The comparison of sql_same_image(). */
+/* Says whether two values are stored alike, as sql_same_image() does in a statement. */
 bool
 same_image(Form_pg_attribute attribute, Row a, int a_index, Row b, int b_index)
 {
@@ -181,7 +194,7 @@ same_image(Form_pg_attribute attribute, Row a, int a_index, Row b, int b_index)
 	return datum_image_eq(a.values[a_index], b.values[b_index], attribute->attbyval, attribute->attlen);
 }
 
-/* Zero if the rows agree in that column. NULL agrees with NULL. */
+/* Compares two rows in one column, by its type's sort order. NULL agrees with NULL, and sorts last. */
 int
 compare_values(const Column *column, Row a, Row b, int index)
 {

@@ -19,6 +19,7 @@ typedef struct Column
 	bool nulls_first;   /* as a sort key */
 } Column;
 
+/* The values of a row. Whoever passes it on knows its columns. */
 typedef struct Row
 {
 	Datum *values;
@@ -27,9 +28,10 @@ typedef struct Row
 
 #define row_flag(row, index) (!(row).nulls[index] && DatumGetBool((row).values[index]))
 
-/* Called in a memory context that is reset after each row. */
+/* Takes a row. It is called in a memory context that is reset after each. */
 typedef void (*RowCallback)(Row row, void *arg);
 
+/* Takes a row that has not been taken apart. */
 typedef void (*TupleCallback)(TupleTableSlot *slot, void *arg);
 
 extern Column *make_column(const char *name, Oid type);

@@ -1,5 +1,7 @@
-/* Running a statement on this server, as the current role. The only file that talks to SPI, bar sync's
- * commits. */
+/*
+ * Running a statement on this server, as the current role. Apart from sync's commits, only this file uses
+ * SPI.
+ */
 #include "delta_load.h"
 
 #include "common/hashfn.h"
@@ -12,27 +14,31 @@
 
 #define MAX_KEPT_PLANS 4096
 
+/* The plan of a statement with keep_plan. */
 typedef struct KeptPlan
 {
-	uint64 hash;
-	char *signature;
+	uint64 hash;     /* of the signature; the key in kept_plans */
+	char *signature; /* the role, the parameters' types and the text */
 	SPIPlanPtr plan;
-	dlist_node use;
+	dlist_node use; /* in plans_by_use, where the most recent comes last */
 } KeptPlan;
 
+/* Where the executor sends a statement's rows. */
 typedef struct Receiver
 {
 	DestReceiver base;
 	const Statement *statement;
-	MemoryContext result_context;
-	MemoryContext row_context;
-	List **rows;
+	MemoryContext result_context; /* the caller's, for `rows` */
+	MemoryContext row_context;    /* reset after each row */
+	List **rows;                  /* collects the rows as text; NULL if a callback takes them */
 } Receiver;
 
 static HTAB *kept_plans;
 static dlist_head plans_by_use = DLIST_STATIC_INIT(plans_by_use);
 
-/* Between transactions no kept plan is in use. */
+/*
+ * Frees the plans that were used longest ago, if there are too many. Between transactions none is in use.
+ */
 static void
 evict_plans(XactEvent event, void *arg)
 {
@@ -64,6 +70,9 @@ prepare(const Statement *statement)
 	return plan;
 }
 
+/*
+ * Returns the statement's kept plan, which it makes if need be. After a hash collision the plan is not kept.
+ */
 static SPIPlanPtr
 kept_plan(const Statement *statement)
 {
@@ -99,6 +108,7 @@ kept_plan(const Statement *statement)
 	return kept->plan;
 }
 
+/* Connects to SPI, makes the statement's spools known as relations, and returns its plan. */
 static SPIPlanPtr
 connect_and_prepare(const Statement *statement)
 {
@@ -118,6 +128,7 @@ connect_and_prepare(const Statement *statement)
 	return statement->keep_plan ? kept_plan(statement) : prepare(statement);
 }
 
+/* Turns the parameters' texts into values, which runs their input functions as the current role. */
 static ParamListInfo
 bind_params(const Params *params)
 {
@@ -178,15 +189,18 @@ receive_slot(TupleTableSlot *slot, DestReceiver *self)
 	return true;
 }
 
-/* Nothing locks a user's functions between resolving a load and running it, and a wrong type would be a wild
- * pointer. */
+/*
+ * Checks that the result has the expected types. Nothing locks a user's functions between resolving a load
+ * and running it, and a wrong type would be a wild pointer.
+ */
 static void
 receiver_start(DestReceiver *self, int operation, TupleDesc desc)
 {
 	const Statement *statement = ((Receiver *) self)->statement;
+	const List *expected =
+		statement->on_row == spool_row ? ((Spool *) statement->arg)->columns : statement->expects;
 
-	each (Column, column,
-		  statement->on_row == spool_row ? ((Spool *) statement->arg)->columns : statement->expects)
+	each (Column, column, expected)
 	{
 		Oid given = index_of(column) < desc->natts
 						? getBaseType(TupleDescAttr(desc, index_of(column))->atttypid)
@@ -205,6 +219,7 @@ receiver_end(DestReceiver *self)
 {
 }
 
+/* Runs a plan without firing its AFTER triggers. Only this older SPI function can do that. */
 static int
 execute_holding_triggers(SPIPlanPtr plan, ParamListInfo bound)
 {
@@ -220,6 +235,7 @@ execute_holding_triggers(SPIPlanPtr plan, ParamListInfo bound)
 	return SPI_execute_snapshot(plan, values, nulls, InvalidSnapshot, InvalidSnapshot, false, false, 0);
 }
 
+/* Runs a statement, and appends its rows to *rows unless that is NULL. */
 static uint64
 execute(const Statement *statement, List **rows)
 {
@@ -240,6 +256,8 @@ execute(const Statement *statement, List **rows)
 		AllocSetContextCreate(CurrentMemoryContext, "delta_load row", ALLOCSET_DEFAULT_SIZES);
 	if (statement->snapshot)
 		PushActiveSnapshot(statement->snapshot);
+
+	Assert(!statement->hold_triggers || statement->snapshot == NULL);
 
 	int outcome = statement->hold_triggers ? execute_holding_triggers(plan, options.params)
 										   : SPI_execute_plan_extended(plan, &options);
@@ -277,6 +295,7 @@ label_error(ErrorData *error, const Statement *statement)
 	}
 }
 
+/* Does what execute() does, but shows the statement's label in an error, if it has one. */
 static uint64
 execute_labelled(const Statement *statement, List **rows)
 {
@@ -303,14 +322,14 @@ execute_labelled(const Statement *statement, List **rows)
 	return processed;
 }
 
-/* Returns the number of rows that were inserted, updated or deleted. */
+/* Runs a statement, and returns the number of rows that were inserted, updated or deleted. */
 uint64
 sql_run(Statement statement)
 {
 	return execute_labelled(&statement, NULL);
 }
 
-/* A list of char *[], so only for few rows. */
+/* Runs a statement and returns a char *[] for each row, so it is only for few rows. */
 List *
 sql_rows(Statement statement)
 {
@@ -320,19 +339,21 @@ sql_rows(Statement statement)
 	return rows;
 }
 
+/* Returns the first value in the first of such rows, or NULL if there are none. */
 char *
 first_value(const List *rows)
 {
 	return rows ? ((char **) linitial(rows))[0] : NULL;
 }
 
+/* Runs a statement and returns its first value as text, or NULL. */
 char *
 sql_value(Statement statement)
 {
 	return first_value(sql_rows(statement));
 }
 
-/* Parses and rewrites without running; returns the Query nodes. */
+/* Parses and rewrites a statement without running it, and returns its Query nodes. */
 List *
 sql_analyze(Statement statement)
 {
@@ -347,7 +368,9 @@ sql_analyze(Statement statement)
 	return queries;
 }
 
-/* Returns the error that `action` raised, if any, after undoing what it did. */
+/*
+ * Calls `action`. If that raises an error, this undoes what it did and returns the error; otherwise NULL.
+ */
 ErrorData *
 try_in_subtransaction(void (*action)(void *), void *arg)
 {
@@ -375,7 +398,9 @@ try_in_subtransaction(void (*action)(void *), void *arg)
 	return error;
 }
 
-/* A RowCallback for a set-returning function, after InitMaterializedSRF(). */
+/*
+ * Adds a row to the result of a set-returning function, after InitMaterializedSRF(). It is a RowCallback.
+ */
 void
 return_row(Row row, void *result)
 {
@@ -383,7 +408,7 @@ return_row(Row row, void *result)
 						 row.values, row.nulls);
 }
 
-/* A RowCallback. */
+/* Adds a row to a spool. It is a RowCallback. */
 void
 spool_row(Row row, void *spool)
 {

@@ -13,19 +13,20 @@ typedef struct Input
 	Spool *spool;
 } Input;
 
+/* A statement, and where its rows go. Only `sql` is required. */
 typedef struct Statement
 {
 	const char *sql;
 	const char *label; /* if set, it stands for the text of `sql` in the context of an error */
 	const Params *params;
 	Input inputs[2];
-	Snapshot snapshot;  /* makes it read-only; NULL takes a new one */
-	bool keep_plan;     /* for short statements that recur */
-	bool hold_triggers; /* AFTER triggers are left to the caller; no rows come back */
-	RowCallback on_row;
+	Snapshot snapshot;      /* makes it read-only; NULL takes a new one */
+	bool keep_plan;         /* for short statements that recur */
+	bool hold_triggers;     /* AFTER triggers are left to the caller; no rows come back */
+	RowCallback on_row;     /* takes each row */
 	TupleCallback on_tuple; /* instead, for rows that need not be taken apart */
-	void *arg;
-	const List *expects; /* Column: what on_row takes the rows for; spool_row() needs none */
+	void *arg;              /* passed to the callback */
+	const List *expects;    /* Column: what on_row takes the rows for; spool_row() needs none */
 } Statement;
 
 #define is_true(text) same_text(text, "t")

@@ -45,7 +45,8 @@ with_ancestors(Oid relid)
 	return with_relatives(relid, true);
 }
 
-/* Returns the relation, and all its partitions and children. Unless the caller has locks, some may be gone.
+/*
+ * Returns the relation and all its partitions and children. Unless the caller has locks, some may be gone.
  */
 List *
 with_descendants(Oid relid)

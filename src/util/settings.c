@@ -12,6 +12,7 @@ int setting_keep_runs = 30 * SECS_PER_DAY;
 int setting_standby_margin = SECS_PER_MINUTE;
 int setting_notice_interval = 3000;
 
+/* Defines the settings, when the library is loaded. */
 void
 settings_define(void)
 {
@@ -48,13 +49,14 @@ set_for_now(const char *setting, const char *value)
 		set_config_option(setting, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
 }
 
-/* Do values print in a form that reads back the same under any settings? */
+/* Says whether values now print in a form that reads back the same under any settings. */
 bool
 output_is_portable(void)
 {
 	return DateStyle == USE_ISO_DATES && IntervalStyle == INTSTYLE_POSTGRES && extra_float_digits > 0;
 }
 
+/* Makes values print in such a form, until the current GUC nest level ends. */
 void
 use_portable_output(void)
 {

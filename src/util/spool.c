@@ -1,7 +1,6 @@
-/* One face for tuplestores and tuplesorts. */
+/* Rows that are held back, in a tuplestore or a tuplesort behind one interface. */
 #include "delta_load.h"
 
-#include "utils/datum.h"
 #include "utils/typcache.h"
 
 static Spool *
@@ -16,6 +15,7 @@ allocate(List *columns)
 	return spool;
 }
 
+/* Makes a spool that gives its rows back in the order in which they came. Statements can read it too. */
 Spool *
 spool_create(List *columns)
 {
@@ -25,7 +25,10 @@ spool_create(List *columns)
 	return spool;
 }
 
-/* `keys` is an integer list of indexes into `columns`. A sorted spool can be read once. */
+/*
+ * Makes a spool that sorts its rows, and can be read once. `keys` is an integer list of indexes into
+ * `columns`.
+ */
 Spool *
 spool_create_sorted(List *columns, const List *keys)
 {
@@ -51,10 +54,11 @@ spool_create_sorted(List *columns, const List *keys)
 	return spool;
 }
 
-/* Takes as many of the row's leading values as the spool has columns. */
+/* Adds a copy of as many of the row's leading values as the spool has columns. */
 void
 spool_put(Spool *spool, Row row)
 {
+	Assert(spool->store || !spool->reading);
 	spool->count++;
 	if (spool->store)
 	{
@@ -67,7 +71,7 @@ spool_put(Spool *spool, Row row)
 	tuplesort_puttupleslot(spool->sort, ExecStoreVirtualTuple(spool->in));
 }
 
-/* The row is valid until the next call. */
+/* Fetches the next row, which is valid until the next call. Returns false after the last. */
 bool
 spool_next(Spool *spool, Row *row)
 {
@@ -96,22 +100,26 @@ spool_next(Spool *spool, Row *row)
 	return true;
 }
 
+/* Starts reading an unsorted spool from its first row again. */
 void
 spool_rewind(Spool *spool)
 {
+	Assert(spool->store != NULL);
 	tuplestore_select_read_pointer(spool->store, 0);
 	tuplestore_rescan(spool->store);
 }
 
+/* Removes all rows from an unsorted spool. */
 void
 spool_clear(Spool *spool)
 {
+	Assert(spool->store != NULL);
 	ExecClearTuple(spool->out);
 	tuplestore_clear(spool->store);
 	spool->count = 0;
 }
 
-/* Accepts NULL. */
+/* Frees the rows and files of a spool, which may be NULL. */
 void
 spool_end(Spool *spool)
 {

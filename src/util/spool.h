@@ -12,11 +12,11 @@ typedef struct Spool
 	List *columns;
 	TupleDesc desc;
 	Tuplestorestate *store; /* NULL if sorted */
-	Tuplesortstate *sort;
-	TupleTableSlot *in;
-	TupleTableSlot *out;
-	int64 count;
-	bool reading;
+	Tuplesortstate *sort;   /* NULL unless sorted */
+	TupleTableSlot *in;     /* carries a row into the sort */
+	TupleTableSlot *out;    /* holds the row that was fetched last */
+	int64 count;            /* of the rows that were put in */
+	bool reading;           /* spool_next() has been called */
 } Spool;
 
 extern Spool *spool_create(List *columns);

@@ -2,12 +2,11 @@
 #include "delta_load.h"
 
 #include "catalog/pg_operator.h"
-#include "parser/parse_type.h"
-#include "utils/regproc.h"
 #include "utils/ruleutils.h"
 #include "utils/syscache.h"
 #include "utils/typcache.h"
 
+/* Makes an empty set of parameters for one statement. */
 Params *
 make_params(bool as_literals)
 {
@@ -17,8 +16,10 @@ make_params(bool as_literals)
 	return params;
 }
 
-/* Returns what stands for the value in the statement. A literal is untyped, so it takes the type of its
- * context. */
+/*
+ * Adds a value, and returns what stands for it in the statement. A literal is untyped, so it takes the type
+ * of its context.
+ */
 char *
 param(Params *params, const char *text, Oid type)
 {
@@ -29,6 +30,7 @@ param(Params *params, const char *text, Oid type)
 	return psprintf("$%d", list_length(params->texts));
 }
 
+/* Returns a relation's name, qualified and quoted. */
 char *
 sql_relation(Oid relid)
 {
@@ -40,20 +42,21 @@ sql_relation(Oid relid)
 	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(relid)), name);
 }
 
-/* For messages. */
+/* Returns a relation's name for a message, qualified only if the search_path does not find it. */
 char *
 relation_label(Oid relid)
 {
 	return datum_to_text(ObjectIdGetDatum(relid), REGCLASSOID);
 }
 
+/* Returns alias.name, quoted. The alias may be NULL. */
 char *
 sql_column(const char *alias, const char *name)
 {
 	return quote_qualified_identifier(alias, name);
 }
 
-/* alias.a, alias.b; the alias may be NULL. */
+/* Returns the list "alias.a, alias.b", quoted. The alias may be NULL. */
 char *
 sql_names(const List *names, const char *alias)
 {
@@ -64,13 +67,14 @@ sql_names(const List *names, const char *alias)
 	return join_texts(quoted, ", ");
 }
 
+/* Returns a type's name, which means the same under any search_path. */
 char *
 sql_type(Oid type, int32 typmod)
 {
 	return format_type_extended(type, typmod, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY);
 }
 
-/* The type as in a column definition, with its collation. */
+/* Returns the type as in a column definition, with its collation. */
 char *
 sql_column_type(const Column *column)
 {
@@ -81,7 +85,7 @@ sql_column_type(const Column *column)
 	return psprintf("%s COLLATE %s", type, generate_collation_name(column->collation));
 }
 
-/* A comparison operator from the schema that holds the type's own equality. */
+/* Returns a comparison operator from the schema that holds the type's own equality. */
 char *
 sql_operator(Oid type, const char *symbol)
 {
@@ -98,8 +102,9 @@ sql_operator(Oid type, const char *symbol)
 }
 
 /*
- * With `nullable`, NULL equals NULL. Arrays compare that way and, unlike IS NOT DISTINCT FROM, can be hashed
- * and merged; but they use no index, so callers ask for this only when they have met a NULL.
+ * Returns the condition that two expressions are equal. With `nullable`, NULL equals NULL. Arrays compare
+ * that way and, unlike IS NOT DISTINCT FROM, can be hashed and merged; but they use no index, so callers ask
+ * for this only when they have met a NULL.
  */
 char *
 sql_equal(const char *a, const char *b, Oid type, bool nullable)
@@ -111,7 +116,10 @@ sql_equal(const char *a, const char *b, Oid type, bool nullable)
 		b, a, b);
 }
 
-/* Are two lists of expressions of the same types stored alike? This needs no equality operator. */
+/*
+ * Returns the condition that two lists of values of the same types are stored alike. It needs no equality
+ * operator.
+ */
 char *
 sql_same_image(const List *a, const List *b)
 {
@@ -120,7 +128,7 @@ sql_same_image(const List *a, const List *b)
 	return psprintf("pg_catalog.record_image_eq(ROW(%s), ROW(%s))", join_texts(a, ", "), join_texts(b, ", "));
 }
 
-/* Either condition may be NULL. */
+/* Returns the condition that both hold. Either may be NULL, for no condition. */
 char *
 sql_and(const char *a, const char *b)
 {
@@ -129,19 +137,21 @@ sql_and(const char *a, const char *b)
 	return a || b ? pstrdup(a ? a : b) : NULL;
 }
 
+/* Returns a WHERE clause with a space before it, or an empty string if the condition is NULL. */
 char *
 sql_where(const char *condition)
 {
 	return condition ? psprintf(" WHERE %s", condition) : "";
 }
 
-/* A column name that no user expression refers to. */
+/* Returns a column name that no user's expression refers to. It is not quoted. */
 char *
 private_name(int number)
 {
 	return psprintf("delta_load %d", number);
 }
 
+/* Returns the condition that at least one of the columns is NULL. */
 char *
 sql_any_null(const List *columns)
 {

@@ -9,11 +9,12 @@
 
 #include "util/column.h"
 
+/* The values of a statement, collected while its text is built. */
 typedef struct Params
 {
 	bool as_literals; /* for another server, whose COPY takes no parameters */
-	List *texts;
-	List *types;
+	List *texts;      /* the values of $1, $2 and so on, as text */
+	List *types;      /* the OIDs of their types */
 } Params;
 
 extern Params *make_params(bool as_literals);

@@ -4,12 +4,14 @@
 #include "parser/scansup.h"
 #include "utils/array.h"
 
+/* Says whether two strings are equal. NULL equals NULL. */
 bool
 same_text(const char *a, const char *b)
 {
 	return a == NULL || b == NULL ? a == b : strcmp(a, b) == 0;
 }
 
+/* Says whether two lists have equal strings in the same order. */
 bool
 same_texts(const List *a, const List *b)
 {
@@ -21,6 +23,7 @@ same_texts(const List *a, const List *b)
 	return true;
 }
 
+/* Returns the position of the first string in the list that equals `text`, or -1. */
 int
 text_position_in(const List *list, const char *text)
 {
@@ -30,6 +33,7 @@ text_position_in(const List *list, const char *text)
 	return -1;
 }
 
+/* Says whether each wanted string is in the list. */
 bool
 has_all_texts(const List *list, const List *wanted)
 {
@@ -39,12 +43,14 @@ has_all_texts(const List *list, const List *wanted)
 	return true;
 }
 
+/* Appends a copy of the string, unless the list has it. */
 List *
 add_text_once(List *list, const char *text)
 {
 	return has_text(list, text) ? list : lappend(list, pstrdup(text));
 }
 
+/* Copies a list with its strings. */
 List *
 copy_texts(const List *list)
 {
@@ -55,6 +61,7 @@ copy_texts(const List *list)
 	return copy;
 }
 
+/* Joins the strings with a separator between them. A NULL one becomes the word NULL. */
 char *
 join_texts(const List *list, const char *separator)
 {
@@ -66,7 +73,7 @@ join_texts(const List *list, const char *separator)
 	return joined.data;
 }
 
-/* Without outer white space; NULL if nothing is left. */
+/* Returns a copy without outer white space, or NULL if nothing is left. */
 char *
 trimmed(const char *text)
 {
@@ -82,12 +89,14 @@ trimmed(const char *text)
 	return length > 0 ? pnstrdup(text, length) : NULL;
 }
 
+/* Returns a number in decimal digits. */
 char *
 int_text(int64 number)
 {
 	return psprintf(INT64_FORMAT, number);
 }
 
+/* Makes a text[] of the strings. */
 Datum
 texts_to_array(const List *list)
 {
@@ -99,6 +108,7 @@ texts_to_array(const List *list)
 	return makeArrayResult(array, CurrentMemoryContext);
 }
 
+/* Returns the elements of a text[], of whatever dimensions. */
 List *
 array_to_texts(Datum array)
 {
@@ -113,18 +123,21 @@ array_to_texts(Datum array)
 	return list;
 }
 
+/* Returns the text form of a text[] of the strings. */
 char *
 texts_to_literal(const List *list)
 {
 	return datum_to_text(texts_to_array(list), TEXTARRAYOID);
 }
 
+/* Reads the text form of a text[]. NULL gives an empty list. */
 List *
 literal_to_texts(const char *literal)
 {
 	return literal ? array_to_texts(text_to_datum(literal, TEXTARRAYOID)) : NIL;
 }
 
+/* Calls the type's output function, as the current role and under the current settings. */
 char *
 datum_to_text(Datum value, Oid type)
 {
@@ -135,6 +148,7 @@ datum_to_text(Datum value, Oid type)
 	return OidOutputFunctionCall(output, value);
 }
 
+/* Calls the type's input function, as the current role and under the current settings. */
 Datum
 text_to_datum(const char *text, Oid type)
 {
@@ -145,7 +159,7 @@ text_to_datum(const char *text, Oid type)
 	return OidInputFunctionCall(input, pstrdup(text), parameter, -1);
 }
 
-/* An argument of any type, as text. */
+/* Returns an argument of any type as text, and refuses NULL. */
 char *
 required_text_arg(FunctionCallInfo fcinfo, int number, const char *name)
 {
@@ -155,7 +169,10 @@ required_text_arg(FunctionCallInfo fcinfo, int number, const char *name)
 	return datum_to_text(PG_GETARG_DATUM(number), get_fn_expr_argtype(fcinfo->flinfo, number));
 }
 
-/* A month counts as 30 days. The result is capped at some 3,000 years, so that it can be added to a time. */
+/*
+ * Returns an interval's length, with 30 days for a month. It is capped at some 3,000 years, so that it can
+ * be added to a time.
+ */
 int64
 interval_microseconds(const Interval *interval)
 {

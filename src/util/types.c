@@ -5,38 +5,45 @@
 #include "utils/syscache.h"
 #include "utils/typcache.h"
 
+/* Says whether the type has a default sort order. */
 bool
 type_is_sortable(Oid type)
 {
 	return OidIsValid(lookup_type_cache(type, TYPECACHE_LT_OPR)->lt_opr);
 }
 
+/* Says whether the type has a default equality operator. */
 bool
 type_has_equality(Oid type)
 {
 	return OidIsValid(lookup_type_cache(type, TYPECACHE_EQ_OPR)->eq_opr);
 }
 
+/* Says whether the type is smallint, integer or bigint. A domain over one is not. */
 bool
 type_is_integer(Oid type)
 {
 	return type == INT2OID || type == INT4OID || type == INT8OID;
 }
 
+/* Says whether the type is date or one of the two timestamps. A domain over one is not. */
 bool
 type_is_clock(Oid type)
 {
 	return type == DATEOID || type == TIMESTAMPOID || type == TIMESTAMPTZOID;
 }
 
-/* The scale is the low 11 bits of the type modifier, and may be negative. */
+/* Returns the scale of a numeric, which is the low 11 bits of its modifier and may be negative. */
 static int
 scale_of(int32 typmod)
 {
 	return (((typmod - VARHDRSZ) & 0x7ff) ^ 1024) - 1024;
 }
 
-/* For a type that stays the same. Only for the types listed here is it known what a larger modifier means. */
+/*
+ * Says whether a new modifier lets the type hold all that the old one did. Only for the types listed here is
+ * it known what a larger modifier means.
+ */
 static bool
 typmod_widens(Oid type, int32 from, int32 to)
 {
@@ -62,7 +69,7 @@ typmod_widens(Oid type, int32 from, int32 to)
 	}
 }
 
-/* Does `to` hold every value of `from` unchanged? */
+/* Says whether the type of `to` holds every value of `from` unchanged. */
 bool
 type_widens(const Column *from, const Column *to)
 {
@@ -72,8 +79,7 @@ type_widens(const Column *from, const Column *to)
 	if (from_type == FLOAT4OID && to_type == FLOAT8OID)
 		return true;
 
-	/* An array has the modifier of its elements. Arrays of floats are left out, since they print differently.
-	 */
+	/* An array has its elements' modifier. Arrays of floats do not widen, since they print differently. */
 	if (type_is_array(from_type) && type_is_array(to_type))
 	{
 		from_type = get_element_type(from_type);
@@ -87,7 +93,7 @@ type_widens(const Column *from, const Column *to)
 			(to_type == NUMERICOID && to->typmod < 0));
 }
 
-/* False if this server has no such type. */
+/* Looks up a type by its name in SQL. Returns false if this server has no such type. */
 bool
 parse_known_type(const char *name, Oid *type, int32 *typmod)
 {

@@ -61,6 +61,7 @@ definitions_using(Oid relid)
 	List *found = NIL;
 	List *found_ids = NIL;
 
+	/* The catalog of 0.1.0 lacks these indexes. */
 	if (catalog_is_updated())
 	{
 		for (size_t i = 0; i < lengthof(indexes); i++)

@@ -6,7 +6,6 @@
 
 #include "catalog/catalog.h"
 #include "catalog/namespace.h"
-#include "utils/fmgrprotos.h"
 #include "utils/varlena.h"
 
 /* The text form of a table that does not exist. Its bare OID might be another table's in another cluster. */

@@ -164,10 +164,10 @@ other_addresses(const Host *host, PGconn *conn)
 	for (struct addrinfo *next = found; next; next = next->ai_next)
 	{
 		char address[NI_MAXHOST];
+		int failure =
+			getnameinfo(next->ai_addr, next->ai_addrlen, address, sizeof(address), NULL, 0, NI_NUMERICHOST);
 
-		if (getnameinfo(next->ai_addr, next->ai_addrlen, address, sizeof(address), NULL, 0, NI_NUMERICHOST) ==
-				0 &&
-			!same_text(address, PQhostaddr(conn)))
+		if (failure == 0 && !same_text(address, PQhostaddr(conn)))
 			hosts = lappend(hosts, make_host(host->name, address, host->port));
 	}
 	pg_freeaddrinfo_all(hint.ai_family, found);

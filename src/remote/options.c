@@ -86,28 +86,18 @@ remote_column_names(Oid relid, List **local_names)
 	return names;
 }
 
-/* Returns the keywords of the libpq that is loaded, less those that postgres_fdw never passes on. */
-static const List *
-libpq_keywords(void)
+/* Says whether the libpq that is loaded has this option, and postgres_fdw would pass it on. */
+static bool
+is_libpq_option(const char *keyword)
 {
-	static List *keywords;
 	static PQconninfoOption *defaults;
 
-	if (keywords)
-		return keywords;
 	if (defaults == NULL && (defaults = PQconndefaults()) == NULL)
 		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("could not get libpq's connection options"));
-
-	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
-	List *found = NIL;
-
-	for (PQconninfoOption *option = defaults; option->keyword; option++)
-		if (strchr(option->dispchar, 'D') == NULL &&
-			strncmp(option->keyword, "oauth_", strlen("oauth_")) != 0)
-			found = lappend(found, option->keyword);
-	MemoryContextSwitchTo(caller);
-	keywords = found;
-	return keywords;
+	for (const PQconninfoOption *option = defaults; option->keyword; option++)
+		if (same_text(option->keyword, keyword))
+			return strchr(option->dispchar, 'D') == NULL && strncmp(keyword, "oauth_", strlen("oauth_")) != 0;
+	return false;
 }
 
 /*
@@ -134,7 +124,7 @@ libpq_options(const ForeignServer *server, const UserMapping *mapping)
 
 	each (DefElem, option, list_concat_copy(server->options, mapping->options))
 	{
-		if (!has_text(libpq_keywords(), option->defname))
+		if (!is_libpq_option(option->defname))
 			continue;
 		check_safe_in_server(option->defname);
 		options = lappend(options, option);

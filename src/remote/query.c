@@ -268,16 +268,13 @@ remote_configure(Remote *remote)
 	remote->is_standby = is_true(PQgetvalue(remote->result, 0, 1));
 	remote->needs_cancel = !accepted || PQgetisnull(remote->result, 0, 2);
 
-	remote->settings = psprintf(
-		"%s%s%s%s", version >= 170000 ? "SET LOCAL transaction_timeout = 0; " : "",
-		version >= 110000 ? "SET LOCAL jit = off; " : "",
-		remote->needs_cancel ? "" : "SET LOCAL client_connection_check_interval = 500; ", settings_sql);
-}
-
-static bool
-in_transaction(const Remote *remote)
-{
-	return PQtransactionStatus(remote->conn) == PQTRANS_INTRANS;
+	remote->settings = pstrdup(settings_sql);
+	if (!remote->needs_cancel)
+		remote->settings = psprintf("SET LOCAL client_connection_check_interval = 500; %s", remote->settings);
+	if (version >= 110000)
+		remote->settings = psprintf("SET LOCAL jit = off; %s", remote->settings);
+	if (version >= 170000)
+		remote->settings = psprintf("SET LOCAL transaction_timeout = 0; %s", remote->settings);
 }
 
 /*
@@ -288,7 +285,7 @@ in_transaction(const Remote *remote)
 void
 remote_begin(Remote *remote, const List *tables, const char *snapshot_id)
 {
-	if (in_transaction(remote))
+	if (PQtransactionStatus(remote->conn) == PQTRANS_INTRANS)
 		return;
 
 	char *lock = psprintf("LOCK TABLE %s IN ACCESS SHARE MODE%s; ", join_texts(tables, ", "),
@@ -305,7 +302,7 @@ remote_begin(Remote *remote, const List *tables, const char *snapshot_id)
 void
 remote_end(Remote *remote)
 {
-	if (in_transaction(remote))
+	if (PQtransactionStatus(remote->conn) == PQTRANS_INTRANS)
 		execute(remote, "COMMIT");
 }
 

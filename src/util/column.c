@@ -152,8 +152,8 @@ match_column(const List *columns, const char *name, const char *load_name, const
 		return found;
 	if (bare[0] == '"' && SplitIdentifierString(pstrdup(bare), ',', &unquoted) && list_length(unquoted) == 1)
 		bare = linitial(unquoted);
-	if (find_column(columns, bare))
-		return find_column(columns, bare);
+	if ((found = find_column(columns, bare)) != NULL)
+		return found;
 	each (Column, column, columns)
 	{
 		if (pg_strcasecmp(column->name, bare) != 0)

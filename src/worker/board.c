@@ -2,7 +2,6 @@
 #include "delta_load.h"
 
 #include "common/hashfn.h"
-#include "storage/ipc.h"
 #include "storage/shmem.h"
 
 #include "monitor/progress.h"

@@ -253,11 +253,12 @@ pool_collect(void)
 {
 	Instant now = instant_now();
 	int staying = 0;
+	pid_t pid;
 
 	for (Worker *worker = next_worker(NULL); worker; worker = next_worker(worker))
 	{
 		/* In this order, so that the seat has all that a worker said before it ended. */
-		bool ended = process_has_ended(worker->handle);
+		bool ended = GetBackgroundWorkerPid(worker->handle, &pid) == BGWH_STOPPED;
 		Seat seat = board_lock(LW_SHARED)->seats[seat_of(worker)];
 
 		board_unlock();

@@ -48,14 +48,6 @@ process_start(BackgroundWorker *process)
 	return registered ? handle : NULL;
 }
 
-bool
-process_has_ended(BackgroundWorkerHandle *handle)
-{
-	pid_t pid;
-
-	return GetBackgroundWorkerPid(handle, &pid) == BGWH_STOPPED;
-}
-
 /*
  * Sets up signals and connects. An invalid database means none, and an invalid role the bootstrap superuser.
  */

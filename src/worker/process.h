@@ -8,7 +8,6 @@
 
 extern BackgroundWorker process_describe(const char *role, const char *function, Datum argument);
 extern BackgroundWorkerHandle *process_start(BackgroundWorker *process);
-extern bool process_has_ended(BackgroundWorkerHandle *handle);
 extern void process_connect(Oid database, Oid role);
 extern void process_sleep(long milliseconds);
 extern bool is_scheduled(const Definition *def);

@@ -6,7 +6,6 @@
 #include "pgstat.h"
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
-#include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/timeout.h"
 
@@ -238,13 +237,13 @@ plan_next_turn(bool failed)
 
 	if (state == NULL)
 		stop_with(PHASE_LOAD_CHANGED, 0);
-	else
+	else if (failed && state->failures == 0)
 	{
-		int64 wait = time_until_due(period, state);
-
-		/* The failure is not on record if someone else had taken the load's lock. */
-		stop_with(PHASE_DONE, failed && state->failures == 0 ? Min(period, LOCKED_RETRY) : wait);
+		/* The failure is not on record, because someone else had taken the load's lock. */
+		stop_with(PHASE_DONE, Min(period, LOCKED_RETRY));
 	}
+	else
+		stop_with(PHASE_DONE, time_until_due(period, state));
 }
 
 /* Runs batches of the assigned load, and leaves the report for the scheduler in `mine`. */

@@ -10,7 +10,10 @@
 
 PG_FUNCTION_INFO_V1(delta_load_queue_run_id);
 
-/* Could reading a value of this base type run a domain's check, which any role may have written? */
+/*
+ * Says whether reading a value of this base type could run a domain's check, which any role may have
+ * written.
+ */
 static bool
 may_hold_a_domain(Oid type)
 {
@@ -33,9 +36,10 @@ checked_id(Oid source, char *id)
 
 	each (Definition, def, all_definitions())
 	{
-		Column *column = def->source == source && reader_named(def->delta_type)->has_batch_ids
-							 ? find_column(columns_of_relation(source), def->delta_column)
-							 : NULL;
+		if (def->source != source || !reader_named(def->delta_type)->has_batch_ids)
+			continue;
+
+		Column *column = find_column(columns_of_relation(source), def->delta_column);
 
 		if (column == NULL)
 			continue;
@@ -53,6 +57,7 @@ checked_id(Oid source, char *id)
 	return id;
 }
 
+/* Announces that the batch with this id is complete, to all run_id loads of the source. */
 Datum
 delta_load_queue_run_id(PG_FUNCTION_ARGS)
 {

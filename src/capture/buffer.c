@@ -19,11 +19,10 @@
 #include "capture/keys.h"
 #include "capture/shadow.h"
 #include "capture/trim.h"
-#include "util/inheritance.h"
 
 #define KEYS_PER_ENTRY 200
 #define BYTES_PER_ENTRY 7000 /* keeps an entry out of the TOAST table */
-/* Of a table whose keys are recorded when it is truncated, attached or detached. */
+/* The keys of a larger table are not recorded when it is truncated, attached or detached. */
 #define MAX_LISTED_BLOCKS 1024
 #define TRANSACTIONS_PER_TRIM 256
 #define ENTRIES_PER_TRIM 4096
@@ -34,54 +33,44 @@ PG_FUNCTION_INFO_V1(delta_load_capture_change);
 typedef struct KeyLayout
 {
 	int32 capture_id;
-	Oid shadow;        /* InvalidOid if the table is not captured */
-	int width;         /* 0 if a key column is gone */
-	bool prints_alike; /* under all settings */
-	int traits;        /* KeyTraits of all its columns */
-	AttrNumber numbers[MAX_KEY_COLUMNS];
-	Oid types[MAX_KEY_COLUMNS];
-	Oid outputs[MAX_KEY_COLUMNS];
+	Oid shadow;                          /* InvalidOid if the table is not captured */
+	int width;                           /* 0 if a key column is gone */
+	bool prints_alike;                   /* no setting affects the text of the key */
+	int traits;                          /* KeyTraits of all its columns */
+	AttrNumber numbers[MAX_KEY_COLUMNS]; /* the attribute number of each key column */
+	Oid types[MAX_KEY_COLUMNS];          /* its base type */
+	Oid outputs[MAX_KEY_COLUMNS];        /* the output function of that */
 } KeyLayout;
 
 typedef struct CachedLayout
 {
-	Oid trigger;
-	Oid relid;
-	bool stale;
+	Oid trigger; /* the hash key */
+	Oid relid;   /* the table that the trigger is on */
+	bool stale;  /* it has to be looked up again */
 	KeyLayout layout;
 } CachedLayout;
 
+/* The keys that will become one entry of a shadow table. */
 typedef struct KeyBuffer
 {
 	Oid shadow;
 	Operation operation;
-	int width;
-	SubTransactionId owner;
+	int width;                   /* items for each key */
+	SubTransactionId owner;      /* the subtransaction that changed these rows */
 	SubTransactionId written_in; /* an inner subtransaction that has written these keys */
-	MemoryContext context;
-	ArrayBuildState *keys;
-	size_t bytes;
+	MemoryContext context;       /* holds the keys */
+	ArrayBuildState *keys;       /* NULL if there are none */
+	size_t bytes;                /* their size */
 } KeyBuffer;
 
-static HTAB *layouts;
-static List *buffers;     /* in TopTransactionContext; those of inner subtransactions come last */
-static List *capture_ids; /* that this transaction has written to */
-static bool wrote_outer;  /* some buffer has had its written_in set */
-static bool committing;
-static MemoryContext scratch;
+static HTAB *layouts;         /* CachedLayout, by trigger */
+static List *buffers;         /* in TopTransactionContext; those of inner subtransactions come last */
+static List *capture_ids;     /* the captures that this transaction has written to */
+static bool wrote_outer;      /* some buffer has had its written_in set */
+static bool committing;       /* the last flush is over, so keys are written at once */
+static MemoryContext scratch; /* for printing one key */
 
-static void
-write_buffer(const KeyBuffer *buffer)
-{
-	int dimensions[] = {buffer->keys->nelems / buffer->width, buffer->width};
-	int lower_bounds[] = {1, 1};
-	MemoryContext caller = MemoryContextSwitchTo(buffer->context);
-
-	shadow_write(buffer->shadow, buffer->operation,
-				 makeMdArrayResult(buffer->keys, 2, dimensions, lower_bounds, buffer->context, false));
-	MemoryContextSwitchTo(caller);
-}
-
+/* Discards a buffer's keys, and leaves it ready for more. */
 static void
 empty_buffer(KeyBuffer *buffer)
 {
@@ -91,19 +80,30 @@ empty_buffer(KeyBuffer *buffer)
 	buffer->written_in = InvalidSubTransactionId;
 }
 
+/* Writes a buffer's keys as one entry, unless an inner subtransaction has already done so. */
 static void
 flush_buffer(KeyBuffer *buffer)
 {
 	if (buffer->keys == NULL || buffer->written_in != InvalidSubTransactionId)
 		return;
-	write_buffer(buffer);
+	Assert(buffer->keys->nelems % buffer->width == 0);
+
+	int dimensions[] = {buffer->keys->nelems / buffer->width, buffer->width};
+	MemoryContext caller = MemoryContextSwitchTo(buffer->context);
+
+	shadow_write(buffer->shadow, buffer->operation,
+				 makeMdArrayResult(buffer->keys, 2, dimensions, (int[]){1, 1}, buffer->context, false));
+	MemoryContextSwitchTo(caller);
 	if (buffer->owner == GetCurrentSubTransactionId())
 		empty_buffer(buffer);
 	else
+	{
 		buffer->written_in = GetCurrentSubTransactionId();
-	wrote_outer |= buffer->keys != NULL;
+		wrote_outer = true;
+	}
 }
 
+/* Writes the keys that this transaction has gathered, so that its next snapshot sees them. */
 void
 capture_flush(void)
 {
@@ -111,25 +111,29 @@ capture_flush(void)
 		flush_buffer(buffer);
 }
 
-/* Without this, a source that nobody reads would fill its shadow for ever. The work is bounded and never
- * waits. */
+/*
+ * Lets some writers trim, or else a source that nobody reads would fill its shadow table for ever. The work
+ * is bounded and never waits.
+ */
 static void
 trim_now_and_then(void)
 {
 	static int64 trimmed_at;
 	ListCell *cell;
 
-	if (capture_ids == NIL || IsolationIsSerializable() ||
-		(GetTopTransactionIdIfAny() % TRANSACTIONS_PER_TRIM != 0 &&
-		 shadow_last_seq() - trimmed_at < TRANSACTIONS_PER_TRIM))
-		return;
-	if (!catalog_exists())
+	/* The first test picks among short sessions, and the second catches one that writes much. */
+	bool is_due = GetTopTransactionIdIfAny() % TRANSACTIONS_PER_TRIM == 0 ||
+				  shadow_last_seq() - trimmed_at >= TRANSACTIONS_PER_TRIM;
+
+	/* Reading the shadow table could make a serializable transaction fail. */
+	if (capture_ids == NIL || !is_due || IsolationIsSerializable() || !catalog_exists())
 		return;
 	foreach (cell, capture_ids)
 		shadow_trim_for_writer(lfirst_int(cell), ENTRIES_PER_TRIM + 2 * (shadow_last_seq() - trimmed_at));
 	trimmed_at = shadow_last_seq();
 }
 
+/* Writes the buffers just before a commit, and forgets them when the transaction is over. */
 static void
 transaction_ends(XactEvent event, void *arg)
 {
@@ -146,14 +150,20 @@ transaction_ends(XactEvent event, void *arg)
 	committing = wrote_outer = false;
 }
 
-/* Some drivers nest a savepoint for each statement, so the outer buffers are not visited without need. */
+/*
+ * Writes or discards the buffers of a subtransaction that ends. The keys of an outer buffer that it has
+ * written become due again if it is rolled back, and otherwise count as written by its parent.
+ */
 static void
 subtransaction_ends(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
 {
-	for (int i = event == SUBXACT_EVENT_START_SUB ? -1 : list_length(buffers) - 1; i >= 0; i--)
+	if (event == SUBXACT_EVENT_START_SUB)
+		return;
+	for (int i = list_length(buffers) - 1; i >= 0; i--)
 	{
 		KeyBuffer *buffer = list_nth(buffers, i);
 
+		/* Some drivers nest a savepoint for each statement, so outer buffers are not visited without need. */
 		if (buffer->owner != id && !wrote_outer)
 			return;
 		if (buffer->owner == id && event == SUBXACT_EVENT_PRE_COMMIT_SUB)
@@ -175,6 +185,7 @@ subtransaction_ends(SubXactEvent event, SubTransactionId id, SubTransactionId pa
 	}
 }
 
+/* Marks the layouts that depend on a changed table as stale. */
 static void
 relation_changed(Datum arg, Oid relid)
 {
@@ -186,6 +197,7 @@ relation_changed(Datum arg, Oid relid)
 		cached->stale |= !OidIsValid(relid) || relid == cached->relid || relid == cached->layout.shadow;
 }
 
+/* Creates the cache of layouts and registers the callbacks, once in each backend. */
 static void
 initialize(void)
 {
@@ -200,6 +212,7 @@ initialize(void)
 	RegisterSubXactCallback(subtransaction_ends, NULL);
 }
 
+/* Works out how to read the capture's key from the rows of one of its tables. */
 static KeyLayout
 layout_for(const Capture *capture, Relation relation)
 {
@@ -226,8 +239,7 @@ layout_for(const Capture *capture, Relation relation)
 	return layout;
 }
 
-/* Anyone may put the function on a table of their own, so it serves only the tables of the capture that it
- * names. */
+/* Returns the layout for a trigger, from the cache if possible. A width of 0 means not to capture. */
 static KeyLayout
 layout_of_trigger(const Trigger *trigger, Relation relation)
 {
@@ -238,23 +250,23 @@ layout_of_trigger(const Trigger *trigger, Relation relation)
 		return cached->layout;
 	*cached = (CachedLayout){.trigger = trigger->tgoid, .stale = true};
 
-	int32 capture_id = trigger->tgnargs == 1 ? (int32) strtol(trigger->tgargs[0], NULL, 10) : 0;
-	Capture *capture = record_find_one(&capture_type, "capture_pkey", Int32GetDatum(capture_id));
+	Capture *capture = capture_of_trigger(trigger, RelationGetRelid(relation));
 
-	if (capture == NULL || !list_member_oid(with_ancestors(RelationGetRelid(relation)), capture->source))
+	if (capture == NULL)
 		return cached->layout;
 	*cached =
 		(CachedLayout){trigger->tgoid, RelationGetRelid(relation), false, layout_for(capture, relation)};
 	return cached->layout;
 }
 
-/* A key that has traits is stored with one more item; see keys.c. */
+/* Returns how many items a key takes in an entry. One that has traits takes an extra item; see keys.c. */
 static int
 stored_width(const KeyLayout *layout)
 {
 	return layout->width + (layout->traits != 0);
 }
 
+/* Returns the current subtransaction's buffer for such keys, and creates it if need be. */
 static KeyBuffer *
 buffer_for(const KeyLayout *layout, Operation operation)
 {
@@ -283,6 +295,7 @@ buffer_for(const KeyLayout *layout, Operation operation)
 	return buffer;
 }
 
+/* Prints one column of a key. Integers are the most common, and skip the call of their output function. */
 static Datum
 key_text(const KeyLayout *layout, int index, Datum value)
 {
@@ -297,17 +310,20 @@ key_text(const KeyLayout *layout, int index, Datum value)
 		pg_lltoa(layout->types[index] == INT4OID ? DatumGetInt32(value) : DatumGetInt64(value), digits)));
 }
 
+/* Adds the key of a row to its buffer, and writes the buffer if it is full. */
 static void
 add_key(const KeyLayout *layout, Operation operation, TupleTableSlot *slot)
 {
+	Assert(layout->width > 0 && layout->width <= MAX_KEY_COLUMNS);
+
 	KeyBuffer *buffer = buffer_for(layout, operation);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	int guc_level =
-		layout->prints_alike || (layout->traits == 0 && output_is_portable()) ? 0 : NewGUCNestLevel();
+	bool needs_settings = !layout->prints_alike && (layout->traits != 0 || !output_is_portable());
+	int guc_level = needs_settings ? NewGUCNestLevel() : 0;
 	Datum texts[MAX_KEY_COLUMNS];
 	bool nulls[MAX_KEY_COLUMNS];
 
-	if (guc_level)
+	if (needs_settings)
 		use_key_output(layout->traits);
 	for (int i = 0; i < layout->width; i++)
 	{
@@ -316,7 +332,7 @@ add_key(const KeyLayout *layout, Operation operation, TupleTableSlot *slot)
 		texts[i] = nulls[i] ? (Datum) 0 : key_text(layout, i, value);
 		buffer->bytes += nulls[i] ? 0 : INTALIGN(VARSIZE(DatumGetPointer(texts[i])));
 	}
-	if (guc_level)
+	if (needs_settings)
 		AtEOXact_GUC(false, guc_level);
 	if (buffer->keys == NULL)
 		buffer->keys = initArrayResult(TEXTOID, buffer->context, false);
@@ -331,6 +347,7 @@ add_key(const KeyLayout *layout, Operation operation, TupleTableSlot *slot)
 		flush_buffer(buffer);
 }
 
+/* Says whether two rows have the same key, byte for byte. */
 static bool
 same_key(const KeyLayout *layout, TupleTableSlot *a, TupleTableSlot *b)
 {
@@ -347,8 +364,10 @@ same_key(const KeyLayout *layout, TupleTableSlot *a, TupleTableSlot *b)
 	return true;
 }
 
-/* Records the first row, or with `layout` all rows. The caller's lock keeps writers out, so the latest
- * snapshot has them all. */
+/*
+ * Says whether the table has rows, and with `layout` records the keys of all. The caller's lock keeps
+ * writers out, so the latest snapshot misses none.
+ */
 static bool
 scan_rows(Relation relation, const KeyLayout *layout, Operation operation)
 {
@@ -368,12 +387,14 @@ scan_rows(Relation relation, const KeyLayout *layout, Operation operation)
 	return found;
 }
 
+/* Says whether a table has rows. The caller's lock keeps writers out. */
 bool
 relation_has_rows(Relation relation)
 {
 	return scan_rows(relation, NULL, 0);
 }
 
+/* Records that all rows of a table came or went: by their keys if it is small, and otherwise by a note. */
 static void
 record_all_rows(const KeyLayout *layout, Relation relation, Operation operation)
 {
@@ -387,7 +408,7 @@ record_all_rows(const KeyLayout *layout, Relation relation, Operation operation)
 		shadow_write_note(layout->shadow, OP_GAP, "a large partition was attached to the source", NULL);
 }
 
-/* All rows of the table join the source, or leave it. */
+/* Records that all rows of a table join the source or leave it. The caller's lock keeps writers out. */
 void
 capture_all_rows(const Capture *capture, Relation relation, Operation operation)
 {
@@ -397,11 +418,13 @@ capture_all_rows(const Capture *capture, Relation relation, Operation operation)
 	record_all_rows(&layout, relation, operation);
 }
 
+/* The trigger function. It records a change of key as a delete and an insert. */
 Datum
 delta_load_capture_change(PG_FUNCTION_ARGS)
 {
 	TriggerData *fired = (TriggerData *) fcinfo->context;
 
+	/* It expects to fire before a TRUNCATE, or after each row of another command. */
 	if (!CALLED_AS_TRIGGER(fcinfo) ||
 		!(TRIGGER_FIRED_BY_TRUNCATE(fired->tg_event)
 			  ? TRIGGER_FIRED_BEFORE(fired->tg_event)
@@ -412,7 +435,7 @@ delta_load_capture_change(PG_FUNCTION_ARGS)
 
 	KeyLayout layout = layout_of_trigger(fired->tg_trigger, fired->tg_relation);
 
-	/* Readers learn of a missing key column from capture_problem(). */
+	/* Subscribers learn of a missing key column from capture_problem(). */
 	if (layout.width == 0 || fired->tg_relation->rd_rel->relkind != RELKIND_RELATION)
 		return PointerGetDatum(NULL);
 	if (TRIGGER_FIRED_BY_TRUNCATE(fired->tg_event))

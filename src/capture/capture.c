@@ -3,6 +3,7 @@
 
 #include "capture/capture.h"
 #include "catalog/query.h"
+#include "util/inheritance.h"
 
 static const Field capture_fields[] = {
 	FIELD(Capture, INT4, capture_id),
@@ -24,12 +25,34 @@ const RecordType capture_type = {"capture", sizeof(Capture), capture_fields};
 
 const RecordType subscription_type = {"capture_reader", sizeof(Subscription), subscription_fields};
 
+/* Returns the capture of a table, or NULL if it is not tracked. */
 Capture *
 capture_of(Oid source)
 {
 	return record_find_one(&capture_type, "capture_source_key", ObjectIdGetDatum(source));
 }
 
+/* Returns the capture with this id, or NULL. */
+Capture *
+capture_by_id(int32 capture_id)
+{
+	return record_find_one(&capture_type, "capture_pkey", Int32GetDatum(capture_id));
+}
+
+/*
+ * Returns the capture that a capture trigger of the table serves, or NULL. Anyone may put the trigger
+ * function on a table of their own, so the table has to be a part of the capture that the trigger names.
+ */
+Capture *
+capture_of_trigger(const Trigger *trigger, Oid relid)
+{
+	Capture *capture =
+		trigger->tgnargs == 1 ? capture_by_id((int32) strtol(trigger->tgargs[0], NULL, 10)) : NULL;
+
+	return capture && list_member_oid(with_ancestors(relid), capture->source) ? capture : NULL;
+}
+
+/* Returns the capture of a table, which has to be tracked. */
 Capture *
 capture_required(Oid source)
 {
@@ -43,15 +66,17 @@ capture_required(Oid source)
 	return capture;
 }
 
-/* Under the local column names; NIL if the source is not tracked. */
+/* Returns the key that a local or remote source is tracked by, under the local column names, or NIL. */
 List *
 tracked_key(const Source *source)
 {
 	Capture *capture = source->remote ? NULL : capture_of(source->relid);
 	List *key = NIL;
 
+	if (capture)
+		return capture->key_columns;
 	if (source->remote == NULL || !source->has_capture)
-		return capture ? capture->key_columns : NIL;
+		return NIL;
 	each (char, real_name,
 		  literal_to_texts(first_value(source_catalog_query(
 			  source, "SELECT delta_load.capture_key($1::regclass)", TEXTS(source->name)))))

@@ -1,5 +1,5 @@
 /*
- * Change capture. A trigger writes the keys of changed rows to one shadow table per source. A reader's
+ * Change capture. A trigger writes the keys of changed rows to one shadow table per source. A subscriber's
  * position is a snapshot, and what it has to read is the entries that are visible now and were not then.
  */
 #ifndef DELTA_LOAD_CAPTURE_CAPTURE_H
@@ -10,32 +10,35 @@
 #include "catalog/record.h"
 #include "source/source.h"
 
+/* A tracked table: a row of delta_load.capture. */
 typedef struct Capture
 {
 	Stored stored;
-	int32 capture_id;
-	Oid source;
-	Oid shadow;
-	List *key_columns;
-	char *retention;
-	bool explicit; /* started by track(), so it outlives its readers */
+	int32 capture_id;  /* in the names of its triggers and its shadow table */
+	Oid source;        /* the tracked table */
+	Oid shadow;        /* the table that holds its entries */
+	List *key_columns; /* the names of the columns that entries record */
+	char *retention;   /* how long unread entries are kept; NULL for no limit */
+	bool explicit;     /* started by track(), so it outlives its subscribers */
 } Capture;
 
-/* Changed only by its reader, who holds the load's lock. */
+/* A subscriber to a capture: a row of delta_load.capture_reader. Only a run of its load changes it. */
 typedef struct Subscription
 {
 	Stored stored;
 	int32 capture_id;
-	char *reader_id;
-	Oid owner;
-	char *label;
-	char *read_to; /* NULL until the first run, and then it holds no entry back */
+	char *reader_id; /* the load's UUID */
+	Oid owner;       /* the role that subscribed */
+	char *label;     /* what users know it by */
+	char *read_to;   /* its horizon; NULL before its first run, when nothing is kept for it */
 } Subscription;
 
 extern const RecordType capture_type;
 extern const RecordType subscription_type;
 
 extern Capture *capture_of(Oid source);
+extern Capture *capture_by_id(int32 capture_id);
+extern Capture *capture_of_trigger(const Trigger *trigger, Oid relid);
 extern Capture *capture_required(Oid source);
 extern List *tracked_key(const Source *source);
 extern List *default_tracked_key(const Source *source);

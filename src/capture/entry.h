@@ -10,19 +10,21 @@ typedef enum Operation
 	OP_UPDATE = 'U',
 	OP_DELETE = 'D',
 	OP_EMPTIED = 'T', /* rows went, and their keys are not recorded */
-	OP_GAP = 'G',     /* keys holds the reason and, if it concerns only one, the reader */
+	OP_GAP = 'G',     /* keys holds the reason and, if it concerns only one, the subscriber */
 } Operation;
 
 /* A row of a shadow table. */
 typedef struct Entry
 {
-	ItemPointerData tid;
-	int64 era;
-	uint64 xid;
-	int64 seq;
+	ItemPointerData tid; /* where the row is */
+	int64 era;           /* says in which cluster and table the xid was given */
+	uint64 xid;          /* the top-level transaction that wrote it */
+	int64 seq;           /* orders the entries of that transaction */
 	TimestampTz written_at;
-	char operation;
-	Datum keys; /* text[rows][key columns] */
+	char operation; /* an Operation */
+	Datum keys;     /* text[rows][key columns] */
 } Entry;
+
+#define entry_has_keys(entry) ((entry)->operation != OP_EMPTIED && (entry)->operation != OP_GAP)
 
 #endif

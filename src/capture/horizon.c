@@ -1,4 +1,7 @@
-/* Readers' positions. The stored form is "era xmax own_xid own_seq {open xids} {done eras}". */
+/*
+ * Horizons: the positions of subscribers. The stored form is "era xmax own_xid own_seq {open xids} {done
+ * eras}".
+ */
 #include "delta_load.h"
 
 #include "access/transam.h"
@@ -7,8 +10,8 @@
 #include "lib/qunique.h"
 
 #include "capture/horizon.h"
-#include "capture/shadow.h"
 
+/* Returns the era of the entries that are written to a shadow table now. A restore changes it. */
 int64
 era_of(Oid shadow)
 {
@@ -36,8 +39,9 @@ place_in(const NumberSet *set, uint64 number)
 	return low;
 }
 
-static bool
-has_number(const NumberSet *set, uint64 number)
+/* Says whether the number is in the set. */
+bool
+number_set_has(const NumberSet *set, uint64 number)
 {
 	int place = place_in(set, number);
 
@@ -57,12 +61,14 @@ append_number(NumberSet *set, uint64 number)
 	set->numbers[set->count++] = number;
 }
 
+/* Compares two members of a set, for qsort(). */
 static int
 compare_numbers(const void *a, const void *b)
 {
 	return (*(const uint64 *) a > *(const uint64 *) b) - (*(const uint64 *) a < *(const uint64 *) b);
 }
 
+/* Sorts the numbers and removes duplicates. */
 static void
 put_in_order(NumberSet *set)
 {
@@ -76,24 +82,30 @@ put_in_order(NumberSet *set)
 void
 number_set_add(NumberSet *set, uint64 number)
 {
-	if (has_number(set, number))
+	if (number_set_has(set, number))
 		return;
 
 	int place = place_in(set, number);
 
 	append_number(set, number);
+	Assert(place < set->count && set->count <= set->room);
 	memmove(&set->numbers[place + 1], &set->numbers[place], (set->count - 1 - place) * sizeof(uint64));
 	set->numbers[place] = number;
 }
 
-/* No id in a snapshot is more than half an epoch old. */
+/*
+ * Returns a snapshot's transaction id with its epoch. No such id is more than half an epoch before `next`.
+ */
 static uint64
 widen(TransactionId xid, FullTransactionId next)
 {
 	return U64FromFullTransactionId(next) - (uint32) (XidFromFullTransactionId(next) - xid);
 }
 
-/* Has the transactions of the present era that had ended, so neither this one nor any of another era. */
+/*
+ * Returns the horizon of the transactions that had ended when the snapshot was taken. It has neither the
+ * current transaction nor any other era.
+ */
 Horizon *
 horizon_of_ended(const Capture *capture, Snapshot snapshot)
 {
@@ -113,18 +125,7 @@ horizon_of_ended(const Capture *capture, Snapshot snapshot)
 	return horizon;
 }
 
-/* Has all that the snapshot sees. The caller has flushed its buffers before taking it. */
-Horizon *
-horizon_of_snapshot(const Capture *capture, Snapshot snapshot)
-{
-	Horizon *horizon = horizon_of_ended(capture, snapshot);
-
-	horizon->own_xid = U64FromFullTransactionId(GetTopFullTransactionIdIfAny());
-	horizon->own_seq = shadow_last_seq();
-	horizon->done_eras = shadow_other_eras(capture->shadow, snapshot);
-	return horizon;
-}
-
+/* Returns a set in its stored form, such as "{1,2}". */
 static char *
 numbers_text(const NumberSet *set)
 {
@@ -138,7 +139,9 @@ numbers_text(const NumberSet *set)
 	return text.data;
 }
 
-/* Whatever horizon_parse() accepts has to read back, since writers parse it when they trim. */
+/*
+ * Returns the stored form. Whatever horizon_parse() accepts must read back, since writers parse it to trim.
+ */
 char *
 horizon_text(const Horizon *horizon)
 {
@@ -147,6 +150,7 @@ horizon_text(const Horizon *horizon)
 					numbers_text(&horizon->open), numbers_text(&horizon->done_eras));
 }
 
+/* Raises the error for a text that is no horizon. */
 static void
 report_malformed(void)
 {
@@ -154,6 +158,7 @@ report_malformed(void)
 			errhint("Pass a position as capture_window returned it."));
 }
 
+/* Moves past the expected character, or raises an error if another one comes. */
 static void
 read_character(const char **text, char expected)
 {
@@ -162,6 +167,7 @@ read_character(const char **text, char expected)
 	(*text)++;
 }
 
+/* Reads a decimal number, without the spaces and plus sign that strtoi64() would accept. */
 static int64
 read_number(const char **text)
 {
@@ -179,6 +185,7 @@ read_number(const char **text)
 	return number;
 }
 
+/* Reads a set in its stored form, and moves past it. */
 static NumberSet
 read_set(const char **text)
 {
@@ -197,7 +204,8 @@ read_set(const char **text)
 	return set;
 }
 
-/* Parses a position, which may come from another server and list its numbers in any order. NULL gives NULL.
+/*
+ * Parses a horizon, which may come from another server and list its numbers in any order. NULL gives NULL.
  */
 Horizon *
 horizon_parse(const char *text)
@@ -221,6 +229,7 @@ horizon_parse(const char *text)
 	return horizon;
 }
 
+/* Cuts a set down to its lowest members, and frees the memory of the rest. */
 static void
 keep_lowest(NumberSet *set, int most)
 {
@@ -235,7 +244,7 @@ keep_lowest(NumberSet *set, int most)
 	pfree(all);
 }
 
-/* Bounds the horizon's size. The result may have fewer entries than before, and never has more. */
+/* Bounds the horizon's size. It may have had fewer entries afterwards, but never more. */
 void
 horizon_shorten(Horizon *horizon)
 {
@@ -245,14 +254,15 @@ horizon_shorten(Horizon *horizon)
 	keep_lowest(&horizon->done_eras, MAX_KEPT_ERAS);
 }
 
+/* Says whether a subscriber at this horizon has had the entry. */
 bool
 horizon_has(const Horizon *horizon, const Entry *entry)
 {
 	if (entry->era != horizon->era)
-		return has_number(&horizon->done_eras, entry->era);
+		return number_set_has(&horizon->done_eras, entry->era);
 	if (entry->xid == horizon->own_xid)
 		return entry->seq <= horizon->own_seq;
-	return entry->xid < horizon->xmax && !has_number(&horizon->open, entry->xid);
+	return entry->xid < horizon->xmax && !number_set_has(&horizon->open, entry->xid);
 }
 
 /* Takes the entry's transaction out of the horizon. Does nothing for an entry of another era. */
@@ -268,7 +278,7 @@ horizon_leave_out(Horizon *horizon, const Entry *entry)
 	MemoryContextSwitchTo(caller);
 }
 
-/* The same, with all later transactions. */
+/* Takes the entry's transaction and all later ones out of the horizon, if they are of its era. */
 void
 horizon_end_before(Horizon *horizon, const Entry *entry)
 {
@@ -278,7 +288,10 @@ horizon_end_before(Horizon *horizon, const Entry *entry)
 	horizon->open.count = place_in(&horizon->open, horizon->xmax);
 }
 
-/* Has `later` had every entry that `earlier` has? */
+/*
+ * Says whether `later` has had every entry that `earlier` has. Horizons of different eras cannot be
+ * compared; then `earlier` counts as covered unless it is of the current era.
+ */
 bool
 horizon_covers(const Horizon *later, const Horizon *earlier, int64 current_era)
 {
@@ -288,7 +301,7 @@ horizon_covers(const Horizon *later, const Horizon *earlier, int64 current_era)
 	{
 		uint64 xid = later->open.numbers[i];
 
-		if (xid < earlier->xmax && !has_number(&earlier->open, xid) && xid != later->own_xid)
+		if (xid < earlier->xmax && !number_set_has(&earlier->open, xid) && xid != later->own_xid)
 			return false;
 	}
 	return later->xmax >= earlier->xmax;

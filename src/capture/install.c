@@ -22,11 +22,11 @@
 #include "catalog/identity.h"
 #include "catalog/lock.h"
 #include "catalog/query.h"
-#include "util/inheritance.h"
 
-/* Each takes several locks until the commit. */
+/* Dropping a shadow table takes several locks, which last until the commit. */
 #define MAX_STRAY_SHADOWS_AT_ONCE 20
 
+/* Returns the OID of the trigger function. */
 Oid
 capture_function(void)
 {
@@ -35,13 +35,10 @@ capture_function(void)
 						   ObjectIdGetDatum(get_rel_namespace(catalog_relid("capture"))));
 }
 
-static Capture *
-capture_by_id(int32 capture_id)
-{
-	return record_find_one(&capture_type, "capture_pkey", Int32GetDatum(capture_id));
-}
-
-/* A restore without data brings shadow tables back, but starts the sequence of ids anew. */
+/*
+ * Returns an id for a new capture. A restore without data brings shadow tables back, but starts the sequence
+ * of ids anew.
+ */
 int32
 unused_capture_id(void)
 {
@@ -74,7 +71,10 @@ provide_shadow_index(const Capture *capture)
 			(Statement){.sql = psprintf("CREATE INDEX ON %s (era, xid)", sql_relation(capture->shadow))});
 }
 
-/* An ordinary table and no member of the extension, so that dumps hold its entries. */
+/*
+ * Creates the shadow table, and notes it in `capture` without saving that. It is no member of the extension,
+ * so that dumps hold its entries.
+ */
 void
 create_shadow(Capture *capture)
 {
@@ -97,6 +97,7 @@ create_shadow(Capture *capture)
 		catalog_run((Statement){.sql = psprintf("REVOKE ALL ON delta_load.%s FROM %s", name, row[0])});
 }
 
+/* Drops a table or trigger, without checking rights or firing event triggers. */
 static void
 drop_object(Oid class, Oid id, DropBehavior behavior)
 {
@@ -105,6 +106,7 @@ drop_object(Oid class, Oid id, DropBehavior behavior)
 	performDeletion(&object, behavior, PERFORM_DELETION_INTERNAL);
 }
 
+/* Drops the shadow table, if it is still there. */
 void
 drop_shadow(const Capture *capture)
 {
@@ -135,6 +137,8 @@ drop_stray_shadows(void)
 
 		if (dropped == MAX_STRAY_SHADOWS_AT_ONCE || !ConditionalLockRelationOid(relid, AccessExclusiveLock))
 			continue;
+
+		/* A table in another schema is not one of ours, and one that was dropped meanwhile has no schema. */
 		if (get_rel_namespace(relid) != get_rel_namespace(parent))
 			UnlockRelationOid(relid, AccessExclusiveLock);
 		else
@@ -145,7 +149,7 @@ drop_stray_shadows(void)
 	}
 }
 
-/* The caller's lock on the source keeps writers out. */
+/* Removes all entries, also those still in this backend's buffers. The caller's lock keeps writers out. */
 void
 empty_shadow(const Capture *capture)
 {
@@ -154,6 +158,7 @@ empty_shadow(const Capture *capture)
 		catalog_run((Statement){.sql = psprintf("TRUNCATE %s", sql_relation(capture->shadow))});
 }
 
+/* Returns the capture's row trigger or TRUNCATE trigger on a table, or NULL. */
 static Trigger *
 find_trigger(const Capture *capture, Relation table, bool for_truncate)
 {
@@ -172,9 +177,9 @@ find_trigger(const Capture *capture, Relation table, bool for_truncate)
 }
 
 /*
- * Locks and returns `relid` and all below it. A request that waits in the lock queue holds up every later
- * writer, as does the lock on a parent while that on a partition is awaited, so first wait outside the
- * queues.
+ * Locks and returns `relid` and all below it. A request that waits in a lock queue holds up every later
+ * writer, and so does a lock on a parent while that on a partition is awaited. So this first waits for the
+ * present holders from outside the queues.
  */
 static List *
 lock_gently(Oid relid, LOCKMODE mode)
@@ -195,6 +200,7 @@ lock_gently(Oid relid, LOCKMODE mode)
 	return find_all_inheritors(relid, mode, NULL);
 }
 
+/* Creates one of a table's two triggers, or replaces it unless it fires always, also on a replica. */
 static void
 provide_trigger(const Capture *capture, Relation table, bool for_truncate)
 {
@@ -217,7 +223,9 @@ provide_trigger(const Capture *capture, Relation table, bool for_truncate)
 	CommandCounterIncrement();
 }
 
-/* On `relid` and all below it. The locks make it wait for open writers, whose changes nothing has captured.
+/*
+ * Gives `relid` and all below it their triggers. The locks make it wait for open writers, whose changes
+ * nothing has captured.
  */
 void
 install_triggers(const Capture *capture, Oid relid)
@@ -239,6 +247,7 @@ install_triggers(const Capture *capture, Oid relid)
 	act_end(caller);
 }
 
+/* Drops the capture's triggers from `relid` and all below it, which it locks exclusively. */
 void
 remove_triggers(const Capture *capture, Oid relid)
 {
@@ -275,12 +284,8 @@ stray_triggers(Oid relid)
 		{
 			Trigger *trigger = &triggers->triggers[i];
 
-			if (trigger->tgfoid != function || trigger->tgnargs != 1 || trigger->tgisclone)
-				continue;
-
-			Capture *capture = capture_by_id((int32) strtol(trigger->tgargs[0], NULL, 10));
-
-			if (capture == NULL || !list_member_oid(with_ancestors(lfirst_oid(cell)), capture->source))
+			if (trigger->tgfoid == function && trigger->tgnargs == 1 && !trigger->tgisclone &&
+				capture_of_trigger(trigger, lfirst_oid(cell)) == NULL)
 				found = lappend_oid(found, trigger->tgoid);
 		}
 	}
@@ -304,14 +309,16 @@ remove_stray_triggers(Oid relid)
 	return true;
 }
 
+/* Returns why the changes to one table of the source are not being captured, or NULL if they are. */
 static char *
 problem_of_table(const Capture *capture, Relation table)
 {
 	if (table->rd_rel->relkind == RELKIND_FOREIGN_TABLE)
 		return psprintf("changes to foreign table %s cannot be captured here",
 						relation_label(RelationGetRelid(table)));
-	for (int for_truncate = 0; for_truncate <= 1 && table->rd_rel->relkind == RELKIND_RELATION;
-		 for_truncate++)
+	if (table->rd_rel->relkind != RELKIND_RELATION)
+		return NULL;
+	for (int for_truncate = 0; for_truncate <= 1; for_truncate++)
 	{
 		Trigger *trigger = find_trigger(capture, table, for_truncate);
 
@@ -322,18 +329,23 @@ problem_of_table(const Capture *capture, Relation table)
 	return NULL;
 }
 
-/* Why changes are not being captured just now; NULL if they are. The caller has locked the source. */
+/*
+ * Returns why changes are not being captured just now, or NULL if they are. The caller has locked the
+ * source.
+ */
 char *
 capture_problem(const Capture *capture)
 {
 	return capture_problem_among(capture, find_all_inheritors(capture->source, AccessShareLock, NULL));
 }
 
-/* Does the same for a caller that has listed and locked the source and all below it. */
+/*
+ * Returns why changes are not being captured, or NULL if they are. `tables` are the source and all below it,
+ * which the caller has locked.
+ */
 char *
 capture_problem_among(const Capture *capture, const List *tables)
 {
-	char *problem = NULL;
 	ListCell *cell;
 
 	if (get_rel_name(capture->shadow) == NULL)
@@ -344,9 +356,11 @@ capture_problem_among(const Capture *capture, const List *tables)
 	foreach (cell, tables)
 	{
 		Relation table = relation_open(lfirst_oid(cell), NoLock);
+		char *problem = problem_of_table(capture, table);
 
-		problem = problem ? problem : problem_of_table(capture, table);
 		relation_close(table, NoLock);
+		if (problem)
+			return problem;
 	}
-	return problem;
+	return NULL;
 }

@@ -2,8 +2,8 @@
  * Keys whose usual text depends on the session that prints or reads it.
  *
  * A regclass and its like are stored as the OID, which neither search_path nor a rename affects. Money is
- * stored as under lc_monetary C, and handed to a reader as under its own setting. Such a key ends with an
- * extra NULL item, which tells it from one that version 0.1.0 wrote under the writer's settings.
+ * stored as under lc_monetary C, and handed to a subscriber as under its own setting. Such a key ends with
+ * an extra NULL item, which tells it from one that version 0.1.0 wrote under the writer's settings.
  */
 #include "delta_load.h"
 
@@ -13,6 +13,7 @@
 #include "capture/horizon.h"
 #include "capture/keys.h"
 
+/* Says whether the type is regclass or one of its like, which print an OID as a name. */
 static bool
 type_names_object(Oid type)
 {
@@ -69,6 +70,7 @@ use_key_output(int traits)
 		set_for_now("search_path", "pg_catalog, pg_temp");
 }
 
+/* Prints an array whose elements hold names of objects; see key_to_text(). */
 static char *
 array_key_to_text(ArrayType *array)
 {
@@ -88,6 +90,7 @@ array_key_to_text(ArrayType *array)
 	return datum_to_text(PointerGetDatum(array), TEXTARRAYOID);
 }
 
+/* Prints a row whose fields hold names of objects; see key_to_text(). */
 static char *
 composite_key_to_text(HeapTupleHeader header, Oid type)
 {
@@ -137,10 +140,11 @@ key_to_text(Datum value, Oid type)
 	return datum_to_text(value, type);
 }
 
+/* Says whether the entry's keys end with the extra NULL item. */
 static bool
 has_extra_item(const Capture *capture, const Entry *entry)
 {
-	if (entry->operation == OP_EMPTIED || entry->operation == OP_GAP)
+	if (!entry_has_keys(entry))
 		return false;
 
 	ArrayType *keys = DatumGetArrayTypeP(entry->keys);
@@ -169,7 +173,9 @@ keys_are_void(const Capture *capture, const Entry *entry)
 	return false;
 }
 
-/* Turns every `step`th text from lc_monetary C to the session's. The type's input runs as the reader. */
+/*
+ * Turns every `step`th text from lc_monetary C to the session's. The type's input runs as the subscriber.
+ */
 static void
 localize_money(Datum *values, const bool *nulls, int count, int step, Oid type)
 {
@@ -185,7 +191,10 @@ localize_money(Datum *values, const bool *nulls, int count, int step, Oid type)
 			values[i] = CStringGetTextDatum(key_to_text(values[i], type));
 }
 
-/* Readers of version 0.1.0 cast from text, which for regclass alone takes no OID. */
+/*
+ * Turns every `step`th text from an OID into a relation's name. Subscribers of version 0.1.0 cast from text,
+ * which for regclass alone takes no OID.
+ */
 static void
 name_relations(Datum *values, const bool *nulls, int count, int step)
 {
@@ -196,7 +205,7 @@ name_relations(Datum *values, const bool *nulls, int count, int step)
 
 /* Returns the entry's keys as texts that the current session can cast to the types of the key columns. */
 Datum
-keys_for_reader(const Capture *capture, const Entry *entry)
+keys_for_subscriber(const Capture *capture, const Entry *entry)
 {
 	if (!has_extra_item(capture, entry))
 		return entry->keys;

@@ -15,6 +15,6 @@ extern int key_type_traits(Oid type);
 extern void use_key_output(int traits);
 extern char *key_to_text(Datum value, Oid type);
 extern bool keys_are_void(const Capture *capture, const Entry *entry);
-extern Datum keys_for_reader(const Capture *capture, const Entry *entry);
+extern Datum keys_for_subscriber(const Capture *capture, const Entry *entry);
 
 #endif

@@ -1,4 +1,7 @@
-/* Finding, counting and naming the readers of a capture. Direct access, so no rights are checked. */
+/*
+ * Finding, counting and naming the subscribers of a capture. It reads the table directly and checks no
+ * rights.
+ */
 #include "delta_load.h"
 
 #include "access/detoast.h"
@@ -22,7 +25,10 @@ enum
 
 #define SHORT_ID_LENGTH 8
 
-/* Scans one reader, or all if `reader_id` is NULL. Without a snapshot it sees the latest committed rows. */
+/*
+ * Starts a scan for one subscriber, or for all if `reader_id` is NULL. Without a snapshot it sees the latest
+ * committed rows.
+ */
 static SysScanDesc
 begin_scan(const Capture *capture, const char *reader_id, Snapshot snapshot)
 {
@@ -36,6 +42,7 @@ begin_scan(const Capture *capture, const char *reader_id, Snapshot snapshot)
 							  catalog_relid("capture_reader_pkey"), true, snapshot, reader_id ? 2 : 1, keys);
 }
 
+/* Ends a scan of subscribers. The lock on their table is kept. */
 static void
 end_scan(SysScanDesc scan)
 {
@@ -45,6 +52,7 @@ end_scan(SysScanDesc scan)
 	table_close(table, NoLock);
 }
 
+/* Returns the capture's subscriber with this id, or NULL. */
 Subscription *
 subscription_of(const Capture *capture, const char *reader_id)
 {
@@ -58,8 +66,8 @@ subscription_of(const Capture *capture, const char *reader_id)
 }
 
 /*
- * Returns all readers, which the caller may delete but not save. An overlong position, as version 0.1.0 would
- * store, is not even fetched: until that reader reports another, it counts as having read nothing.
+ * Returns all subscribers, which the caller may delete but not save. An overlong position, as version 0.1.0
+ * would store, is not even fetched: until that subscriber reports another, it counts as having read nothing.
  */
 List *
 subscriptions_of(const Capture *capture)
@@ -87,9 +95,11 @@ subscriptions_of(const Capture *capture)
 	return found;
 }
 
-/* Refuses the current role one reader too many. Those that it is adding in other transactions count too. */
+/*
+ * Refuses the current role one subscriber too many. Those that it is adding in other transactions count too.
+ */
 void
-check_room_for_reader(const Capture *capture)
+check_room_for_subscriber(const Capture *capture)
 {
 	SnapshotData uncommitted_too;
 	HeapTuple tuple;
@@ -109,10 +119,10 @@ check_room_for_reader(const Capture *capture)
 			count++;
 	}
 	end_scan(scan);
-	if (count >= MAX_READERS_PER_ROLE)
+	if (count >= MAX_SUBSCRIBERS_PER_ROLE)
 		ereport(
 			ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-			errmsg("a role cannot have more than %d readers of %s", MAX_READERS_PER_ROLE,
+			errmsg("a role cannot have more than %d readers of %s", MAX_SUBSCRIBERS_PER_ROLE,
 				   relation_label(capture->source)),
 			errhint("Drop some of its loads, or remove readers with delta_load.untrack(source, reader)."));
 }
@@ -131,7 +141,7 @@ loads_reading(Oid relid)
 	return loads;
 }
 
-/* Returns the one of `loads` that is this reader, or NULL. */
+/* Returns the one of `loads` that is this subscriber, or NULL. */
 Definition *
 load_of_subscription(const List *loads, const Subscription *subscription)
 {
@@ -142,13 +152,17 @@ load_of_subscription(const List *loads, const Subscription *subscription)
 	return NULL;
 }
 
+/* Compares two subscribers by label, for list_sort(). */
 static int
 compare_labels(const ListCell *a, const ListCell *b)
 {
 	return strcmp(((Subscription *) lfirst(a))->label, ((Subscription *) lfirst(b))->label);
 }
 
-/* Sorts by label, and appends that much of the id to each label that is shared. Returns whether any was. */
+/*
+ * Sorts subscribers by label. To each label that several share, it appends the first `id_length` characters
+ * of the subscriber's id. Returns whether any label was shared.
+ */
 static bool
 extend_shared_labels(List *subscriptions, int id_length)
 {
@@ -173,7 +187,9 @@ extend_shared_labels(List *subscriptions, int id_length)
 	return any;
 }
 
-/* Returns the readers in order, under the distinct names that users see. A local load has its present name.
+/*
+ * Returns the subscribers in order, under the distinct names that users see. A local load goes by its
+ * present name.
  */
 List *
 subscriptions_by_label(const Capture *capture)

@@ -1,4 +1,4 @@
-/* Finding, counting and naming the readers of a capture. */
+/* Finding, counting and naming the subscribers of a capture. */
 #ifndef DELTA_LOAD_CAPTURE_ROSTER_H
 #define DELTA_LOAD_CAPTURE_ROSTER_H
 
@@ -6,13 +6,12 @@
 #include "catalog/definition.h"
 
 /* Stated limits; docs/reference.md lists them. */
-#define MAX_READERS_PER_ROLE 1000 /* of one table */
-
+#define MAX_SUBSCRIBERS_PER_ROLE 1000 /* of one table */
 #define MAX_LABEL_BYTES 1000
 
 extern Subscription *subscription_of(const Capture *capture, const char *reader_id);
 extern List *subscriptions_of(const Capture *capture);
-extern void check_room_for_reader(const Capture *capture);
+extern void check_room_for_subscriber(const Capture *capture);
 extern List *loads_reading(Oid relid);
 extern Definition *load_of_subscription(const List *loads, const Subscription *subscription);
 extern List *subscriptions_by_label(const Capture *capture);

@@ -1,5 +1,6 @@
-/* Writing and scanning shadow tables. Direct access, so no rights are checked and no role is
- * switched. */
+/*
+ * Writing and scanning shadow tables. It uses them directly, so it checks no rights and switches no role.
+ */
 #include "delta_load.h"
 
 #include "access/genam.h"
@@ -12,6 +13,7 @@
 
 #include "capture/shadow.h"
 
+/* The columns of a shadow table, counted from 0. */
 enum
 {
 	AT_ERA,
@@ -23,9 +25,10 @@ enum
 	SHADOW_COLUMNS
 };
 
-/* Orders the entries of one transaction. */
+/* The number of this backend's last entry. It orders the entries of one transaction. */
 static int64 last_seq;
 
+/* Returns the number of the last entry that this backend has written to any shadow table. */
 int64
 shadow_last_seq(void)
 {
@@ -58,7 +61,7 @@ insert_row(Relation table, const Datum *values)
 	FreeExecutorState(estate);
 }
 
-/* Does nothing if the table is gone: capture must not make a write fail. */
+/* Writes an entry. It does nothing if the table is gone, because capture must not make a write fail. */
 void
 shadow_write(Oid shadow, Operation operation, Datum keys)
 {
@@ -79,35 +82,38 @@ shadow_write(Oid shadow, Operation operation, Datum keys)
 	table_close(table, NoLock);
 }
 
-/* An entry without keys. Both texts may be NULL. The reason is shown to pg_monitor, so it holds no row
- * values. */
+/*
+ * Writes an entry without keys. Both texts may be NULL. The reason is shown to pg_monitor, so it must hold
+ * no row values.
+ */
 void
 shadow_write_note(Oid shadow, Operation operation, const char *reason, const char *reader_id)
 {
 	shadow_write(shadow, operation, texts_to_array(list_make2((char *) reason, (char *) reader_id)));
 }
 
-/* The one reader that a gap concerns; NULL if it concerns all. */
+/* Returns the id of the one subscriber that a gap concerns, or NULL if the entry concerns all. */
 char *
 entry_addressee(const Entry *entry)
 {
 	return entry->operation == OP_GAP ? lsecond(array_to_texts(entry->keys)) : NULL;
 }
 
+/* Says whether the entry is meant for this subscriber. */
 bool
 entry_concerns(const Entry *entry, const char *reader_id)
 {
 	return entry_addressee(entry) == NULL || same_text(entry_addressee(entry), reader_id);
 }
 
+/* Returns how many changes an entry stands for. One without keys counts as one. */
 int64
 entry_changes(const Entry *entry)
 {
-	return entry->operation == OP_EMPTIED || entry->operation == OP_GAP
-			   ? 1
-			   : ARR_DIMS(DatumGetArrayTypeP(entry->keys))[0];
+	return entry_has_keys(entry) ? ARR_DIMS(DatumGetArrayTypeP(entry->keys))[0] : 1;
 }
 
+/* Says whether an index is a valid, complete, ascending b-tree on (era, xid) in their usual order. */
 static bool
 index_serves_scans(Oid index)
 {
@@ -148,22 +154,16 @@ shadow_index(Relation shadow)
 	return InvalidOid;
 }
 
+/* A reading of a shadow table, which may take several passes over its index. */
 typedef struct ShadowScan
 {
 	Relation table;
 	Oid index; /* InvalidOid if the table has to be read whole */
 	Snapshot snapshot;
+	const Horizon *skipped; /* if set, the entries that it has had are left out */
 	EntryCallback callback;
 	void *arg;
 } ShadowScan;
-
-static ShadowScan
-open_scan(Oid shadow, Snapshot snapshot, EntryCallback callback, void *arg)
-{
-	Relation table = table_open(shadow, AccessShareLock);
-
-	return (ShadowScan){table, shadow_index(table), snapshot, callback, arg};
-}
 
 /*
  * With two keys, passes the matching entries in index order, and returns false if the callback ended the
@@ -190,11 +190,17 @@ scan_entries(const ShadowScan *scan, ScanKeyData *keys)
 
 		CHECK_FOR_INTERRUPTS();
 		heap_deform_tuple(tuple, RelationGetDescr(scan->table), row.values, row.nulls);
-		going = scan->callback(&(Entry){tuple->t_self, DatumGetInt64(row.values[AT_ERA]),
-										DatumGetUInt64(row.values[AT_XID]), DatumGetInt64(row.values[AT_SEQ]),
-										DatumGetTimestampTz(row.values[AT_WRITTEN]),
-										DatumGetChar(row.values[AT_OPERATION]), row.values[AT_KEYS]},
-							   scan->arg);
+
+		Entry entry = {.tid = tuple->t_self,
+					   .era = DatumGetInt64(row.values[AT_ERA]),
+					   .xid = DatumGetUInt64(row.values[AT_XID]),
+					   .seq = DatumGetInt64(row.values[AT_SEQ]),
+					   .written_at = DatumGetTimestampTz(row.values[AT_WRITTEN]),
+					   .operation = DatumGetChar(row.values[AT_OPERATION]),
+					   .keys = row.values[AT_KEYS]};
+
+		if (scan->skipped == NULL || !horizon_has(scan->skipped, &entry))
+			going = scan->callback(&entry, scan->arg);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(scratch);
 	}
@@ -203,7 +209,7 @@ scan_entries(const ShadowScan *scan, ScanKeyData *keys)
 	return going;
 }
 
-/* The entries of transaction `xid`, and with `and_later` those of all later ones in its era. */
+/* Passes the entries of transaction `xid`, and with `and_later` those of all later ones in its era. */
 static void
 scan_transaction(const ShadowScan *scan, int64 era, uint64 xid, bool and_later)
 {
@@ -215,37 +221,16 @@ scan_transaction(const ShadowScan *scan, int64 era, uint64 xid, bool and_later)
 	scan_entries(scan, keys);
 }
 
-static bool
-take_era(const Entry *entry, void *era)
-{
-	*(int64 *) era = entry->era;
-	return false;
-}
-
-static void
-add_eras_between(NumberSet *eras, ShadowScan scan, int64 era, int64 end)
-{
-	ScanKeyData keys[2];
-
-	scan.callback = take_era;
-	scan.arg = &era;
-	for (;;)
-	{
-		ScanKeyInit(&keys[0], AT_ERA + 1, BTGreaterStrategyNumber, F_INT8GT, Int64GetDatum(era));
-		ScanKeyInit(&keys[1], AT_ERA + 1, BTLessStrategyNumber, F_INT8LT, Int64GetDatum(end));
-		if (scan_entries(&scan, keys))
-			return;
-		number_set_add(eras, era);
-	}
-}
-
+/* The search for the eras of a shadow table's entries. */
 typedef struct OtherEras
 {
-	int64 present;
-	MemoryContext context;
+	int64 present;         /* the era that is not looked for */
+	int64 last;            /* that of the entry seen last */
+	MemoryContext context; /* holds the result */
 	NumberSet found;
 } OtherEras;
 
+/* Notes an entry's era. One entry is enough for that, so it ends a scan of the index. */
 static bool
 collect_era(const Entry *entry, void *arg)
 {
@@ -255,54 +240,56 @@ collect_era(const Entry *entry, void *arg)
 	if (entry->era != eras->present)
 		number_set_add(&eras->found, entry->era);
 	MemoryContextSwitchTo(caller);
-	return true;
+	eras->last = entry->era;
+	return false;
 }
 
-/* Keeps out of the present era, where the index starts with all that was trimmed since the last vacuum. */
-NumberSet
-shadow_other_eras(Oid shadow, Snapshot snapshot)
+/* Hops through the index from era to era, above `start` and below `end`. */
+static void
+collect_eras_between(const ShadowScan *scan, OtherEras *eras, int64 start, int64 end)
 {
-	OtherEras eras = {.present = era_of(shadow), .context = CurrentMemoryContext};
-	ShadowScan scan = open_scan(shadow, snapshot, collect_era, &eras);
+	ScanKeyData keys[2];
+
+	eras->last = start;
+	do
+	{
+		ScanKeyInit(&keys[0], AT_ERA + 1, BTGreaterStrategyNumber, F_INT8GT, Int64GetDatum(eras->last));
+		ScanKeyInit(&keys[1], AT_ERA + 1, BTLessStrategyNumber, F_INT8LT, Int64GetDatum(end));
+	} while (!scan_entries(scan, keys));
+}
+
+/*
+ * Returns the eras of the entries that came with a restore. The search keeps out of the present era, whose
+ * part of the index starts with all that was trimmed since the last vacuum.
+ */
+static NumberSet
+shadow_other_eras(Relation table, Snapshot snapshot)
+{
+	OtherEras eras = {.present = era_of(RelationGetRelid(table)), .context = CurrentMemoryContext};
+	ShadowScan scan = {table, shadow_index(table), snapshot, NULL, collect_era, &eras};
 
 	if (OidIsValid(scan.index))
 	{
-		add_eras_between(&eras.found, scan, PG_INT64_MIN, eras.present);
-		add_eras_between(&eras.found, scan, eras.present, PG_INT64_MAX);
+		collect_eras_between(&scan, &eras, PG_INT64_MIN, eras.present);
+		collect_eras_between(&scan, &eras, eras.present, PG_INT64_MAX);
 	}
 	else
 		scan_entries(&scan, NULL);
-	table_close(scan.table, AccessShareLock);
 	return eras.found;
 }
 
-typedef struct Unread
-{
-	const Horizon *horizon;
-	EntryCallback callback;
-	void *arg;
-} Unread;
-
-static bool
-pass_unread(const Entry *entry, void *arg)
-{
-	Unread *unread = arg;
-
-	return horizon_has(unread->horizon, entry) || unread->callback(entry, unread->arg);
-}
-
+/* Looks up what a horizon lacks: other eras, the transactions that were open, and all later ones. */
 static void
 scan_unread_by_index(const ShadowScan *scan, const Horizon *horizon)
 {
-	Oid shadow = RelationGetRelid(scan->table);
-	NumberSet eras = shadow_other_eras(shadow, scan->snapshot);
+	NumberSet eras = shadow_other_eras(scan->table, scan->snapshot);
 
-	number_set_add(&eras, era_of(shadow));
+	number_set_add(&eras, era_of(RelationGetRelid(scan->table)));
 	for (int i = 0; i < eras.count; i++)
 	{
 		int64 era = (int64) eras.numbers[i];
 
-		if (era != horizon->era && !horizon_has(horizon, &(Entry){.era = era}))
+		if (era != horizon->era && !number_set_has(&horizon->done_eras, era))
 			scan_transaction(scan, era, 0, true);
 	}
 	for (int i = 0; i < horizon->open.count && horizon->open.numbers[i] < horizon->xmax; i++)
@@ -310,16 +297,35 @@ scan_unread_by_index(const ShadowScan *scan, const Horizon *horizon)
 	scan_transaction(scan, horizon->era, horizon->xmax, true);
 }
 
-/* Passes the entries that `horizon` has not had. The index spares it those kept only for slower readers. */
+/*
+ * Passes the entries that `horizon` has not had. The index spares it those kept only for slower subscribers.
+ */
 void
 shadow_scan_after(Oid shadow, const Horizon *horizon, Snapshot snapshot, EntryCallback callback, void *arg)
 {
-	Unread unread = {horizon, callback, arg};
-	ShadowScan scan = open_scan(shadow, snapshot, pass_unread, &unread);
+	Relation table = table_open(shadow, AccessShareLock);
+	ShadowScan scan = {table, shadow_index(table), snapshot, horizon, callback, arg};
 
 	if (OidIsValid(scan.index))
 		scan_unread_by_index(&scan, horizon);
 	else
 		scan_entries(&scan, NULL);
-	table_close(scan.table, AccessShareLock);
+	table_close(table, AccessShareLock);
+}
+
+/*
+ * Returns the horizon of a subscriber that has had every entry that the snapshot sees. The caller has
+ * flushed its buffers before taking the snapshot.
+ */
+Horizon *
+horizon_of_snapshot(const Capture *capture, Snapshot snapshot)
+{
+	Horizon *horizon = horizon_of_ended(capture, snapshot);
+	Relation table = table_open(capture->shadow, AccessShareLock);
+
+	horizon->own_xid = U64FromFullTransactionId(GetTopFullTransactionIdIfAny());
+	horizon->own_seq = shadow_last_seq();
+	horizon->done_eras = shadow_other_eras(table, snapshot);
+	table_close(table, AccessShareLock);
+	return horizon;
 }

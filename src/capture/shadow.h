@@ -4,7 +4,7 @@
 
 #include "capture/horizon.h"
 
-/* False says that the entries of later transactions in that era are not needed. They may still come. */
+/* It returns false if it needs no entries of later transactions in that era. They may still come. */
 typedef bool (*EntryCallback)(const Entry *entry, void *arg);
 
 extern int64 shadow_last_seq(void);
@@ -14,8 +14,8 @@ extern char *entry_addressee(const Entry *entry);
 extern bool entry_concerns(const Entry *entry, const char *reader_id);
 extern int64 entry_changes(const Entry *entry);
 extern Oid shadow_index(Relation shadow);
-extern NumberSet shadow_other_eras(Oid shadow, Snapshot snapshot);
 extern void shadow_scan_after(Oid shadow, const Horizon *horizon, Snapshot snapshot, EntryCallback callback,
 							  void *arg);
+extern Horizon *horizon_of_snapshot(const Capture *capture, Snapshot snapshot);
 
 #endif

@@ -1,12 +1,11 @@
-/* The functions through which a trigger load reads a capture, from this server or another, and the view
- * "tracked". */
+/*
+ * The SQL functions through which a trigger load reads a capture, from this server or another. They run as
+ * the caller, who needs the right to read the source's keys.
+ */
 #include "delta_load.h"
 
 #include "access/transam.h"
-#include "catalog/pg_authid.h"
-#include "catalog/pg_inherits.h"
 #include "tcop/utility.h"
-#include "utils/syscache.h"
 
 #include "capture/install.h"
 #include "capture/keys.h"
@@ -16,7 +15,6 @@
 #include "capture/track.h"
 #include "capture/trim.h"
 #include "catalog/lock.h"
-#include "catalog/query.h"
 
 PG_FUNCTION_INFO_V1(delta_load_capture_key);
 PG_FUNCTION_INFO_V1(delta_load_capture_subscribe);
@@ -24,9 +22,8 @@ PG_FUNCTION_INFO_V1(delta_load_capture_acknowledge);
 PG_FUNCTION_INFO_V1(delta_load_capture_unsubscribe);
 PG_FUNCTION_INFO_V1(delta_load_capture_window);
 PG_FUNCTION_INFO_V1(delta_load_capture_entries);
-PG_FUNCTION_INFO_V1(delta_load_tracked_sources);
 
-/* The arguments that they all begin with. */
+/* The source and the subscriber, which are the first two arguments of nearly all of these functions. */
 typedef struct Call
 {
 	Capture *capture;
@@ -34,6 +31,7 @@ typedef struct Call
 	Subscription *subscription; /* NULL if there is none */
 } Call;
 
+/* Locks the source, and checks that the caller may read its keys and act for that subscriber. */
 static Call
 checked_call(FunctionCallInfo fcinfo)
 {
@@ -54,6 +52,7 @@ checked_call(FunctionCallInfo fcinfo)
 	return call;
 }
 
+/* Parses an argument that holds a horizon or NULL. */
 static Horizon *
 horizon_argument(FunctionCallInfo fcinfo, int number)
 {
@@ -65,6 +64,7 @@ horizon_argument(FunctionCallInfo fcinfo, int number)
 	return horizon_parse(given);
 }
 
+/* Returns the names of the columns that a table is tracked by, or NULL. */
 Datum
 delta_load_capture_key(PG_FUNCTION_ARGS)
 {
@@ -75,6 +75,7 @@ delta_load_capture_key(PG_FUNCTION_ARGS)
 	return texts_to_array(capture->key_columns);
 }
 
+/* Keeps a capture's entries for a subscriber from now on, and restores its triggers if the caller may. */
 Datum
 delta_load_capture_subscribe(PG_FUNCTION_ARGS)
 {
@@ -92,7 +93,10 @@ delta_load_capture_subscribe(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* The reader has committed `read_to`, or commits it with this transaction. A position never moves back. */
+/*
+ * Stores a subscriber's horizon, unless that would move it back, and trims the shadow table. The subscriber
+ * has committed `read_to`, or commits it with this transaction.
+ */
 void
 capture_acknowledge(const Capture *capture, const char *reader_id, const char *read_to)
 {
@@ -109,6 +113,7 @@ capture_acknowledge(const Capture *capture, const char *reader_id, const char *r
 	shadow_trim(capture, PG_INT64_MAX);
 }
 
+/* Says whether the horizon has transactions that have not begun, as after a recovery to an earlier time. */
 static bool
 is_in_the_future(const Capture *capture, const Horizon *horizon)
 {
@@ -116,6 +121,7 @@ is_in_the_future(const Capture *capture, const Horizon *horizon)
 		   horizon->xmax > U64FromFullTransactionId(ReadNextFullTransactionId());
 }
 
+/* Takes note of the horizon that a subscriber on another server has committed. */
 Datum
 delta_load_capture_acknowledge(PG_FUNCTION_ARGS)
 {
@@ -141,18 +147,20 @@ delta_load_capture_unsubscribe(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+/* One pass over the entries of a window, which either sums them up or returns their keys. */
 typedef struct Tally
 {
 	const Capture *capture;
 	const char *reader_id;
-	const Horizon *until;
-	MemoryContext context;
-	int64 changes;
-	bool emptied;
-	char *gap;
-	ReturnSetInfo *result;
+	const Horizon *until;  /* the end of the window; NULL for the snapshot */
+	MemoryContext context; /* holds the gap */
+	int64 changes;         /* how many keys were written, repeats included */
+	bool emptied;          /* rows went whose keys were not recorded */
+	char *gap;             /* the first reason why changes may be missing */
+	ReturnSetInfo *result; /* takes the keys */
 } Tally;
 
+/* Says whether an unread entry comes before the window's end and is meant for this subscriber. */
 static bool
 is_in_window(const Tally *tally, const Entry *entry)
 {
@@ -160,6 +168,7 @@ is_in_window(const Tally *tally, const Entry *entry)
 		   entry_concerns(entry, tally->reader_id);
 }
 
+/* Adds an entry to the summary of a window. */
 static bool
 tally_entry(const Entry *entry, void *arg)
 {
@@ -169,14 +178,14 @@ tally_entry(const Entry *entry, void *arg)
 		return true;
 	tally->changes += entry_changes(entry);
 	tally->emptied |= entry->operation == OP_EMPTIED;
-	if (entry->operation == OP_GAP && tally->gap == NULL)
+	if (tally->gap == NULL && entry->operation == OP_GAP)
 		tally->gap = MemoryContextStrdup(tally->context, linitial(array_to_texts(entry->keys)));
 	if (tally->gap == NULL && keys_are_void(tally->capture, entry))
 		tally->gap = "the source was restored with unread changes whose keys are OIDs";
 	return true;
 }
 
-/* Why entries that `from` has not had may be gone. */
+/* Returns why entries that `from` has not had may be gone, or NULL if they are all there. */
 static char *
 position_problem(const Call *call, const Horizon *from)
 {
@@ -189,7 +198,10 @@ position_problem(const Call *call, const Horizon *from)
 	return NULL;
 }
 
-/* What lies between `read_from` and the statement's snapshot. Without a start, it only names the end. */
+/*
+ * Returns the horizon of the statement's snapshot, and sums up what lies between `read_from` and that.
+ * Without `read_from` there is nothing to sum up.
+ */
 Datum
 delta_load_capture_window(PG_FUNCTION_ARGS)
 {
@@ -219,6 +231,7 @@ delta_load_capture_window(PG_FUNCTION_ARGS)
 	return HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(desc), row.values, row.nulls));
 }
 
+/* Returns a row for each key of an entry, or one row if it has no keys. */
 static bool
 return_keys(const Entry *entry, void *arg)
 {
@@ -228,22 +241,21 @@ return_keys(const Entry *entry, void *arg)
 	if (!is_in_window(tally, entry))
 		return true;
 	row_set(row, 0, CharGetDatum(entry->operation));
-	if (entry->operation == OP_EMPTIED || entry->operation == OP_GAP)
+	if (!entry_has_keys(entry))
 	{
-		tuplestore_putvalues(tally->result->setResult, tally->result->setDesc, row.values, row.nulls);
+		return_row(row, tally->result);
 		return true;
 	}
 
 	ArrayIterator keys =
-		array_create_iterator(DatumGetArrayTypeP(keys_for_reader(tally->capture, entry)), 1, NULL);
+		array_create_iterator(DatumGetArrayTypeP(keys_for_subscriber(tally->capture, entry)), 1, NULL);
 
 	while (array_iterate(keys, &row.values[1], &row.nulls[1]))
-		tuplestore_putvalues(tally->result->setResult, tally->result->setDesc, row.values, row.nulls);
+		return_row(row, tally->result);
 	return true;
 }
 
-/* A row for each change after `read_from`, up to `read_to` if given. A reader sees only what was kept for it.
- */
+/* Returns a row for each change after `read_from`, up to `read_to` if that is given. */
 Datum
 delta_load_capture_entries(PG_FUNCTION_ARGS)
 {
@@ -257,105 +269,5 @@ delta_load_capture_entries(PG_FUNCTION_ARGS)
 	InitMaterializedSRF(fcinfo, 0);
 	if (from && call.subscription && get_rel_name(call.capture->shadow))
 		shadow_scan_after(call.capture->shadow, from, GetActiveSnapshot(), return_keys, &tally);
-	return (Datum) 0;
-}
-
-static void
-describe_readers(const Capture *capture, bool sees_all, Row row)
-{
-	List *labels = NIL;
-	List *behind = NIL;
-
-	each (Subscription, subscription, subscriptions_by_label(capture))
-	{
-		Tally tally = {
-			.capture = capture, .reader_id = subscription->reader_id, .context = CurrentMemoryContext};
-		bool counted = subscription->read_to && get_rel_name(capture->shadow);
-
-		if (!sees_all && !has_privs_of_role(GetUserId(), subscription->owner))
-			continue;
-		if (counted)
-			shadow_scan_after(capture->shadow, horizon_parse(subscription->read_to), GetActiveSnapshot(),
-							  tally_entry, &tally);
-		labels = lappend(labels, subscription->label);
-		behind = lappend(behind, counted ? int_text(tally.changes) : NULL);
-	}
-	row_set(row, 5, texts_to_array(labels));
-	row_set(row, 6, text_to_datum(texts_to_literal(behind), INT8ARRAYOID));
-}
-
-/* Says whether the current role owns the table or monitors all. The table need not be locked. */
-static bool
-sees_all_readers(const Capture *capture)
-{
-	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(capture->source));
-
-	if (!HeapTupleIsValid(tuple))
-		return false;
-
-	Oid owner = ((Form_pg_class) GETSTRUCT(tuple))->relowner;
-
-	ReleaseSysCache(tuple);
-	return has_privs_of_role(GetUserId(), owner) || has_privs_of_role(GetUserId(), ROLE_PG_MONITOR);
-}
-
-static bool
-is_shown(const Capture *capture)
-{
-	return capture && (sees_all_readers(capture) || may_read_keys(capture));
-}
-
-/* The caller has locked the source. Its partitions are locked only for as long as this takes. */
-static void
-describe_capture(const Capture *capture, ReturnSetInfo *result)
-{
-	List *tables = find_all_inheritors(capture->source, AccessShareLock, NULL);
-	char *problem = capture_problem_among(capture, tables);
-	Row row = make_row(result->setDesc->natts);
-	ListCell *cell;
-
-	for_each_from (cell, tables, 1)
-		UnlockRelationOid(lfirst_oid(cell), AccessShareLock);
-
-	char *size = first_value(
-		catalog_query("SELECT pg_total_relation_size($1::oid)", TEXTS(int_text(capture->shadow))));
-
-	row_set(row, 0, ObjectIdGetDatum(capture->source));
-	row_set(row, 1, texts_to_array(capture->key_columns));
-	if (capture->retention)
-		row_set(row, 2, text_to_datum(capture->retention, INTERVALOID));
-	row_set(row, 3, ObjectIdGetDatum(capture->shadow));
-	if (size)
-		row_set(row, 4, text_to_datum(size, INT8OID));
-	describe_readers(capture, sees_all_readers(capture), row);
-	if (problem)
-		row_set(row, 7, CStringGetTextDatum(problem));
-	tuplestore_putvalues(result->setResult, result->setDesc, row.values, row.nulls);
-}
-
-/* Returns the rows of the view "tracked". It locks only the tables that it shows, and keeps no such lock. */
-Datum
-delta_load_tracked_sources(PG_FUNCTION_ARGS)
-{
-	MemoryContext scratch =
-		AllocSetContextCreate(CurrentMemoryContext, "delta_load tracked", ALLOCSET_DEFAULT_SIZES);
-
-	InitMaterializedSRF(fcinfo, 0);
-	each (Capture, listed, record_find(&capture_type, NULL, 0))
-	{
-		CHECK_FOR_INTERRUPTS();
-		if (!is_shown(listed))
-			continue;
-		LockRelationOid(listed->source, AccessShareLock);
-
-		MemoryContext caller = MemoryContextSwitchTo(scratch);
-		Capture *capture = capture_of(listed->source);
-
-		if (is_shown(capture))
-			describe_capture(capture, (ReturnSetInfo *) fcinfo->resultinfo);
-		MemoryContextSwitchTo(caller);
-		MemoryContextReset(scratch);
-		UnlockRelationOid(listed->source, AccessShareLock);
-	}
 	return (Datum) 0;
 }

@@ -1,7 +1,4 @@
-/*
- * The functions through which a trigger load reads a capture, from this server or another, and the view
- * "tracked".
- */
+/* The functions through which a trigger load reads a capture, from this server or another. */
 #ifndef DELTA_LOAD_CAPTURE_SUBSCRIBE_H
 #define DELTA_LOAD_CAPTURE_SUBSCRIBE_H
 

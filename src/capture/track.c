@@ -1,10 +1,9 @@
-/* Starting and stopping captures, and who reads them. */
+/* Starting and stopping captures, and adding and removing their subscribers. It all runs as the caller. */
 #include "delta_load.h"
 
 #include "catalog/catalog.h"
 #include "catalog/pg_inherits.h"
 #include "tcop/utility.h"
-#include "utils/guc.h"
 #include "utils/rls.h"
 
 #include "capture/buffer.h"
@@ -14,6 +13,7 @@
 #include "capture/track.h"
 #include "capture/trim.h"
 #include "catalog/lock.h"
+#include "util/housekeeping.h"
 
 #define STOP_LOCK_TIMEOUT "200ms"
 #define GENERATED_VIRTUAL 'v' /* from PostgreSQL 18 on */
@@ -22,8 +22,8 @@ PG_FUNCTION_INFO_V1(delta_load_track);
 PG_FUNCTION_INFO_V1(delta_load_untrack);
 
 /*
- * Entries show the keys of all rows, so a role from which a policy hides some may not see them. The table
- * need not be locked; if it is gone, the answer is no.
+ * Says whether the current role may see the entries. They show the keys of all rows, so a role from which a
+ * policy hides some may not. The table need not be locked; if it is gone, the answer is no.
  */
 bool
 may_read_keys(const Capture *capture)
@@ -38,6 +38,7 @@ may_read_keys(const Capture *capture)
 	return check_enable_rls(capture->source, InvalidOid, true) != RLS_ENABLED;
 }
 
+/* Says whether the current role may put triggers on the table. */
 static bool
 may_install(Oid source)
 {
@@ -45,6 +46,7 @@ may_install(Oid source)
 		   pg_class_aclcheck(source, GetUserId(), ACL_TRIGGER) == ACLCHECK_OK;
 }
 
+/* Refuses a source that has other than ordinary tables, or that the current role may not track. */
 static void
 check_trackable(Oid source)
 {
@@ -76,6 +78,7 @@ check_trackable(Oid source)
 				errhint("Have its owner call delta_load.track, or grant TRIGGER on it."));
 }
 
+/* Returns the columns of the key that a user typed, once checked, or the default key if that is NIL. */
 static List *
 checked_key(Oid source, const List *typed)
 {
@@ -113,6 +116,7 @@ checked_key(Oid source, const List *typed)
 	return names;
 }
 
+/* Keeps others from starting or stopping the source's capture until the commit, and returns it or NULL. */
 static Capture *
 locked_capture(Oid source)
 {
@@ -120,8 +124,10 @@ locked_capture(Oid source)
 	return capture_of(source);
 }
 
-/* Returns the source's capture, whatever its key, if there is one already. With no key given, the source's
- * own is used. */
+/*
+ * Starts a capture by `key_columns`, or by the default key if that is NIL. If the source has a capture
+ * already, it returns that one, whatever its key.
+ */
 Capture *
 capture_start(Oid source, List *key_columns, bool explicit)
 {
@@ -139,14 +145,16 @@ capture_start(Oid source, List *key_columns, bool explicit)
 	create_shadow(capture);
 	record_save(&capture_type, capture);
 	install_triggers(capture, source);
-	/* Cached loads know the key, and a partitioned table itself gets no trigger that would invalidate them.
-	 */
+
+	/* Cached loads know the key, and a partitioned table gets no trigger that would invalidate them. */
 	CacheInvalidateRelcacheByRelid(source);
 	return capture;
 }
 
-/* Puts back what is missing, if the current role may. All readers learn that there was a gap. Returns whether
- * it did. */
+/*
+ * Puts back missing triggers or a missing shadow table, if the current role may, and returns whether it did.
+ * All subscribers then learn that there was a gap.
+ */
 bool
 capture_restore(Capture *capture)
 {
@@ -171,6 +179,7 @@ capture_restore(Capture *capture)
 	return true;
 }
 
+/* Removes a capture with its subscribers, triggers and shadow table. It locks the source exclusively. */
 void
 capture_stop(Capture *capture)
 {
@@ -182,9 +191,9 @@ capture_stop(Capture *capture)
 }
 
 /*
- * Makes the current role the owner of that reader. Once `positioned`, entries are kept for it: from now on,
- * unless it has a position already. Trimming pauses until this transaction ends, since others cannot see the
- * position before.
+ * Adds a subscriber, or makes the current role its owner. With `positioned`, entries are kept for it from
+ * now on, unless it has a horizon already. Trimming then pauses until this transaction ends, since others
+ * cannot see that horizon before.
  */
 void
 capture_register(Capture *capture, const char *reader_id, const char *label, bool positioned)
@@ -194,12 +203,12 @@ capture_register(Capture *capture, const char *reader_id, const char *label, boo
 		before ? *before : (Subscription){.capture_id = capture->capture_id, .reader_id = pstrdup(reader_id)};
 
 	if (before == NULL || before->owner != GetUserId())
-		check_room_for_reader(capture);
+		check_room_for_subscriber(capture);
 	after.owner = GetUserId();
 	after.label = pstrdup(label);
 	if (positioned && after.read_to == NULL && get_rel_name(capture->shadow))
 	{
-		catalog_lock(LOCK_NEW_READER, capture->capture_id, ShareLock, true);
+		catalog_lock(LOCK_NEW_SUBSCRIBER, capture->capture_id, ShareLock, true);
 		capture_flush();
 		CommandCounterIncrement();
 
@@ -212,24 +221,18 @@ capture_register(Capture *capture, const char *reader_id, const char *label, boo
 		record_save(&subscription_type, &after);
 }
 
+/* Calls capture_stop() in the form that try_housekeeping() takes. */
 static void
-stop_without_long_wait(void *capture)
+stop_action(void *capture)
 {
-	int guc_level = NewGUCNestLevel();
-
-	set_for_now("lock_timeout", STOP_LOCK_TIMEOUT);
 	capture_stop(capture);
-
-	/* A timeout that came just as its lock was granted has to be raised in here. */
-	CHECK_FOR_INTERRUPTS();
-	AtEOXact_GUC(false, guc_level);
 }
 
 /* Stops the capture unless its tables are in use, and returns whether it did. */
 static bool
 try_to_stop(Capture *capture)
 {
-	ErrorData *error = try_in_subtransaction(stop_without_long_wait, capture);
+	ErrorData *error = try_housekeeping(stop_action, capture, STOP_LOCK_TIMEOUT);
 
 	if (error && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE &&
 		error->sqlerrcode != ERRCODE_T_R_DEADLOCK_DETECTED)
@@ -262,6 +265,7 @@ capture_release(Oid source, const char *reader_id, bool wait)
 		shadow_trim(capture, PG_INT64_MAX);
 }
 
+/* Returns the first argument, a table that it has locked and found to exist. */
 static Oid
 source_argument(FunctionCallInfo fcinfo, const char *call)
 {
@@ -272,7 +276,7 @@ source_argument(FunctionCallInfo fcinfo, const char *call)
 	return PG_GETARG_OID(0);
 }
 
-/* What others' loads rely on is for the table's owner to change. */
+/* Refuses to change a capture that other roles' loads rely on, except to the table's owner. */
 static void
 check_may_change(const Capture *capture)
 {
@@ -284,6 +288,7 @@ check_may_change(const Capture *capture)
 		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(capture->source));
 }
 
+/* Returns the third argument of track(), once checked, as text or NULL. */
 static char *
 retention_argument(FunctionCallInfo fcinfo)
 {
@@ -296,8 +301,8 @@ retention_argument(FunctionCallInfo fcinfo)
 }
 
 /*
- * Moves a capture to a key that has more columns. Its readers stay, since the new key tells them all that the
- * old one did. The entries so far lack those columns, so they give way to a gap.
+ * Moves a capture to a key that has more columns. Its subscribers stay, since the new key tells them all
+ * that the old one did. The entries so far lack those columns, so they give way to a gap.
  */
 static void
 extend_key(Capture *capture, List *key)
@@ -318,6 +323,9 @@ extend_key(Capture *capture, List *key)
 			errhint("First give the new key to each load's key_columns, and to its target's unique index."));
 }
 
+/*
+ * Extends the key of a capture, or stops the capture if nobody can rely on its key, so that it starts anew.
+ */
 static void
 change_key(Capture *capture, List *key)
 {
@@ -333,7 +341,10 @@ change_key(Capture *capture, List *key)
 				errhint("Drop the loads that delta_load.tracked lists, or leave key_columns out."));
 }
 
-/* On a tracked source it sets the retention, restores the triggers and the index, and changes the key. */
+/*
+ * Starts a capture. On a tracked source it sets the retention, restores the triggers and the index, and
+ * changes the key.
+ */
 Datum
 delta_load_track(PG_FUNCTION_ARGS)
 {
@@ -360,9 +371,9 @@ delta_load_track(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* Finds a reader by the name that delta_load.tracked shows, or else by its id. */
+/* Finds a subscriber by the name that delta_load.tracked shows, or else by its id. */
 static Subscription *
-reader_called(const Capture *capture, const char *name)
+subscriber_called(const Capture *capture, const char *name)
 {
 	List *subscriptions = subscriptions_by_label(capture);
 
@@ -377,13 +388,17 @@ reader_called(const Capture *capture, const char *name)
 			errhint("delta_load.tracked lists the readers."));
 }
 
-/* With a name it only forgets that reader, such as a load of a server that no longer exists. */
+/*
+ * Stops a capture. Given a name, it only removes that subscriber, such as a load of a server that no longer
+ * exists.
+ */
 Datum
 delta_load_untrack(PG_FUNCTION_ARGS)
 {
 	Oid source = source_argument(fcinfo, "untrack()");
 	char *name = PG_ARGISNULL(1) ? NULL : TextDatumGetCString(PG_GETARG_DATUM(1));
 
+	/* A restore without data leaves triggers on a table that is not tracked. */
 	if (locked_capture(source) == NULL && name == NULL && owns_relation(source, GetUserId()) &&
 		remove_stray_triggers(source))
 	{
@@ -395,7 +410,7 @@ delta_load_untrack(PG_FUNCTION_ARGS)
 
 	check_may_change(capture);
 
-	List *leaving = name ? list_make1(reader_called(capture, name)) : subscriptions_by_label(capture);
+	List *leaving = name ? list_make1(subscriber_called(capture, name)) : subscriptions_by_label(capture);
 	List *loads = loads_reading(capture->source);
 
 	each (Subscription, subscription, leaving)

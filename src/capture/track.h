@@ -1,4 +1,4 @@
-/* Starting and stopping captures, and who reads them. */
+/* Starting and stopping captures, and adding and removing their subscribers. */
 #ifndef DELTA_LOAD_CAPTURE_TRACK_H
 #define DELTA_LOAD_CAPTURE_TRACK_H
 

@@ -9,47 +9,48 @@
 
 #include "access/tableam.h"
 #include "storage/bufmgr.h"
-#include "utils/guc.h"
 
 #include "capture/roster.h"
 #include "capture/shadow.h"
 #include "capture/trim.h"
 #include "catalog/lock.h"
-#include "util/commit.h"
+#include "util/housekeeping.h"
 
-/* A writer leaves a larger shadow table to the runs if it has no index, since it would have to read it all.
- */
+/* A writer leaves a larger shadow table without an index to the runs, rather than read it all. */
 #define MAX_UNINDEXED_BLOCKS 1024
 
+/* A subscriber that holds entries back. */
 typedef struct Holder
 {
 	char *reader_id;
 	Horizon *horizon;
-	bool overtaken;
+	bool owed_gap; /* an entry that it had not read has expired */
 } Holder;
 
+/* One pass over a shadow table. */
 typedef struct Trim
 {
-	Relation table;
-	List *holders;
-	TimestampTz expired_before;
-	uint64 own_xid;
-	int64 allowance;  /* how many more entries may be deleted */
-	int64 patience;   /* how many more may be passed over */
-	Horizon *cleared; /* has no entry that is left */
+	Relation table;             /* the shadow table */
+	List *holders;              /* Holder */
+	TimestampTz expired_before; /* older entries are past the retention */
+	uint64 own_xid;             /* the current transaction, or 0 */
+	int64 allowance;            /* how many more entries may be deleted */
+	int64 patience;             /* how many more may be passed over */
+	Horizon *cleared;           /* the next bookmark; it has had none of the entries that are kept */
 } Trim;
 
+/* How far this backend has trimmed a shadow table. */
 typedef struct Bookmark
 {
 	Oid shadow;
-	char *cleared;
+	char *cleared; /* a horizon, all of whose entries are deleted */
 } Bookmark;
 
 static MemoryContext bookmark_context;
 static List *bookmarks;
 static bool has_trimmed; /* in this transaction */
 
-/* The entries behind them may come back. */
+/* Forgets all bookmarks, because a rollback may bring back the entries behind them. */
 static void
 forget_bookmarks(void)
 {
@@ -58,6 +59,7 @@ forget_bookmarks(void)
 	has_trimmed = false;
 }
 
+/* Forgets the bookmarks if a transaction that has trimmed is rolled back, or prepared and so may yet be. */
 static void
 transaction_ends(XactEvent event, void *arg)
 {
@@ -67,6 +69,7 @@ transaction_ends(XactEvent event, void *arg)
 		forget_bookmarks();
 }
 
+/* Forgets the bookmarks if a subtransaction is rolled back after this transaction has trimmed. */
 static void
 subtransaction_ends(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
 {
@@ -74,6 +77,7 @@ subtransaction_ends(SubXactEvent event, SubTransactionId id, SubTransactionId pa
 		forget_bookmarks();
 }
 
+/* Returns a shadow table's bookmark. A new one has cleared nothing. */
 static Bookmark *
 bookmark_of(Oid shadow)
 {
@@ -97,6 +101,7 @@ bookmark_of(Oid shadow)
 	return added;
 }
 
+/* Keeps an entry, and has the next trim come back to its transaction. */
 static bool
 keep_and_go_on(Trim *trim, const Entry *entry)
 {
@@ -105,6 +110,7 @@ keep_and_go_on(Trim *trim, const Entry *entry)
 	return true;
 }
 
+/* Keeps an entry and ends the scan of its era. The next trim starts from its transaction. */
 static bool
 keep_and_stop(Trim *trim, const Entry *entry)
 {
@@ -112,15 +118,18 @@ keep_and_stop(Trim *trim, const Entry *entry)
 	return false;
 }
 
-/* Ends the scan of an era where no later entry can have been read by everyone. */
+/*
+ * Deletes an entry that all have had or that has expired. It ends the scan of an era where no later entry
+ * can have been read by all.
+ */
 static bool
 trim_entry(const Entry *entry, void *arg)
 {
 	Trim *trim = arg;
 	bool expired = entry->written_at < trim->expired_before;
 	char *addressee = entry_addressee(entry);
-	bool needed = false;
-	bool beyond = false;
+	bool needed = false; /* some subscriber has not had it */
+	bool beyond = false; /* nor any later entry of its era */
 
 	if (trim->allowance <= 0 || trim->patience <= 0)
 		return keep_and_stop(trim, entry);
@@ -132,11 +141,13 @@ trim_entry(const Entry *entry, void *arg)
 	{
 		if ((addressee && !same_text(addressee, holder->reader_id)) || horizon_has(holder->horizon, entry))
 			continue;
-		if (expired && addressee && !holder->overtaken)
+
+		/* The note of a subscriber's gap does not expire, unless a new one is about to replace it. */
+		if (expired && addressee && !holder->owed_gap)
 			return keep_and_go_on(trim, entry);
 		needed = true;
 		beyond |= entry->era != holder->horizon->era || entry->xid >= holder->horizon->xmax;
-		holder->overtaken |= expired;
+		holder->owed_gap |= expired;
 	}
 	if (needed && !expired)
 		return beyond ? keep_and_stop(trim, entry) : keep_and_go_on(trim, entry);
@@ -152,6 +163,7 @@ trim_entry(const Entry *entry, void *arg)
 	return true;
 }
 
+/* Trims the entries after the bookmark, and moves the bookmark up to those that are kept. */
 static void
 trim_from_bookmark(Trim *trim, const Capture *capture, Snapshot snapshot)
 {
@@ -167,9 +179,9 @@ trim_from_bookmark(Trim *trim, const Capture *capture, Snapshot snapshot)
 }
 
 /*
- * Deletes the entries that every reader has had, and those past the retention. It never waits: whoever finds
- * another at work leaves it to the next time. A reader that starts after the lock check reads under a newer
- * snapshot than this.
+ * Deletes up to `most_entries` entries that every subscriber has had or that are past the retention. It
+ * never waits: whoever finds another at work leaves it to the next time. A subscriber that starts after the
+ * check of LOCK_NEW_SUBSCRIBER reads under a newer snapshot than this, and so needs none of them.
  */
 void
 shadow_trim(const Capture *capture, int64 most_entries)
@@ -193,7 +205,7 @@ shadow_trim(const Capture *capture, int64 most_entries)
 		trim.expired_before =
 			GetCurrentTimestamp() -
 			interval_microseconds(DatumGetIntervalP(text_to_datum(capture->retention, INTERVALOID)));
-	if (catalog_lock_is_free(LOCK_NEW_READER, capture->capture_id))
+	if (catalog_lock_is_free(LOCK_NEW_SUBSCRIBER, capture->capture_id))
 	{
 		each (Subscription, subscription, subscriptions_of(capture))
 		{
@@ -209,7 +221,7 @@ shadow_trim(const Capture *capture, int64 most_entries)
 		trim_from_bookmark(&trim, capture, snapshot);
 	}
 	each (Holder, holder, trim.holders)
-		if (holder->overtaken)
+		if (holder->owed_gap)
 			shadow_write_note(capture->shadow, OP_GAP,
 							  "it fell further behind than the retention of the source's changes",
 							  holder->reader_id);
@@ -223,37 +235,22 @@ typedef struct WriterTrim
 	int64 most_entries;
 } WriterTrim;
 
-static bool
-is_cheap_to_scan(Oid shadow)
+/* Trims a capture's shadow table, unless it is large and lacks its index. */
+static void
+trim_if_cheap(void *arg)
 {
-	Relation table = try_table_open(shadow, AccessShareLock);
+	WriterTrim *request = arg;
+	Capture *capture = capture_by_id(request->capture_id);
+	Relation table = capture ? try_table_open(capture->shadow, AccessShareLock) : NULL;
 
 	if (table == NULL)
-		return false;
+		return;
 
 	bool cheap = OidIsValid(shadow_index(table)) || RelationGetNumberOfBlocks(table) <= MAX_UNINDEXED_BLOCKS;
 
 	table_close(table, NoLock);
-	return cheap;
-}
-
-static void
-trim_without_waiting(void *arg)
-{
-	WriterTrim *request = arg;
-	int guc_level = NewGUCNestLevel();
-
-	/* This covers every lock on the way, those of indexes and TOAST tables too. */
-	set_for_now("lock_timeout", "1");
-
-	Capture *capture = record_find_one(&capture_type, "capture_pkey", Int32GetDatum(request->capture_id));
-
-	if (capture && is_cheap_to_scan(capture->shadow))
+	if (cheap)
 		shadow_trim(capture, request->most_entries);
-
-	/* A timeout that came just as its lock was granted has to be raised in here. */
-	CHECK_FOR_INTERRUPTS();
-	AtEOXact_GUC(false, guc_level);
 }
 
 /*
@@ -266,7 +263,7 @@ shadow_trim_for_writer(int32 capture_id, int64 most_entries)
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "delta_load trim", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
-	ErrorData *error = try_before_commit(trim_without_waiting, &(WriterTrim){capture_id, most_entries});
+	ErrorData *error = try_housekeeping(trim_if_cheap, &(WriterTrim){capture_id, most_entries}, "1ms");
 
 	if (error && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
 		ereport(LOG_SERVER_ONLY, errcode(error->sqlerrcode),

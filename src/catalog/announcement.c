@@ -34,7 +34,7 @@ copy_to_loads(const char *with, const char *announcements, const char *loads, in
 void
 announce_batch(Oid source, const char *column, const char *id)
 {
-	catalog_lock(LOCK_QUEUE, source, ShareLock, true);
+	catalog_lock(LOCK_ANNOUNCEMENT, source, ShareLock, true);
 	copy_to_loads("WITH new AS (INSERT INTO delta_load.announcement VALUES ($1::oid, $2, $3) RETURNING *)",
 				  "new", "delta_load.definition", TEXTS(int_text(source), column, id));
 

@@ -6,12 +6,12 @@
 
 typedef enum LockKind
 {
-	LOCK_LOAD = 1,   /* exclusive: running or changing a load */
-	LOCK_QUEUE,      /* shared: announcing a batch of a source */
-	LOCK_NEW_READER, /* shared: a subscriber has a position that is not committed yet */
-	LOCK_TRIM,       /* exclusive: deleting from a shadow table */
-	LOCK_CAPTURE,    /* exclusive: starting or stopping the capture of a source */
-	LOCK_RUNNING,    /* shared, and in the way of nobody: shows a process that it is inside a run of a load */
+	LOCK_LOAD = 1,       /* exclusive: running or changing a load */
+	LOCK_ANNOUNCEMENT,   /* shared: announcing a batch of a source */
+	LOCK_NEW_SUBSCRIBER, /* shared: a subscriber has a position that is not committed yet */
+	LOCK_TRIM,           /* exclusive: deleting from a shadow table */
+	LOCK_CAPTURE,        /* exclusive: starting or stopping the capture of a source */
+	LOCK_RUNNING, /* shared, and in the way of nobody: shows a process that it is inside a run of a load */
 } LockKind;
 
 extern bool catalog_lock(LockKind kind, uint32 id, LOCKMODE mode, bool wait);

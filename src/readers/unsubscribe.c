@@ -13,7 +13,7 @@
 #include "readers/unsubscribe.h"
 #include "remote/options.h"
 #include "remote/query.h"
-#include "util/commit.h"
+#include "util/housekeeping.h"
 
 #define ANSWER_TIMEOUT_MS 3000
 #define LOCK_TIMEOUT_MS 1000
@@ -34,6 +34,7 @@ static List *farewells; /* of dropped and detached tables; they wait for the com
 static Connections *connections;
 static List *stalled_servers; /* OIDs of the servers that kept this transaction waiting in vain */
 
+/* Connects to the foreign table's server as the load's owner, and describes the table there. */
 static void
 connect_for_farewell(void *arg)
 {
@@ -45,8 +46,9 @@ connect_for_farewell(void *arg)
 }
 
 /*
- * Version 0.1.0 of capture_unsubscribe() waits for all who use the source. One of them may be this
- * transaction's own postgres_fdw session, a deadlock that neither server can see; hence the lock timeout.
+ * Has the other server remove the subscriber, acting as the load's owner. Version 0.1.0 of
+ * capture_unsubscribe() waits for all who use the source. One of them may be this transaction's own
+ * postgres_fdw session, a deadlock that neither server can see; hence the lock timeout.
  */
 static void
 send_farewell(void *arg)
@@ -76,7 +78,7 @@ try_step(void (*step)(void *), Farewell *farewell)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 		TimestampTz start = GetCurrentTimestamp();
-		ErrorData *error = try_before_commit(step, farewell);
+		ErrorData *error = try_housekeeping(step, farewell, NULL);
 
 		if (error && TimestampDifferenceExceeds(start, GetCurrentTimestamp(), LOCK_TIMEOUT_MS))
 			stalled_servers = lappend_oid(stalled_servers, farewell->server);
@@ -95,6 +97,7 @@ try_step(void (*step)(void *), Farewell *farewell)
 	return false;
 }
 
+/* Sends the waiting farewells just before a commit, and forgets them however the transaction ends. */
 static void
 transaction_ends(XactEvent event, void *arg)
 {
@@ -105,7 +108,10 @@ transaction_ends(XactEvent event, void *arg)
 	connections = NULL;
 }
 
-/* Subtransaction ids only rise, so the farewells of an aborted one are the last in the list. */
+/*
+ * Calls off the farewells of a subtransaction that is rolled back. Subtransaction ids only rise, so those
+ * are the last in the list.
+ */
 static void
 subtransaction_ends(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
 {
@@ -115,7 +121,9 @@ subtransaction_ends(SubXactEvent event, SubTransactionId id, SubTransactionId pa
 		farewells = list_delete_last(farewells);
 }
 
-/* Connects to the server of a foreign table. It is told at once, or with `at_commit` just before the commit.
+/*
+ * Connects to the server of a foreign table, and tells it to remove the subscriber: at once, or with
+ * `at_commit` just before the commit.
  */
 static void
 unsubscribe_remote(const Definition *def, Oid relid, bool at_commit)

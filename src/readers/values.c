@@ -59,7 +59,7 @@ catch_up_on_announcements(const Load *load, ValuesPosition *position)
 		return;
 	position->queue_copied = !IsolationUsesXactSnapshot() &&
 							 !TransactionIdIsCurrentTransactionId(def->stored.xmin) &&
-							 catalog_lock_is_free(LOCK_QUEUE, def->source);
+							 catalog_lock_is_free(LOCK_ANNOUNCEMENT, def->source);
 	copy_announcements(def);
 }
 

@@ -151,3 +151,12 @@ SELECT write_mode, key_columns FROM loads WHERE name = 'uniq';
 UPDATE uniq SET v = 'z' WHERE id = 1;
 DELETE FROM uniq WHERE id = 2;
 SELECT go('uniq'), same('uniq', 'uniq_t');
+
+-- The names that the generated SQL gives to its own columns and subqueries may be a user's.
+CREATE TABLE later (k int PRIMARY KEY, changed_k int, found int, found_2 int, net int, step int, key int);
+INSERT INTO later SELECT g, g, g, g, g, g, g FROM generate_series(1, 5) g;
+SELECT create_load('later', 'later', 'later_t', delta_type => 'trigger', batch_size => 2), go('later');
+UPDATE later SET k = -k, found = NULL WHERE k < 4;
+SELECT min(key::text COLLATE "C") FROM changes('later');
+CALL sync('later');
+SELECT same('later', 'later_t');

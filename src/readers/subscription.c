@@ -1,6 +1,6 @@
 /*
- * A trigger load as a reader of a capture: starting it, reporting the position and leaving. Another server is
- * told a position only once that position is committed here.
+ * A trigger load as a subscriber to a capture: subscribing, and reporting its position. All of this runs as
+ * the load's owner. Another server is told a position only once that position is committed here.
  */
 #include "delta_load.h"
 
@@ -16,6 +16,7 @@
 #include "readers/sweep.h"
 #include "remote/query.h"
 
+/* Checks that each shard can be captured, and notes the key that it is tracked by, if it is. */
 void
 trigger_resolve(Load *load)
 {
@@ -42,29 +43,28 @@ trigger_resolve(Load *load)
 	}
 }
 
-static List *
+/* Returns the names of the source columns that the load's key is made from. */
+List *
 key_sources(const Load *load)
 {
 	return columns_read_by(columns_at(load->map.mapped, load->map.key));
 }
 
-/* A load that keeps one row for several of the source's has to see them all when one of them changes. */
-List *
-netting_key(const Load *load, const Source *source)
+/* Says whether a deleted row of which only the columns `key` are left tells the load all that it needs. */
+static bool
+key_suffices(const Load *load, const List *key)
 {
-	List *key = key_sources(load);
-	bool narrower = list_length(key) < list_length(source->tracked_key) &&
-					has_all_texts(source->tracked_key, key) && !source_is_unique(source, key);
-
-	return key && narrower && load->policy.finds_by_key ? key : source->tracked_key;
+	return load->map.key == NIL || !load->policy.needs_deleted_keys || has_all_texts(key, key_sources(load));
 }
 
-/* A local source is tracked by the load's key, unless the source's own will do. */
+/*
+ * Returns the capture of a local source. A new one goes by the primary key if that will do, and otherwise by
+ * the load's key.
+ */
 static Capture *
 start_capture(const Load *load, const Source *source)
 {
-	bool own_key_will_do = source->primary_key && (!(load->map.key && load->policy.needs_deleted_keys) ||
-												   has_all_texts(source->primary_key, key_sources(load)));
+	bool own_key_will_do = source->primary_key && key_suffices(load, source->primary_key);
 
 	if (capture_of(source->relid) == NULL && load->map.key == NIL && default_tracked_key(source) == NIL)
 		load_error(load->name, ERRCODE_INVALID_TABLE_DEFINITION,
@@ -74,11 +74,11 @@ start_capture(const Load *load, const Source *source)
 	return capture_start(source->relid, own_key_will_do ? NIL : key_sources(load), false);
 }
 
+/* Refuses a load that could not tell from the tracked key which of its rows was deleted. */
 void
 check_tracked_key(const Load *load, const Source *source)
 {
-	if (!(load->map.key && load->policy.needs_deleted_keys) ||
-		has_all_texts(source->tracked_key, key_sources(load)))
+	if (key_suffices(load, source->tracked_key))
 		return;
 
 	const char *hint =
@@ -100,6 +100,7 @@ check_tracked_key(const Load *load, const Source *source)
 			   sql_names(source->tracked_key, NULL), sql_names(key_sources(load), NULL));
 }
 
+/* Starts the captures of local shards. They keep nothing for the load until its first run. */
 void
 trigger_define(Load *load)
 {
@@ -116,7 +117,10 @@ trigger_define(Load *load)
 	}
 }
 
-/* Calls a capture function on the source's server. Its first two arguments are the source and the reader. */
+/*
+ * Returns SQL that calls a capture function on the source's server. The source and the subscriber are the
+ * first two arguments, and `texts` are the others.
+ */
 char *
 capture_call(const Definition *def, const Source *source, Params *params, const char *function, int count,
 			 const char **texts)
@@ -139,8 +143,10 @@ tell_remote(const Definition *def, const Source *source, const char *function, c
 	remote_query(source->remote, psprintf("SELECT %s", call), 0, NULL);
 }
 
-/* Restoring a trigger locks out the source's writers until the commit, which should not wait for a whole
- * reload. */
+/*
+ * Restores damaged local captures if a reload may follow, and returns whether there were any. That locks out
+ * the source's writers until the commit, so it is done apart from the reload.
+ */
 bool
 trigger_mend(const Load *load)
 {
@@ -157,7 +163,10 @@ trigger_mend(const Load *load)
 	return mended;
 }
 
-/* Rows whose capture trigger has yet to fire would come with the first load, and again as changes. */
+/*
+ * Refuses to subscribe from inside a write to the source. Rows whose capture trigger has yet to fire would
+ * come with the first load, and again as changes.
+ */
 static void
 refuse_amid_write(const Load *load, const Source *source)
 {
@@ -172,6 +181,7 @@ refuse_amid_write(const Load *load, const Source *source)
 					   "its first load or reload cannot run amid a write to its source");
 }
 
+/* Has the source keep its changes for the load from now on. */
 static void
 subscribe(Reading *reading, Source *source)
 {
@@ -195,19 +205,21 @@ subscribe(Reading *reading, Source *source)
 	if (same_texts(source->tracked_key, capture->key_columns))
 		return;
 
-	/* The load is cached beyond this run. */
+	/* The capture was started anew with another key. The load is cached beyond this run. */
 	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(source));
 
 	source->tracked_key = copy_texts(capture->key_columns);
 	MemoryContextSwitchTo(caller);
 }
 
+/* Says whether the position has a horizon, and an earlier transaction stored it. */
 static bool
 is_committed(const CapturePosition *position)
 {
 	return position->capture_from && !TransactionIdIsCurrentTransactionId(position->sweep.base.stored.xmin);
 }
 
+/* Checks the ledger, and makes sure that the run's snapshot is no older than the position. */
 void
 trigger_prepare(Reading *reading, Shard *shard)
 {
@@ -243,6 +255,7 @@ trigger_advance(Reading *reading, Shard *shard)
 	reading->scope->needs_latest = true;
 }
 
+/* Tells a local capture the new position, or arranges to tell another server after the commit. */
 void
 trigger_store(Reading *reading, Shard *shard, RunRecord *record)
 {
@@ -250,17 +263,20 @@ trigger_store(Reading *reading, Shard *shard, RunRecord *record)
 
 	if (position->capture_from == NULL)
 		return;
-	reading->acts_after_commit |= shard->source->remote != NULL;
-	if (shard->source->remote == NULL)
+	if (shard->source->remote)
 	{
-		Capture *capture = capture_of(shard->source->relid);
+		reading->acts_after_commit = true;
 
-		if (capture)
-			capture_acknowledge(capture, reading->load->def->reader_id, position->capture_from);
+		/* The source will be told of this position, so a crash must not take it back. */
+		if (!same_text(position->capture_from, ((CapturePosition *) shard->before)->capture_from))
+			ForceSyncCommit();
+		return;
 	}
-	/* The source will be told of this position, so a crash must not take it back. */
-	else if (!same_text(position->capture_from, ((CapturePosition *) shard->before)->capture_from))
-		ForceSyncCommit();
+
+	Capture *capture = capture_of(shard->source->relid);
+
+	if (capture)
+		capture_acknowledge(capture, reading->load->def->reader_id, position->capture_from);
 }
 
 /* Lets other servers trim at once, instead of at the next run. */

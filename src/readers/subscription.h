@@ -5,10 +5,10 @@
 #include "readers/ledger.h"
 #include "scan/reading.h"
 
-/* Each text is a horizon; see capture/horizon.c. */
+/* The position of a trigger load in one shard. Each text is a horizon; see capture/horizon.c. */
 typedef struct CapturePosition
 {
-	SweptPosition sweep;
+	SweptPosition sweep;  /* how far a first load or a window in batches has got */
 	char *capture_from;   /* the captured changes that have been delivered */
 	char *capture_to;     /* the end of a window that is being read in batches */
 	bool capture_inexact; /* a key may have been delivered out of its window */
@@ -17,7 +17,7 @@ typedef struct CapturePosition
 #define capture_position(shard) ((CapturePosition *) (shard)->position)
 
 extern void trigger_resolve(Load *load);
-extern List *netting_key(const Load *load, const Source *source);
+extern List *key_sources(const Load *load);
 extern void check_tracked_key(const Load *load, const Source *source);
 extern void trigger_define(Load *load);
 extern char *capture_call(const Definition *def, const Source *source, Params *params, const char *function,

@@ -1,0 +1,234 @@
+/*
+ * The SQL that turns a capture's entries into changed keys and rows. It runs on the server that holds the
+ * source, as the load's owner or the role of its user mapping.
+ */
+#include "delta_load.h"
+
+#include "access/transam.h"
+#include "mb/pg_wchar.h"
+
+#include "catalog/query.h"
+#include "load/mapping.h"
+#include "load/values.h"
+#include "readers/netting.h"
+
+/* Leaves room in a name for a suffix, and for an encoding that needs more bytes on another server. */
+#define MAX_STEM_BYTES 40
+
+/* Returns `wanted`, with a suffix if it is among `taken`. */
+static char *
+name_outside(const char *wanted, const List *taken)
+{
+	char *stem = pnstrdup(wanted, pg_mbcliplen(wanted, (int) strlen(wanted), MAX_STEM_BYTES));
+	char *name = stem;
+
+	for (int number = 2; has_text(taken, name); number++)
+		name = psprintf("%s_%d", stem, number);
+	return name;
+}
+
+/* Chooses the key by which a source's entries are netted, and the names of the columns that netting adds. */
+Netting
+netting_of(const Load *load, const Source *source)
+{
+	List *own_key = key_sources(load);
+	List *taken = column_names(load->source.columns);
+	Netting netting = {.load = load,
+					   .source = source,
+					   .key = source->tracked_key,
+					   .net = name_outside("net", taken),
+					   .found = name_outside("found", taken)};
+
+	/* A load that keeps one row for several of the source's has to see them all when one of them changes. */
+	if (own_key && load->policy.finds_by_key && list_length(own_key) < list_length(source->tracked_key) &&
+		has_all_texts(source->tracked_key, own_key) && !source_is_unique(source, own_key))
+		netting.key = own_key;
+	each (char, name, netting.key)
+	{
+		taken = lappend(taken, name_outside(psprintf("changed_%s", name), taken));
+		netting.changed = lappend(netting.changed, llast(taken));
+	}
+	return netting;
+}
+
+/* Returns a key column's type on the source's server, with the collation that decides equality. */
+static char *
+key_type(const Load *load, const Source *source, const char *name)
+{
+	Column *column = copy_column(source_column(load, name, "the tracked key"));
+	ColumnFacts *facts = source_facts(source, name);
+
+	if (source->remote && facts->collation)
+		return psprintf("%s COLLATE %s", facts->type_name, facts->collation);
+	if (source->remote)
+		return facts->type_name;
+	column->type = getBaseType(column->type);
+	column->typmod = -1;
+	return sql_column_type(column);
+}
+
+/*
+ * Returns SQL for one column of an entry's key, as a value of its type. The regclass of a dropped relation
+ * comes as an OID, which its input function accepts and a cast from text does not.
+ */
+static char *
+key_value(const Load *load, const Source *source, const char *name)
+{
+	char *type = key_type(load, source, name);
+	int number = text_position_in(source->tracked_key, name) + 1;
+
+	if (source_facts(source, name)->base_type == REGCLASSOID)
+		return psprintf("pg_catalog.regclassin(key[%d]::pg_catalog.cstring)", number);
+	return psprintf("key[%d]::%s", number, type);
+}
+
+/*
+ * Says whether an index of the source can find a key. Another server's own types are compared as arrays,
+ * which no index serves; see source_match().
+ */
+static bool
+key_is_indexed(const Source *source, const List *key)
+{
+	each (char, name, key)
+		if (has_text(source->indexed, name) &&
+			(source->remote == NULL || source_facts(source, name)->base_type < FirstGenbkiObjectId))
+			return true;
+	return false;
+}
+
+/*
+ * Returns a query for the keys that changed between two horizons; `to` may be NULL for no end. Keys mostly
+ * come in order, so one sort does better than hashing them and sorting afterwards.
+ *
+ *     SELECT changed_id, sum(step) AS net
+ *     FROM (SELECT key[1]::int AS changed_id, <1 for an insert, -1 for a delete> AS step
+ *           FROM capture_entries(...) WHERE key IS NOT NULL ORDER BY changed_id) AS entries
+ *     GROUP BY changed_id ORDER BY changed_id
+ */
+static char *
+changed_keys(const Netting *netting, Params *params, const char *from, const char *to)
+{
+	char *key = sql_names(netting->changed, NULL);
+	StringInfoData sql;
+
+	initStringInfo(&sql);
+	appendStringInfo(&sql, "SELECT %s, pg_catalog.sum(step) AS %s\n    FROM (SELECT ", key, netting->net);
+	each (char, name, netting->key)
+		appendStringInfo(&sql, "%s AS %s, ", key_value(netting->load, netting->source, name),
+						 quote_identifier(list_nth(netting->changed, index_of(name))));
+	appendStringInfoString(
+		&sql, "\n        CASE WHEN operation OPERATOR(pg_catalog.=) 'I' THEN 1"
+			  "\n          WHEN operation OPERATOR(pg_catalog.=) 'D' THEN -1 ELSE 0 END AS step");
+	appendStringInfo(&sql, "\n      FROM %s",
+					 capture_call(netting->load->def, netting->source, params, "entries", TEXTS(from, to)));
+	appendStringInfo(&sql, "\n      WHERE key IS NOT NULL ORDER BY %s) AS entries", key);
+	appendStringInfo(&sql, "\n    GROUP BY %s ORDER BY %s", key, key);
+	return sql.data;
+}
+
+/*
+ * Returns the condition that the columns `names` of `row` equal the changed key of `keys`. With `indexable`
+ * it has a form that an index of the source can serve, and otherwise one that can be hashed.
+ */
+static char *
+same_key(const Netting *netting, const char *row, const List *names, const char *keys, bool indexable)
+{
+	char *condition = NULL;
+
+	each (char, name, netting->key)
+	{
+		bool nullable = source_may_be_null(netting->source, name);
+		char *a = sql_column(row, list_nth(names, index_of(name)));
+		char *b = sql_column(keys, list_nth(netting->changed, index_of(name)));
+		char *equal = source_match(netting->source, a, b, find_column(netting->load->source.columns, name),
+								   nullable && !indexable);
+
+		if (nullable && indexable)
+			equal = psprintf("%s OR (%s IS NULL AND %s IS NULL)", equal, a, b);
+		condition = sql_and(condition, equal);
+	}
+	return condition;
+}
+
+/*
+ * Returns a FROM item with the present rows of the keys that changed between the position and `to`. A key
+ * that is gone has one row, whose other columns are NULL.
+ *
+ *     (SELECT k.*, s.found, COALESCE(s.id, k.changed_id) AS id, s.v
+ *      FROM (<changed keys>) AS k
+ *      LEFT JOIN LATERAL (SELECT true AS found, t.id, t.v FROM source AS t
+ *                         WHERE t.id = k.changed_id OFFSET 0) AS s ON true) AS source
+ *
+ * OFFSET 0 makes the join probe an index key by key, since the planner cannot know how many keys there are.
+ * If no index serves the key, it is a plain join.
+ */
+char *
+netted_rows(const Netting *netting, Params *params, const CapturePosition *position, const char *to)
+{
+	List *names = list_copy(netting->load->source.needed);
+	bool probes = key_is_indexed(netting->source, netting->key);
+	StringInfoData sql;
+
+	each (char, name, list_concat_copy(netting->key, position->sweep.ledger_columns))
+		names = add_text_once(names, name);
+	initStringInfo(&sql);
+	appendStringInfo(&sql, "(\n  SELECT k.*, s.%s", netting->found);
+	each (char, name, names)
+	{
+		int index = text_position_in(netting->key, name);
+
+		if (index < 0)
+			appendStringInfo(&sql, ", %s", sql_column("s", name));
+		else
+			appendStringInfo(&sql, ", COALESCE(%s, %s) AS %s", sql_column("s", name),
+							 sql_column("k", list_nth(netting->changed, index)), quote_identifier(name));
+	}
+	appendStringInfo(&sql, "\n  FROM (\n    %s) AS k",
+					 changed_keys(netting, params, position->capture_from, to));
+	appendStringInfo(&sql, "\n  LEFT JOIN %s(\n    SELECT true AS %s, %s\n    FROM %s AS t",
+					 probes ? "LATERAL " : "", netting->found, sql_names(names, "t"),
+					 source_relation(netting->source));
+	if (probes)
+		appendStringInfo(&sql, "\n    WHERE %s OFFSET 0) AS s ON true",
+						 same_key(netting, "t", netting->key, "k", true));
+	else
+		appendStringInfo(&sql, ") AS s ON %s", same_key(netting, "s", netting->key, "k", false));
+	appendStringInfo(&sql, "\n) AS %s", quote_identifier(netting->load->source.alias));
+	return sql.data;
+}
+
+/*
+ * Returns the condition that the key of a scan's row has not changed since a horizon. The scan reads the
+ * source itself, or netted_rows().
+ *
+ *     NOT EXISTS (SELECT FROM (<changed keys>) AS later WHERE source.id = later.changed_id)
+ */
+char *
+unchanged_since(const Netting *netting, const SourceScan *scan, const char *since)
+{
+	char *alias = netting->load->source.alias;
+	char *later = name_outside("later", list_make1(alias));
+
+	return psprintf("NOT EXISTS (\n  SELECT FROM (\n    %s) AS %s\n  WHERE %s)",
+					changed_keys(netting, scan->params, since, NULL), later,
+					same_key(netting, alias, scan->from ? netting->changed : netting->key, later, false));
+}
+
+/*
+ * Returns the query behind changes(), with a row for each change since a horizon.
+ *
+ *     SELECT <the key as jsonb> AS key, <the operation as a word> AS operation FROM capture_entries(...)
+ */
+char *
+listed_changes(const Load *load, const Source *source, Params *params, const char *since)
+{
+	List *items = NIL;
+
+	each (char, name, source->tracked_key)
+		items = lappend(items, psprintf("%s AS %s", key_value(load, source, name), quote_identifier(name)));
+	return psprintf(
+		"SELECT CASE WHEN key IS NOT NULL THEN (SELECT pg_catalog.to_jsonb(k.*) FROM (SELECT %s) AS k) END AS key,\n"
+		"  (ARRAY['insert', 'update', 'delete', 'truncate', 'gap'])"
+		"[pg_catalog.strpos('IUDTG', operation::pg_catalog.text)] AS operation\nFROM %s",
+		join_texts(items, ", "), capture_call(load->def, source, params, "entries", TEXTS(since, NULL)));
+}

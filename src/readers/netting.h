@@ -1,0 +1,25 @@
+/* The SQL that turns a capture's entries into changed keys and rows. */
+#ifndef DELTA_LOAD_READERS_NETTING_H
+#define DELTA_LOAD_READERS_NETTING_H
+
+#include "readers/subscription.h"
+#include "scan/scan.h"
+
+/* How the changes of one source are netted. No column of the source has any of the names chosen here. */
+typedef struct Netting
+{
+	const Load *load;
+	const Source *source;
+	List *key;     /* the source columns by which entries are grouped */
+	List *changed; /* for each of those, the name of the column that holds the entries' value */
+	char *net;     /* the name of the column that counts a key's inserts less its deletes */
+	char *found;   /* the name of the column that is true if the source has the key, and else NULL */
+} Netting;
+
+extern Netting netting_of(const Load *load, const Source *source);
+extern char *netted_rows(const Netting *netting, Params *params, const CapturePosition *position,
+						 const char *to);
+extern char *unchanged_since(const Netting *netting, const SourceScan *scan, const char *since);
+extern char *listed_changes(const Load *load, const Source *source, Params *params, const char *since);
+
+#endif

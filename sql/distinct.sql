@@ -65,3 +65,9 @@ SELECT create_load('code', 'code', 'code_t', delta_type => 'distinct', delta_col
 ALTER TABLE code ALTER c TYPE int USING substr(c, 2)::int;
 SELECT go('code');
 SELECT go('code', true), rows('code_t'), rows($$(SELECT value, state FROM batches WHERE name = 'code') b$$);
+
+-- The source and its column may have the name of the query's own subquery.
+CREATE TABLE hop (hop int);
+CREATE INDEX ON hop (hop);
+INSERT INTO hop VALUES (1), (1), (2), (NULL);
+SELECT create_load('hop', 'hop', 'hop_t', delta_type => 'distinct', delta_column => 'hop'), go('hop'), same('hop', 'hop_t');

@@ -1,40 +1,26 @@
 /*
- * Delta types distinct and run_id: the rows whose value has not been loaded. Values are stored as text and
- * compared in their own type, by the load's owner. Under queued_only they are kept once for the whole source,
- * else per shard.
+ * Delta types distinct and run_id: the rows whose value has not been loaded. known.c stores the values: once
+ * for the whole source under queued_only, and otherwise for each shard.
  */
 #include "delta_load.h"
 
 #include "catalog/announcement.h"
 #include "catalog/lock.h"
 #include "catalog/query.h"
-#include "load/expression.h"
 #include "load/values.h"
+#include "readers/known.h"
 #include "readers/values.h"
 #include "scan/scan.h"
 #include "source/copy.h"
 
 #define MAX_CHUNK_BYTES ((size_t) 256 * 1024)
-#define OF_SHARD "load_id = $1::int AND shard = $2::oid"
 
-/* The columns of a spool of values. Only stored values have the last two. */
-enum
-{
-	AT_VALUE,
-	AT_REPLAYED,
-	AT_LOADED,
-	AT_ROW
-};
-
+/* The values that a run reads from a shard. A load that goes by announcements has one for all shards. */
 typedef struct Choice
 {
-	Reading *reading;
-	Oid shard;
-	Column *value;
-	Spool *stored;  /* value, forgotten, loaded, ctid */
-	Spool *chosen;  /* value, replayed; in order */
+	Known known;
+	Spool *chosen;  /* each value and whether it is replayed, in order */
 	bool takes_all; /* every value of the source was chosen, and none is a replay */
-	bool unlimited; /* the size of a batch does not apply */
 } Choice;
 
 typedef struct ValuesPosition
@@ -43,18 +29,17 @@ typedef struct ValuesPosition
 	bool queue_copied; /* the announcements that came before the load have been copied to its waiting ids */
 } ValuesPosition;
 
-#define values_position(shard) ((ValuesPosition *) (shard)->position)
-
 static const Field values_fields[] = {
 	POSITION_FIELDS, FIELD(ValuesPosition, BOOL, queue_copied), {NULL, 0, 0}};
 static const RecordType values_position_type = {"shard_position", sizeof(ValuesPosition), values_fields};
 
-/* Copies what was announced before announcers could see the load, until no such announcer can be left. */
+/*
+ * Copies the announcements of transactions that could not yet see the load, and so did not add to its
+ * waiting ids. Each run does so until the load is committed and no announcer is left from before.
+ */
 static void
-catch_up_on_announcements(const Load *load, ValuesPosition *position)
+catch_up_on_announcements(const Definition *def, ValuesPosition *position)
 {
-	const Definition *def = load->def;
-
 	if (position->queue_copied)
 		return;
 	position->queue_copied = !IsolationUsesXactSnapshot() &&
@@ -63,20 +48,7 @@ catch_up_on_announcements(const Load *load, ValuesPosition *position)
 	copy_announcements(def);
 }
 
-/* When queued_only is switched on or off. */
-static void
-forget_announcements(const Definition *def)
-{
-	catalog_query("DELETE FROM delta_load.known_value WHERE load_id = $1::int AND state = 'waiting'",
-				  TEXTS(int_text(def->load_id)));
-	each (ValuesPosition, position, positions_of(def->load_id, &values_position_type))
-	{
-		position->queue_copied = false;
-		record_save(&values_position_type, position);
-	}
-	copy_announcements(def);
-}
-
+/* Finds the delta column. Batch ids need an order, and distinct values only an equality. */
 static void
 values_resolve(Load *load)
 {
@@ -90,165 +62,62 @@ values_resolve(Load *load)
 	load->map.value = list_make1(value_column(column, load->source.alias));
 }
 
+/* Gives a new load the batches that were announced before it existed. */
 static void
 run_id_define(Load *load)
 {
 	copy_announcements(load->def);
 }
 
+/* Makes the list of waiting ids anew from the announcements when queued_only is switched on or off. */
 static void
 run_id_edited(const Definition *def, const Definition *before)
 {
-	if (before->queued_only != def->queued_only)
-		forget_announcements(def);
-}
-
-static Spool *
-value_spool(const Column *value, int width)
-{
-	List *columns = list_make4(copy_column(value), make_column("replayed", BOOLOID),
-							   make_column("loaded", BOOLOID), make_column("row", TIDOID));
-
-	((Column *) linitial(columns))->name = "value";
-	return spool_create(list_truncate(columns, width));
-}
-
-static void
-run_on(Statement statement, Spool *input, Spool *output)
-{
-	statement.inputs[0] = (Input){"input", input};
-	statement.on_row = output ? spool_row : NULL;
-	statement.arg = output;
-	catalog_run(statement);
-}
-
-static Spool *
-text_spool(int width)
-{
-	return value_spool(make_column("", TEXTOID), width);
-}
-
-/* Turns the values of a spool into text, or back. As the owner, since the type may be anyone's. */
-static Spool *
-convert(Spool *from, const Column *value, bool to_text)
-{
-	Spool *to = to_text ? text_spool(from->desc->natts) : value_spool(value, from->desc->natts);
-	MemoryContext scratch =
-		AllocSetContextCreate(CurrentMemoryContext, "delta_load value", ALLOCSET_DEFAULT_SIZES);
-	Row row;
-
-	for (spool_rewind(from); spool_next(from, &row); MemoryContextReset(scratch))
+	if (before->queued_only == def->queued_only)
+		return;
+	catalog_query("DELETE FROM delta_load.known_value WHERE load_id = $1::int AND state = 'waiting'",
+				  TEXTS(int_text(def->load_id)));
+	each (ValuesPosition, position, positions_of(def->load_id, &values_position_type))
 	{
-		MemoryContext caller = MemoryContextSwitchTo(scratch);
-
-		if (!row.nulls[AT_VALUE])
-			row.values[AT_VALUE] =
-				to_text ? CStringGetTextDatum(datum_to_text(row.values[AT_VALUE], value->type))
-						: text_to_datum(TextDatumGetCString(row.values[AT_VALUE]), value->type);
-		spool_put(to, row);
-		MemoryContextSwitchTo(caller);
+		position->queue_copied = false;
+		record_save(&values_position_type, position);
 	}
-	MemoryContextDelete(scratch);
-	return to;
+	copy_announcements(def);
 }
 
-typedef struct Trial
-{
-	Datum text;
-	Oid type;
-} Trial;
-
-static void
-try_value(void *arg)
-{
-	Trial *trial = arg;
-
-	text_to_datum(TextDatumGetCString(trial->text), trial->type);
-}
-
-/* An id may have been announced before any load could check it, or stored before the column changed its type.
+/*
+ * Passes to `on_row`, in order, each of the `offered` values that `known` does not list as loaded, and
+ * whether it is replayed. Grouping needs no more of the type than an equality.
  */
-static bool
-is_readable(Row row, const Column *value)
-{
-	if (row.nulls[AT_VALUE] || row_flag(row, AT_LOADED))
-		return true;
-
-	ErrorData *error = try_in_subtransaction(try_value, &(Trial){row.values[AT_VALUE], value->type});
-
-	if (error && ERRCODE_TO_CATEGORY(error->sqlerrcode) != ERRCODE_DATA_EXCEPTION)
-		ReThrowError(error);
-	return error == NULL;
-}
-
-/* The stored values that a query returns as text, in their own type. With `discards`, it deletes what no row
- * can have. */
-static Spool *
-read_stored(const Load *load, Statement statement, bool discards)
-{
-	Column *value = linitial(load->map.value);
-	Spool *texts = text_spool(4);
-	Spool *readable = text_spool(4);
-	Row row;
-
-	run_on(statement, NULL, texts);
-	for (spool_rewind(texts); spool_next(texts, &row);)
-	{
-		if (is_readable(row, value))
-			spool_put(readable, row);
-		else if (discards)
-			catalog_query("DELETE FROM delta_load.known_value WHERE ctid = $1::tid",
-						  TEXTS(datum_to_text(row.values[AT_ROW], TIDOID)));
-	}
-
-	Spool *typed = convert(readable, value, false);
-
-	spool_end(texts);
-	spool_end(readable);
-	return typed;
-}
-
-#define SHARD_TEXTS(choice) TEXTS(int_text((choice)->reading->load->def->load_id), int_text((choice)->shard))
-
-/* Only a run that moves the position stores that a reload forgets all values. Others read as if it had. */
-static bool
-pretends_to_forget(const Reading *reading)
-{
-	return !reading->sink->moves_position && reading->outline.reloading && !reading->outline.resumed;
-}
-
-/* A run that stores nothing cannot copy announcements, so it reads them where they are. */
 static void
-load_stored(Choice *choice, const ValuesPosition *position, bool queued)
+find_new(const Column *value, Spool *offered, Spool *known, RowCallback on_row, void *arg)
 {
-	Reading *reading = choice->reading;
-	bool as_if_forgotten = pretends_to_forget(reading);
-	char *sql = psprintf(
-		"SELECT value, state = 'forgotten', state = 'loaded' AND %s, ctid FROM delta_load.known_value WHERE " OF_SHARD
-		"%s",
-		as_if_forgotten ? "false" : "true",
-		queued && !as_if_forgotten ? " AND state IN ('waiting', 'forgotten')" : "");
-
-	if (queued && !reading->sink->moves_position && !position->queue_copied)
-		sql = psprintf(
-			"%s UNION ALL SELECT value, false, false, NULL FROM delta_load.announcement WHERE source = $2::oid AND coalesce(id_column = $3, true)",
-			sql);
-	choice->stored = read_stored(reading->load,
-								 catalog_statement(sql, TEXTS(int_text(reading->load->def->load_id),
-															  int_text(choice->shard), choice->value->plain)),
-								 reading->sink->moves_position);
+	if (offered->count == 0)
+		return;
+	sql_run((Statement){
+		.sql =
+			psprintf("SELECT value, pg_catalog.bool_or(replayed)\n"
+					 "FROM (SELECT value, false AS replayed, false AS loaded, true AS offered FROM offered\n"
+					 "  UNION ALL SELECT value, replayed, loaded, false FROM known) AS v\n"
+					 "GROUP BY value HAVING pg_catalog.bool_or(offered) AND NOT pg_catalog.bool_or(loaded)%s",
+					 type_is_sortable(value->type) ? "\nORDER BY value NULLS FIRST" : ""),
+		.inputs = {{"offered", offered}, {"known", known}},
+		.on_row = on_row,
+		.arg = arg});
 }
 
+/* Chooses a new value if the batch has room for it. */
 static void
 choose_row(Row row, void *arg)
 {
 	Choice *choice = arg;
-	Reading *reading = choice->reading;
+	Reading *reading = choice->known.reading;
 	bool replayed = row_flag(row, AT_REPLAYED);
 
-	/* The versions of a key are replayed together; see history.c. */
-	if (reading->outline.limited && !choice->unlimited && choice->chosen->count >= reading->budget &&
-		!(replayed && reading->load->policy.replay_matters))
+	/* Where the versions of a key have to be replayed together, all replayed values go into one batch. */
+	bool must_fit = replayed && reading->load->policy.replay_matters;
+
+	if (reading->outline.limited && choice->chosen->count >= reading->budget && !must_fit)
 	{
 		reading->more = true;
 		choice->takes_all = false;
@@ -258,78 +127,61 @@ choose_row(Row row, void *arg)
 	spool_put(choice->chosen, row);
 }
 
-/* Chooses, in order and as far as the batch has room, the `offered` values that are not among the loaded
- * `known`. */
+/* Fills choice->chosen with those of the `offered` values that `known` does not list as loaded. */
 static void
 choose(Choice *choice, Spool *offered, Spool *known)
 {
-	char *order = type_is_sortable(choice->value->type) ? " ORDER BY 1 NULLS FIRST" : "";
-
-	choice->chosen = value_spool(choice->value, 2);
-	if (offered->count == 0)
-		return;
-	sql_run((Statement){
-		.sql = psprintf(
-			"SELECT value, pg_catalog.bool_or(replayed) FROM ("
-			"SELECT value, false AS replayed, false AS loaded, true AS offered FROM \"delta_load offered\" UNION ALL "
-			"SELECT value, replayed, loaded, false FROM \"delta_load known\") AS v "
-			"GROUP BY value HAVING pg_catalog.bool_or(offered) AND NOT pg_catalog.bool_or(loaded)%s",
-			order),
-		.inputs = {{"delta_load offered", offered}, {"delta_load known", known}},
-		.on_row = choose_row,
-		.arg = choice});
+	choice->chosen = value_spool(choice->known.value, 2);
+	find_new(choice->known.value, offered, known, choose_row, choice);
 }
 
-/* An id may be announced again after it was loaded. Looking those up by their text keeps old ids out of the
- * cost. */
-static void
-choose_announced(Choice *choice)
-{
-	Reading *reading = choice->reading;
-	Spool *texts = convert(choice->stored, choice->value, true);
-	Spool *known = text_spool(4);
-
-	if (texts->count > 0)
-		run_on(
-			catalog_statement(
-				psprintf(
-					"SELECT value, replayed, %s AND coalesce((SELECT true FROM delta_load.known_value k WHERE " OF_SHARD
-					" AND left(k.value, 200) = left(input.value, 200) AND k.value = input.value AND state || '' = 'loaded' LIMIT 1), false), \"row\" FROM input",
-					pretends_to_forget(reading) ? "false" : "true"),
-				SHARD_TEXTS(choice)),
-			texts, known);
-
-	Spool *typed = convert(known, choice->value, false);
-
-	choose(choice, choice->stored, typed);
-	spool_end(typed);
-	spool_end(known);
-	spool_end(texts);
-}
-
-/* With an index, hops from one value to the next instead of reading the rows. */
+/*
+ * Returns a query for the distinct values of the source. NULL is one of them, except among batch ids. If the
+ * column has an index, the query hops from one value to the next instead of reading all rows:
+ *
+ *     WITH RECURSIVE hop (day) AS (
+ *       (SELECT day FROM source ORDER BY 1 LIMIT 1)
+ *       UNION ALL SELECT (SELECT day FROM source WHERE source.day > hop.day ORDER BY 1 LIMIT 1)
+ *       FROM hop WHERE hop.day IS NOT NULL)
+ *     SELECT day FROM hop WHERE day IS NOT NULL
+ *     UNION ALL (SELECT day FROM source WHERE day IS NULL LIMIT 1)
+ *
+ * The tests for NULL are written with DISTINCT FROM, because IS NULL is also true of a row of NULLs.
+ */
 static char *
 present_values_sql(const Load *load, const SourceScan *scan)
 {
 	Column *value = linitial(scan->values);
+	const char *name = quote_identifier(value->plain);
+	const char *hop = same_text(load->source.alias, "hop") ? "hop_2" : "hop";
 	char *from = scan_from(load, scan);
-	char *name = psprintf("\"%s\"", private_name(0));
 	bool with_null = !load->policy.has_batch_ids;
 
-	if (!has_text(scan->source->indexed, value->plain) ||
-		(scan->source->remote && !same_text(value->sql, sql_column(load->source.alias, value->plain))))
-		return psprintf("SELECT DISTINCT %s AS %s FROM %s%s", value->sql, name, from,
+	/* No index serves a value that the other server has to cast. */
+	bool is_cast_there =
+		scan->source->remote && !same_text(value->sql, sql_column(load->source.alias, value->plain));
+
+	if (!has_text(scan->source->indexed, value->plain) || is_cast_there)
+		return psprintf("SELECT DISTINCT %s AS %s\nFROM %s%s", value->sql, name, from,
 						sql_where(with_null ? NULL : psprintf("%s IS DISTINCT FROM NULL", value->sql)));
-	return psprintf(
-		"WITH RECURSIVE \"delta_load hop\" (v) AS ((SELECT %s FROM %s ORDER BY 1 LIMIT 1) UNION ALL "
-		"SELECT (SELECT %s FROM %s WHERE %s %s \"delta_load hop\".v ORDER BY 1 LIMIT 1) FROM \"delta_load hop\" WHERE v IS DISTINCT FROM NULL) "
-		"SELECT v AS %s FROM \"delta_load hop\" WHERE v IS DISTINCT FROM NULL%s",
-		value->sql, from, value->sql, from, value->sql, source_operator(scan->source, value->type, ">"), name,
-		with_null ? psprintf(" UNION ALL (SELECT %s FROM %s WHERE %s IS NOT DISTINCT FROM NULL LIMIT 1)",
-							 value->sql, from, value->sql)
-				  : "");
+
+	char *all = psprintf("SELECT %s FROM %s", value->sql, from);
+	char *last = sql_column(hop, value->plain);
+	StringInfoData sql;
+
+	initStringInfo(&sql);
+	appendStringInfo(&sql, "WITH RECURSIVE %s (%s) AS (\n  (%s ORDER BY 1 LIMIT 1)", hop, name, all);
+	appendStringInfo(&sql, "\n  UNION ALL SELECT (%s WHERE %s %s %s ORDER BY 1 LIMIT 1)", all, value->sql,
+					 source_operator(scan->source, value->type, ">"), last);
+	appendStringInfo(&sql, "\n  FROM %s WHERE %s IS DISTINCT FROM NULL)", hop, last);
+	appendStringInfo(&sql, "\nSELECT %s FROM %s WHERE %s IS DISTINCT FROM NULL", last, hop, last);
+	if (with_null)
+		appendStringInfo(&sql, "\nUNION ALL (%s WHERE %s IS NOT DISTINCT FROM NULL LIMIT 1)", all,
+						 value->sql);
+	return sql.data;
 }
 
+/* Returns a scan of the source whose rows carry their delta value. */
 static SourceScan
 value_scan(const Reading *reading, Source *source)
 {
@@ -340,7 +192,7 @@ value_scan(const Reading *reading, Source *source)
 	return scan;
 }
 
-/* Adds to scan->where that the value is one of `texts`. */
+/* Limits a scan to the rows whose value is one of `texts`. A NULL comes alone. */
 static void
 restrict_to(SourceScan *scan, List *texts)
 {
@@ -348,6 +200,7 @@ restrict_to(SourceScan *scan, List *texts)
 	char *equals = source_operator(scan->source, value->type, "=");
 	Oid array_type = get_array_type(value->type);
 
+	Assert(list_length(texts) == 1 || (linitial(texts) != NULL && OidIsValid(array_type)));
 	if (linitial(texts) == NULL)
 		scan->where = psprintf("%s IS NOT DISTINCT FROM NULL", value->sql);
 	else if (list_length(texts) == 1)
@@ -358,21 +211,23 @@ restrict_to(SourceScan *scan, List *texts)
 							   param(scan->params, texts_to_literal(texts), array_type));
 }
 
-/* Reads the rows of the given values, a chunk of values at a time. NULL and arrays cannot go into an array.
+/*
+ * Reads the rows of the given values, with one scan for each chunk of values. A chunk travels as an array,
+ * so NULL and values that are arrays go alone. Replayed and new values never share a chunk.
  */
 static void
-scan_chunks(const Choice *choice, Source *source, Spool *values, bool keys_only, RowCallback on_row,
-			void *arg)
+scan_chunks(const Known *known, Source *source, Spool *values, bool keys_only, RowCallback on_row, void *arg)
 {
-	Reading *reading = choice->reading;
+	Reading *reading = known->reading;
 	MemoryContext chunk_context =
 		AllocSetContextCreate(CurrentMemoryContext, "delta_load values", ALLOCSET_DEFAULT_SIZES);
-	bool one_by_one = !OidIsValid(get_array_type(choice->value->type));
+	bool one_by_one = !OidIsValid(get_array_type(known->value->type));
 	Row row;
 
 	spool_rewind(values);
 	for (bool has_row = spool_next(values, &row); has_row; MemoryContextReset(chunk_context))
 	{
+		/* An explanation keeps the scan's text, which has to outlive the chunk. */
 		MemoryContext caller =
 			MemoryContextSwitchTo(reading->sink->explanation ? CurrentMemoryContext : chunk_context);
 		SourceScan scan = value_scan(reading, source);
@@ -383,7 +238,9 @@ scan_chunks(const Choice *choice, Source *source, Spool *values, bool keys_only,
 		do
 		{
 			texts = lappend(
-				texts, row.nulls[AT_VALUE] ? NULL : datum_to_text(row.values[AT_VALUE], choice->value->type));
+				texts, row.nulls[AT_VALUE] ? NULL : datum_to_text(row.values[AT_VALUE], known->value->type));
+
+			/* NULL fills a chunk by itself. */
 			bytes += llast(texts) ? strlen(llast(texts)) + 1 : MAX_CHUNK_BYTES;
 			has_row = spool_next(values, &row);
 		} while (has_row && !one_by_one && bytes < MAX_CHUNK_BYTES && !row.nulls[AT_VALUE] &&
@@ -400,9 +257,10 @@ scan_chunks(const Choice *choice, Source *source, Spool *values, bool keys_only,
 typedef struct Sifting
 {
 	const Load *load;
-	Spool *passed;
+	Spool *passed; /* the value of each row that has passed the filter */
 } Sifting;
 
+/* Keeps the delta value of a row unless the filter leaves that row out. */
 static void
 keep_passing_value(Row row, void *arg)
 {
@@ -413,32 +271,35 @@ keep_passing_value(Row row, void *arg)
 		spool_put(sifting->passed, (Row){row.values + value_at, row.nulls + value_at});
 }
 
-/* A distinct value counts as loaded only once a row of it has passed the filter. A batch counts in any case.
+/*
+ * Returns the new ones among the `present` values of which a row passes the filter, and ends that spool. Only
+ * those may count as loaded under delta type distinct; a run_id batch counts in any case.
  */
 static Spool *
-sift(Choice *choice, Source *source, Spool *present)
+sift(const Known *known, Source *source, Spool *present)
 {
-	Choice unloaded = {.reading = choice->reading, .value = choice->value, .unlimited = true};
-	Sifting sifting = {choice->reading->load, value_spool(choice->value, 1)};
+	Spool *unloaded = value_spool(known->value, 2);
+	Sifting sifting = {known->reading->load, value_spool(known->value, 1)};
 
-	choose(&unloaded, present, choice->stored);
-	scan_chunks(choice, source, unloaded.chosen, true, keep_passing_value, &sifting);
-	spool_end(unloaded.chosen);
+	find_new(known->value, present, known->stored, spool_row, unloaded);
+	scan_chunks(known, source, unloaded, true, keep_passing_value, &sifting);
+	spool_end(unloaded);
 	spool_end(present);
 	return sifting.passed;
 }
 
+/* Finds the values that the source has, and chooses among them. */
 static void
 choose_present(Choice *choice, Source *source)
 {
-	Reading *reading = choice->reading;
+	Reading *reading = choice->known.reading;
 	SourceScan scan = value_scan(reading, source);
-	Spool *present = value_spool(choice->value, 1);
+	Spool *present = value_spool(choice->known.value, 1);
 	Snapshot snapshot = scope_snapshot(reading->scope, source);
 	char *sql = present_values_sql(reading->load, &scan);
-	Column *output = copy_column(choice->value);
+	Column *output = copy_column(choice->known.value);
 
-	output->name = private_name(0);
+	output->name = output->plain;
 	if (reading->sink->explanation)
 		explain_query(reading->sink->explanation, source, "Find values", (Statement){.sql = sql});
 	if (source->remote)
@@ -446,183 +307,125 @@ choose_present(Choice *choice, Source *source)
 	else
 		sql_run((Statement){.sql = sql, .snapshot = snapshot, .on_row = spool_row, .arg = present});
 	if (reading->load->map.filter && !reading->load->policy.has_batch_ids && !reading->sink->explanation)
-		present = sift(choice, source, present);
-	choice->takes_all = choice->stored->count == 0;
-	choose(choice, present, choice->stored);
+		present = sift(&choice->known, source, present);
+	choice->takes_all = choice->known.stored->count == 0;
+	choose(choice, present, choice->known.stored);
 	spool_end(present);
 }
 
-/* To verify, a batch that has not been announced is pending like any other. */
+/* Says whether only announced batches are read. To verify, the others are pending like any row. */
 static bool
-goes_by_queue(const Reading *reading)
+goes_by_announcements(const Reading *reading)
 {
 	return reading->load->def->queued_only && !reading->sink->wants_all_pending;
 }
 
-/* Announcements are read before the snapshot, so that it holds all the rows of an announced batch. */
+/* Says whether the shard shares the choice of the first, as all do that go by announcements. */
+static bool
+shares_choice(const Reading *reading, const Shard *shard)
+{
+	return goes_by_announcements(reading) && shard != linitial(reading->shards);
+}
+
+/*
+ * Reads the stored values, and chooses among those that were announced. That comes before the snapshot, so
+ * that the snapshot holds all the rows of an announced batch.
+ */
 static void
 values_prepare(Reading *reading, Shard *shard)
 {
-	Load *load = reading->load;
-	Choice *choice = shard->plan = palloc0(sizeof(Choice));
-	bool first = shard == linitial(reading->shards);
-
-	*choice = (Choice){.reading = reading,
-					   .shard = load->def->queued_only ? load->def->source : shard->source->relid,
-					   .value = linitial(load->map.value)};
-	if (goes_by_queue(reading) && !first)
+	if (shares_choice(reading, shard))
 	{
 		shard->plan = ((Shard *) linitial(reading->shards))->plan;
 		return;
 	}
-	if (load->def->queued_only && first && reading->sink->moves_position)
-		catch_up_on_announcements(load, values_position(shard));
-	load_stored(choice, values_position(shard), goes_by_queue(reading));
-	if (goes_by_queue(reading))
-		choose_announced(choice);
+
+	Load *load = reading->load;
+	Choice *choice = shard->plan = palloc0(sizeof(Choice));
+	ValuesPosition *position = (ValuesPosition *) shard->position;
+	bool announced = goes_by_announcements(reading);
+
+	choice->known = (Known){.reading = reading,
+							.shard = load->def->queued_only ? load->def->source : shard->source->relid,
+							.value = linitial(load->map.value)};
+	if (load->def->queued_only && shard == linitial(reading->shards) && reading->sink->moves_position)
+		catch_up_on_announcements(load->def, position);
+	known_read(&choice->known, announced,
+			   announced && !reading->sink->moves_position && !position->queue_copied);
+	if (announced)
+	{
+		Spool *looked_up = known_look_up(&choice->known);
+
+		choose(choice, choice->known.stored, looked_up);
+		spool_end(looked_up);
+	}
 	reading->outline.partial_replay = !reading->outline.reloading && reading->state->started;
 }
 
+/* Tells the writer which batches the delta holds, since some may have no rows. */
 static void
 note_batch_ids(Reading *reading, const Choice *choice)
 {
 	Row row;
 
 	if (reading->outline.batch_ids == NULL)
-		reading->outline.batch_ids = value_spool(choice->value, 1);
+		reading->outline.batch_ids = value_spool(choice->known.value, 1);
 	for (spool_rewind(choice->chosen); spool_next(choice->chosen, &row);)
 		spool_put(reading->outline.batch_ids, row);
 }
 
+/* Passes the rows of the chosen values to the sink. If all were chosen, one plain scan does it. */
 static void
 values_read(Reading *reading, Shard *shard)
 {
 	Choice *choice = shard->plan;
 
 	scope_snapshot(reading->scope, shard->source);
-	if (!goes_by_queue(reading))
+	if (!goes_by_announcements(reading))
 	{
 		choose_present(choice, shard->source);
 		reading->budget -= reading->outline.limited ? Min(choice->chosen->count, reading->budget) : 0;
 	}
 	if (reading->skipping)
 		return;
-	if (reading->load->policy.has_batch_ids &&
-		(!goes_by_queue(reading) || shard == linitial(reading->shards)))
+	if (reading->load->policy.has_batch_ids && !shares_choice(reading, shard))
 		note_batch_ids(reading, choice);
 	if (choice->takes_all && choice->chosen->count > 0)
 	{
 		SourceScan scan = value_scan(reading, shard->source);
 
 		scan.has_nulls = !reading->load->policy.has_batch_ids;
-		scan.where = scan.has_nulls
-						 ? NULL
-						 : psprintf("%s IS DISTINCT FROM NULL", ((Column *) linitial(scan.values))->sql);
+		if (!scan.has_nulls)
+			scan.where = psprintf("%s IS DISTINCT FROM NULL", ((Column *) linitial(scan.values))->sql);
 		scan_to_sink(reading, &scan);
 	}
 	else
-		scan_chunks(choice, shard->source, choice->chosen, false, reading->sink->put, reading->sink);
+		scan_chunks(&choice->known, shard->source, choice->chosen, false, reading->sink->put, reading->sink);
 }
 
-/* The stored rows that wait, of those `values`; or all that wait, if `values` is NULL. */
-static Spool *
-waiting_rows(const Choice *choice, Spool *values)
-{
-	Spool *rows = spool_create(list_make1(make_column("row", TIDOID)));
-	char *among = psprintf(" AND EXISTS (SELECT FROM \"delta_load values\" v WHERE %s)",
-						   sql_equal("v.value", "s.value", choice->value->type, true));
-
-	sql_run((Statement){.sql = psprintf("SELECT \"row\" FROM \"delta_load stored\" s WHERE NOT loaded%s",
-										values ? among : ""),
-						.inputs = {{"delta_load stored", choice->stored}, {"delta_load values", values}},
-						.on_row = spool_row,
-						.arg = rows});
-	return rows;
-}
-
-static void
-store_choice(Choice *choice, RunRecord *record)
-{
-	Reading *reading = choice->reading;
-
-	/* Without a queue, a forgotten value that the source no longer has would wait for ever. */
-	if (choice->stored->count > 0)
-	{
-		Spool *done = waiting_rows(choice, reading->more ? choice->chosen : NULL);
-
-		if (done->count > 0)
-			run_on(
-				(Statement){.sql =
-								"DELETE FROM delta_load.known_value WHERE ctid = ANY (ARRAY(TABLE input))"},
-				done, NULL);
-		spool_end(done);
-	}
-	if (choice->chosen->count == 0)
-		return;
-
-	Spool *texts = convert(choice->chosen, choice->value, true);
-
-	run_on(
-		catalog_statement(
-			"INSERT INTO delta_load.known_value SELECT $1::int, $2::oid, value, 'loaded', $3::bigint FROM input",
-			TEXTS(int_text(reading->load->def->load_id), int_text(choice->shard),
-				  int_text(run_id_of(record)))),
-		texts, NULL);
-	spool_end(texts);
-	reading->took_batches = true;
-}
-
-/* Under queued_only all shards share one choice, which the first of them stores. */
+/* Stores the chosen values as loaded. A choice that shards share is stored by the first. */
 static void
 values_store(Reading *reading, Shard *shard, RunRecord *record)
 {
 	Choice *choice = shard->plan;
 
-	if (choice->chosen && (!goes_by_queue(reading) || shard == linitial(reading->shards)))
-		store_choice(choice, record);
+	if (choice->chosen && !shares_choice(reading, shard))
+		known_store(&choice->known, choice->chosen, record);
 }
 
+/* Frees the spools of a choice, unless another shard that shares it has done so. */
 static void
 values_end(Reading *reading, Shard *shard)
 {
 	Choice *choice = shard->plan;
 
-	if (choice == NULL || choice->stored == NULL)
+	if (choice == NULL || choice->known.stored == NULL)
 		return;
 
-	spool_end(choice->stored);
+	spool_end(choice->known.stored);
 	spool_end(choice->chosen);
 	spool_end(reading->outline.batch_ids);
-	choice->stored = reading->outline.batch_ids = NULL;
-}
-
-/* Makes one value new again. */
-static void
-values_forget(const Load *load, const char *typed)
-{
-	Column *value = linitial(load->map.value);
-	char *text = typed ? canonical_value(load->name, "value", typed, value->type) : NULL;
-	Spool *stored = read_stored(
-		load,
-		catalog_statement(
-			"SELECT value, false, state = 'loaded', ctid FROM delta_load.known_value WHERE load_id = $1::int",
-			TEXTS(int_text(load->def->load_id))),
-		false);
-	Params *params = make_params(false);
-	List *rows = sql_rows(
-		(Statement){.sql = psprintf("SELECT \"row\" FROM \"delta_load stored\" WHERE %s",
-									sql_equal("value", param(params, text, value->type), value->type, true)),
-					.params = params,
-					.inputs = {{"delta_load stored", stored}}});
-
-	spool_end(stored);
-	if (rows == NIL)
-		load_error(load->name, ERRCODE_NO_DATA_FOUND, "delta_load.batches lists the loaded values.",
-				   "value %s has not been loaded", text ? quote_literal_cstr(text) : "NULL");
-	each (char *, row, rows)
-		catalog_query(
-			"UPDATE delta_load.known_value SET state = 'forgotten' WHERE ctid = $1::tid AND state = 'loaded'",
-			TEXTS(row[0]));
+	choice->known.stored = reading->outline.batch_ids = NULL;
 }
 
 const Reader distinct_reader = {
@@ -634,7 +437,7 @@ const Reader distinct_reader = {
 	.store = values_store,
 	.end = values_end,
 	.position_type = &values_position_type,
-	.forget_value = values_forget,
+	.forget_value = known_forget,
 };
 
 const Reader run_id_reader = {
@@ -649,5 +452,5 @@ const Reader run_id_reader = {
 	.store = values_store,
 	.end = values_end,
 	.position_type = &values_position_type,
-	.forget_value = values_forget,
+	.forget_value = known_forget,
 };

@@ -11,10 +11,12 @@
 #include "api/vetting.h"
 #include "load/expression.h"
 #include "load/mapping.h"
+#include "run/cascades.h"
 #include "run/registry.h"
 #include "writers/cascade.h"
 #include "writers/logged.h"
 
+/* Does the load ever run a DELETE on its target? */
 static bool
 deletes_target_rows(const Definition *def)
 {
@@ -24,16 +26,10 @@ deletes_target_rows(const Definition *def)
 		   policy_of_pair(def, reader_named(def->delta_type), writer).deletes_rows;
 }
 
-static bool
-writes_to(const Definition *def, Oid relid)
-{
-	if (!OidIsValid(def->target))
-		return false;
-	if (get_rel_relkind(def->target) == RELKIND_VIEW)
-		return list_member_oid(relations_behind(list_make1_oid(def->target), false), relid);
-	return def->target == relid;
-}
-
+/*
+ * Warns of each load whose target this one's deletes reach, or without `as_parent` whose deletes reach this
+ * one's target.
+ */
 static void
 warn_of_linked_loads(const Load *load, bool as_parent)
 {
@@ -48,30 +44,37 @@ warn_of_linked_loads(const Load *load, bool as_parent)
 
 		if (other->load_id == load->def->load_id || !deletes_target_rows(parent))
 			continue;
-		each (char *, row, reached)
+		each (Reached, table, reached)
 		{
-			if (!writes_to(other, atooid(row[0])))
+			if (!table->on_delete || !load_writes_to(other, table->relid))
 				continue;
 			load_report(WARNING, load->name, ERRCODE_WARNING,
 						"A row that has moved to another parent can be lost with its own children. Make the "
 						"foreign key ON DELETE NO ACTION instead of CASCADE, SET NULL or SET DEFAULT.",
-						"through foreign key \"%s\", the deletes of %s change the target of %s", row[1],
+						"through foreign key \"%s\", the deletes of %s change the target of %s", table->key,
 						load_label(parent), load_label(child));
 			break;
 		}
 	}
 }
 
-/* When a load is defined. Loads commit one by one, so a parent's delete can come before its children move. */
+/*
+ * Warns of foreign keys with an action between this load's target and another's. Keys that are added later
+ * are reported by the runs that they affect.
+ */
 static void
 warn_of_cascades(const Load *load)
 {
+	if (!may_have_foreign_keys(load->def->target))
+		return;
 	warn_of_linked_loads(load, true);
-	if (may_have_foreign_keys(load->def->target))
-		warn_of_linked_loads(load, false);
+	warn_of_linked_loads(load, false);
 }
 
-/* Another server commits before the position does, so a crash between the two repeats the run. */
+/*
+ * Refuses a foreign target where a repeat does harm. Another server commits before the position does, so a
+ * crash between the two repeats the run.
+ */
 static void
 check_foreign_target(const Load *load)
 {
@@ -88,6 +91,7 @@ check_foreign_target(const Load *load)
 				relation_label(lfirst_oid(cell)));
 }
 
+/* Refuses a target with a unique index that allows only one version of a key. */
 static void
 check_room_for_versions(const Load *load, Relation target)
 {
@@ -110,7 +114,10 @@ check_room_for_versions(const Load *load, Relation target)
 	}
 }
 
-/* Neither is refused: a load may be meant only to update rows, and an identity may never change. */
+/*
+ * Warns of identity columns that cannot be updated, and of NOT NULL columns that get no value. Neither is
+ * refused: an identity may never change, and a load may be meant only to update rows.
+ */
 static void
 warn_of_unwritable_columns(const Load *load, Relation target)
 {
@@ -151,7 +158,10 @@ plan_writes(void *arg)
 	write_explain(load, &usual, &(Explanation){0});
 }
 
-/* Under trigger and temporal, emptying a staging table is a delete of each row, whatever the subset. */
+/*
+ * Warns that under trigger and temporal, emptying a staging table is a delete of each row, whatever the
+ * subset.
+ */
 static void
 warn_of_staged_deletes(const Load *load)
 {
@@ -165,7 +175,7 @@ warn_of_staged_deletes(const Load *load)
 				load->def->delta_type);
 }
 
-/* A column that is left over on each side suggests two spellings of one name. */
+/* Points out columns that are left over on both sides, which suggests two spellings of one name. */
 static void
 notice_unmatched_columns(const Load *load, Relation target)
 {
@@ -194,7 +204,7 @@ notice_unmatched_columns(const Load *load, Relation target)
 					sql_names(of_source, NULL), sql_names(of_target, NULL));
 }
 
-/* An owner who may only insert is not told what the target holds. */
+/* Points out that a new log already has rows. An owner who may only insert is not told. */
 static void
 notice_rows_in_log(const Load *load)
 {
@@ -211,6 +221,7 @@ notice_rows_in_log(const Load *load)
 					relation_label(load->def->target));
 }
 
+/* Points out that batch_size has no effect on a target that refers to itself. */
 static void
 notice_single_batch(const Load *load)
 {

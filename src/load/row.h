@@ -25,6 +25,9 @@ typedef enum Extra
 #define extra_at(load, extra)                                                                                \
 	(list_length((load)->map.mapped) + list_length((load)->map.order) + (int) (extra))
 
+extern const char *free_alias(const Load *load, const char *name);
+extern const char *free_column(const Load *load, const char *name);
+extern const char *delta_column_name(const Load *load, int index);
 extern List *delta_columns(const Load *load);
 
 #endif

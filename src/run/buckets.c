@@ -16,8 +16,9 @@
 #define ROWS_PER_BUCKET 200
 #define MAX_BUCKETS 65536
 
+/* Are all shards on other servers, which can compute the load's columns and filter by themselves? */
 static bool
-can_digest(Load *load)
+can_sum_remotely(Load *load)
 {
 	each (Column, mapped, load->map.mapped)
 		if (mapped->plain == NULL)
@@ -32,6 +33,7 @@ can_digest(Load *load)
 	return true;
 }
 
+/* Returns those columns, of the target or of the source, as one text. */
 static char *
 text_of(const Load *load, const List *indexes, bool of_target)
 {
@@ -44,6 +46,7 @@ text_of(const Load *load, const List *indexes, bool of_target)
 	return psprintf("ROW(%s)::text", join_texts(items, ", "));
 }
 
+/* Returns a number made of the first hexadecimal digits of the hash of `text`. */
 static char *
 hash_of(const char *text, int digits)
 {
@@ -58,22 +61,24 @@ bucket_of(const Load *load, const List *identity, int64 buckets, bool of_target)
 					int_text(buckets));
 }
 
+/* Returns a query for the sum of the hashes of `rows` in each bucket. */
 static char *
-digests_sql(const Load *load, const List *identity, int64 buckets, bool of_target, const char *rows)
+sums_sql(const Load *load, const List *identity, int64 buckets, bool of_target, const char *rows)
 {
-	return psprintf(
-		"SELECT %s AS \"%s\", pg_catalog.sum(%s) AS \"%s\" FROM %s GROUP BY 1",
-		bucket_of(load, identity, buckets, of_target), private_name(0),
-		hash_of(text_of(load, list_concat_unique_int(list_copy(identity), load->map.compared), of_target),
-				15),
-		private_name(1), rows);
+	List *compared = list_concat_unique_int(list_copy(identity), load->map.compared);
+
+	return psprintf("SELECT %s AS bucket,\n    pg_catalog.sum(%s) AS total\n  FROM %s GROUP BY 1",
+					bucket_of(load, identity, buckets, of_target),
+					hash_of(text_of(load, compared, of_target), 15), rows);
 }
 
-/* Conditions on the source and on the target; NULL for all rows. The target's holds in time zone UTC. */
+/*
+ * Returns the conditions for the rows in those buckets whose sums differ between the source and the target.
+ */
 Suspects
 suspect_rows(Load *load, ReadScope *scope, const List *identity)
 {
-	if (!can_digest(load))
+	if (!can_sum_remotely(load))
 		return (Suspects){0};
 
 	Snapshot snapshot = scope_snapshot(scope, linitial(load->source.shards));
@@ -82,8 +87,7 @@ suspect_rows(Load *load, ReadScope *scope, const List *identity)
 												.snapshot = snapshot}),
 						  NULL, 10);
 	int64 buckets = Min(rows / ROWS_PER_BUCKET + 1, MAX_BUCKETS);
-	List *columns =
-		list_make2(make_column(private_name(0), INT8OID), make_column(private_name(1), NUMERICOID));
+	List *columns = list_make2(make_column("bucket", INT8OID), make_column("total", NUMERICOID));
 	Spool *theirs = spool_create(columns);
 
 	each (Source, source, load->source.shards)
@@ -91,7 +95,7 @@ suspect_rows(Load *load, ReadScope *scope, const List *identity)
 		SourceScan scan = scan_of(source);
 
 		scope_snapshot(scope, source);
-		remote_copy(source, digests_sql(load, identity, buckets, false, scan_from(load, &scan)), columns,
+		remote_copy(source, sums_sql(load, identity, buckets, false, scan_from(load, &scan)), columns,
 					spool_row, theirs);
 	}
 
@@ -99,14 +103,15 @@ suspect_rows(Load *load, ReadScope *scope, const List *identity)
 
 	set_for_now("TimeZone", "UTC");
 
-	char *differing = sql_value((Statement){
-		.sql = psprintf(
-			"SELECT ARRAY(SELECT bucket FROM (SELECT * FROM " DELTA
-			" UNION ALL SELECT bucket, OPERATOR(pg_catalog.-) total FROM (%s) AS ours (bucket, total)) AS sums (bucket, total) "
-			"GROUP BY bucket HAVING pg_catalog.sum(total) OPERATOR(pg_catalog.<>) 0)",
-			digests_sql(load, identity, buckets, true, target)),
-		.inputs = {DELTA_INPUT(theirs)},
-		.snapshot = snapshot});
+	StringInfo sql = makeStringInfo();
+
+	appendStringInfo(sql, "SELECT ARRAY(SELECT bucket FROM (SELECT * FROM %s", delta_alias(load));
+	appendStringInfo(sql, "\n  UNION ALL SELECT bucket, OPERATOR(pg_catalog.-) total");
+	appendStringInfo(sql, "\n  FROM (%s) AS ours) AS sums", sums_sql(load, identity, buckets, true, target));
+	appendStringInfo(sql, "\n  GROUP BY bucket HAVING pg_catalog.sum(total) OPERATOR(pg_catalog.<>) 0)");
+
+	char *differing = sql_value(
+		(Statement){.sql = sql->data, .inputs = {{delta_alias(load), theirs}}, .snapshot = snapshot});
 	char *is_among = psprintf("OPERATOR(pg_catalog.=) ANY (%s::bigint[])", quote_literal_cstr(differing));
 
 	AtEOXact_GUC(false, guc_level);

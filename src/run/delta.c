@@ -23,6 +23,7 @@ typedef struct Cast
 	ExprState *state;
 } Cast;
 
+/* The rows of one run on their way to a writer. */
 struct Delta
 {
 	const Load *load;
@@ -38,6 +39,7 @@ struct Delta
 	void *deliver_arg;
 };
 
+/* Prepares the cast of the column at `index` to the target's type, if it needs one. */
 static void
 add_cast(Delta *delta, int index, const Column *from)
 {
@@ -78,6 +80,7 @@ delta_cast(Delta *delta, Row row, bool key_only)
 	}
 }
 
+/* Returns the indexes of the columns that decide the order of writing. */
 static List *
 order_indexes(const Load *load)
 {
@@ -88,7 +91,10 @@ order_indexes(const Load *load)
 	return indexes;
 }
 
-/* A delete sorts before a live row of the same key, so that the row wins. */
+/*
+ * Returns a spool that sorts by key and order. A delete sorts before a live row of the same key, so that the
+ * row wins.
+ */
 static Spool *
 key_sorter(const Load *load, List *columns)
 {
@@ -203,6 +209,7 @@ delta_put(Delta *delta, Row row)
 		deliver_in_order(delta, row);
 }
 
+/* Are two rows equal in those columns? */
 static bool
 agree_in(const Delta *delta, const List *indexes, Row a, Row b)
 {
@@ -214,6 +221,7 @@ agree_in(const Delta *delta, const List *indexes, Row a, Row b)
 	return true;
 }
 
+/* Are two rows stored alike in all the columns whose change counts? */
 static bool
 same_contents(const Delta *delta, Row a, Row b)
 {
@@ -248,7 +256,11 @@ report_tie(const Load *load, Row row)
 			   join_texts(values, ", "));
 }
 
-/* Rows come sorted by key and order. Each is held until the next shows whether it was its key's last. */
+/*
+ * Passes on the last row of each key, or all its versions. Rows come sorted by key and order, and each is
+ * held until the next shows whether it was its key's last. Different rows that tie for a place that is kept
+ * are an error.
+ */
 static void
 reduce_by_key(Delta *delta, MemoryContext row_context)
 {

@@ -3,6 +3,7 @@
 
 #include "load/values.h"
 #include "monitor/progress.h"
+#include "run/cascades.h"
 #include "run/delta.h"
 #include "run/sinks.h"
 #include "scan/scan.h"
@@ -18,7 +19,7 @@ typedef struct WriteSink
 	Delta *delta;
 	Write *write;
 	Spool *keys; /* all the source's keys so far, if the write needs them */
-	Row key;
+	Row key;     /* room for one of them */
 } WriteSink;
 
 /* Keeps the rows as a writer would get them. */
@@ -38,6 +39,7 @@ typedef struct PlainSink
 	Reading *reading;
 } PlainSink;
 
+/* Does this run have to collect all the keys of the source? */
 static bool
 wants_keys(const WriteSink *sink)
 {
@@ -54,7 +56,7 @@ start_keys(WriteSink *sink)
 	sink->key = make_row(list_length(key));
 }
 
-/* The row has the target's types. */
+/* Adds the key of a row, which has the target's types, to the source's keys. */
 static void
 keep_key(WriteSink *sink, Row row)
 {
@@ -75,6 +77,7 @@ pass_to_writer(Row row, void *write)
 	write_row(write, row);
 }
 
+/* Begins the write. A target that refers to itself gets the whole delta in one batch. */
 static void
 begin_writing(Sink *base, Reading *reading)
 {
@@ -103,6 +106,7 @@ put_for_writing(Row row, void *arg)
 		keep_key(sink, row);
 }
 
+/* Can the source's tuples go into the target without being taken apart? */
 static bool
 takes_tuples(Sink *base, const Source *source)
 {
@@ -132,6 +136,7 @@ put_tuple(TupleTableSlot *slot, void *arg)
 	direct_insert_tuple(sink->write, slot);
 }
 
+/* A RowCallback that keeps the key of a row within the filter. */
 static void
 keep_live_key(Row row, void *arg)
 {
@@ -161,6 +166,10 @@ read_keys(WriteSink *sink)
 	}
 }
 
+/*
+ * Writes the rows that were held back, after reading the keys of the source if the delta did not hold them
+ * all.
+ */
 static void
 finish_writing(Sink *base)
 {
@@ -170,6 +179,7 @@ finish_writing(Sink *base)
 	if (sink->keys == NULL && wants_keys(sink))
 		read_keys(sink);
 	write_finish(sink->write, sink->keys);
+	report_cascades(sink->write);
 	spool_end(sink->keys);
 }
 

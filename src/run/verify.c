@@ -1,5 +1,5 @@
 /*
- * verify and repair. Under one snapshot, a dry run says which rows are pending, and the other rows of the
+ * verify and repair. Under one snapshot, the reader says which rows are pending, and the other rows of the
  * source are compared with the target. Both hold the load's lock, so no run comes between; writers of the
  * source go on.
  */
@@ -10,6 +10,7 @@
 #include "utils/guc.h"
 
 #include "run/buckets.h"
+#include "run/cascades.h"
 #include "run/registry.h"
 #include "run/sinks.h"
 #include "run/verify.h"
@@ -19,20 +20,21 @@
 /* The faults, as rows of a delta; of an extra row only the identity is set. */
 typedef struct Faults
 {
-	List *identity; /* the key's indexes, or all if rows are compared whole */
-	bool by_key;
-	Spool *missing;
-	Spool *different;
-	Spool *extra;
-	Spool *doubled; /* whole rows of the target, beyond the first of their key */
+	List *identity;   /* the key's indexes, or all if rows are compared whole */
+	bool by_key;      /* rows are matched by their key */
+	Spool *missing;   /* source rows that the target lacks */
+	Spool *different; /* source rows whose key has other values in the target */
+	Spool *extra;     /* target rows that the source lacks */
+	Spool *doubled;   /* whole rows of the target, beyond the first of their key */
 } Faults;
 
-/* Rows that the source has lost are no fault where the load keeps them, or will delete them in its next run.
+/*
+ * Are rows that the source has lost a fault? Not where the load keeps them, or will delete them in its next
+ * run.
  */
 static bool
 extras_are_faults(const Load *load, bool next_run_compares_keys)
 {
-
 	if (!load->policy.general || same_text(load->def->deletes, "ignore"))
 		return load->policy.sees_deletes && load->map.filter == NULL &&
 			   (load->policy.deletes_rows || load->policy.marks_deletes) && !next_run_compares_keys;
@@ -41,7 +43,7 @@ extras_are_faults(const Load *load, bool next_run_compares_keys)
 	return load->policy.whole_source || !next_run_compares_keys;
 }
 
-/* The columns that carry the delta value. */
+/* Returns the indexes of the columns that carry the delta value. */
 static List *
 value_indexes(const Load *load)
 {
@@ -53,7 +55,10 @@ value_indexes(const Load *load)
 	return indexes;
 }
 
-/* The columns in which no two rows of the target should agree; NIL if some may, or if an index sees to it. */
+/*
+ * Returns the columns in which no two rows of the target should agree. NIL if some may, or if an index sees
+ * to it.
+ */
 static List *
 distinguishing_indexes(const Load *load)
 {
@@ -70,6 +75,7 @@ distinguishing_indexes(const Load *load)
 			   : NIL;
 }
 
+/* Finds the rows of the target that repeat another in the columns that should tell them apart. */
 static void
 find_doubled(Change *change, const char *among, Faults *faults)
 {
@@ -79,73 +85,87 @@ find_doubled(Change *change, const char *among, Faults *faults)
 
 	if (indexes == NIL)
 		return;
-	change_select(
-		change,
-		psprintf(
-			"SELECT %s FROM (SELECT *, pg_catalog.row_number() OVER (PARTITION BY %s) AS copy FROM %s) AS " DELTA
-			" WHERE copy OPERATOR(pg_catalog.>) 1",
-			sql_names(names, NULL),
-			indexes == load->map.key ? sql_names(columns_at(names, indexes), NULL)
-									 : sql_row_text(load, indexes, false),
-			sql_target_as_delta(load, all_indexes(load), sql_and(among, sql_current(load)))),
-		spool_row, faults->doubled);
+
+	const char *nth = free_column(load, "nth");
+	char *group = indexes == load->map.key ? sql_key_list(load, NULL) : sql_row_text(load, indexes, false);
+	StringInfo sql = makeStringInfo();
+
+	appendStringInfo(sql, "SELECT %s", sql_names(names, NULL));
+	appendStringInfo(sql, "\n  FROM (SELECT *, pg_catalog.row_number() OVER (PARTITION BY %s) AS %s", group,
+					 nth);
+	append_clause(sql, "FROM",
+				  sql_target_as_delta(load, all_indexes(load), sql_and(among, sql_current(load))));
+	appendStringInfo(sql, ") AS numbered\n  WHERE %s OPERATOR(pg_catalog.>) 1", nth);
+	change_select(change, sql->data, spool_row, faults->doubled);
 }
 
+/* Puts the result of SELECT * FROM <from> [WHERE <condition>] into `faults`. */
+static void
+collect(const Change *change, const char *from, const char *condition, Spool *faults)
+{
+	StringInfo sql = makeStringInfo();
+
+	appendStringInfo(sql, "SELECT * FROM %s", from);
+	append_clause(sql, "WHERE", condition);
+	change_select(change, sql->data, spool_row, faults);
+}
+
+/*
+ * Finds the faults among the target's rows that meet `among`, key by key. The change's delta holds the
+ * source's rows, and its keys the pending ones, which are left out.
+ */
 static void
 compare_by_key(Change *change, const char *among, bool extras, Faults *faults)
 {
 	Write *write = change->write;
 	const Load *load = write->load;
+	const char *delta = delta_alias(load);
+	char *target = target_item(load);
+	char *present = sql_and(sql_same_key(write), sql_current(load));
 	char *settled = sql_absent(write, NULL);
-	char *present = psprintf("SELECT FROM %s WHERE %s", target_item(load),
-							 sql_and(sql_key_match(write, load->target.alias, DELTA), sql_current(load)));
-	char *rows = DELTA;
 
 	/* Of the versions that the source holds of a key, the last should be open. */
 	if (load->policy.replay_matters)
-		rows = psprintf("(SELECT * FROM " DELTA " WHERE NOT EXISTS (SELECT FROM " DELTA
-						" AS later WHERE %s AND later.\"%s\" OPERATOR(pg_catalog.>) %s)) AS " DELTA,
-						sql_key_match(write, NULL, "later"), private_name(extra_at(load, EXTRA_SEQUENCE)),
-						delta_extra(load, EXTRA_SEQUENCE));
-	change_select(change, psprintf("SELECT * FROM %s WHERE %s AND NOT EXISTS (%s)", rows, settled, present),
-				  spool_row, faults->missing);
+	{
+		char *is_later = psprintf(
+			"%s AND later.%s OPERATOR(pg_catalog.>) %s", sql_key_match(write, NULL, "later"),
+			delta_column_name(load, extra_at(load, EXTRA_SEQUENCE)), delta_extra(load, EXTRA_SEQUENCE));
+
+		settled = sql_and(settled, sql_none(psprintf("%s AS later", delta), is_later));
+	}
+	collect(change, delta, sql_and(settled, sql_none(target, present)), faults->missing);
 
 	/* A log needs one row of the key that is right; elsewhere none may be wrong. */
 	char *same = sql_unchanged(load, repeatable_indexes(load, load->map.compared));
 	char *differs = load->writer->keeps_log
-						? psprintf("EXISTS (%s) AND NOT EXISTS (%s AND %s)", present, present, same)
-						: psprintf("EXISTS (%s AND NOT %s)", present, same);
+						? sql_and(sql_exists(target, present), sql_none(target, sql_and(present, same)))
+						: sql_exists(target, sql_and(present, psprintf("NOT %s", same)));
 
-	change_select(change, psprintf("SELECT * FROM %s WHERE %s AND %s", rows, settled, differs), spool_row,
-				  faults->different);
+	collect(change, delta, sql_and(settled, differs), faults->different);
 	find_doubled(change, among, faults);
-	if (extras)
-		change_select(
-			change,
-			psprintf(
-				"SELECT DISTINCT ON (%s) * FROM %s",
-				sql_names(column_names(columns_at(faults->extra->columns, load->map.key)), NULL),
-				sql_target_as_delta(load, load->map.key,
-									sql_and(sql_and(among, sql_current(load)),
-											psprintf("%s AND NOT EXISTS (SELECT FROM " DELTA " WHERE %s)",
-													 sql_absent(write, load->target.alias),
-													 sql_key_match(write, load->target.alias, DELTA))))),
-			spool_row, faults->extra);
+	if (!extras)
+		return;
+
+	char *unknown = sql_and(sql_absent(write, load->target.alias), sql_none(delta, sql_same_key(write)));
+	char *rows =
+		sql_target_as_delta(load, load->map.key, sql_and(sql_and(among, sql_current(load)), unknown));
+
+	change_select(change, psprintf("SELECT DISTINCT ON (%s) * FROM %s", sql_key_list(load, NULL), rows),
+				  spool_row, faults->extra);
 }
 
+/* Like compare_by_key(), for rows without a key: each must be in the target as often as in the source. */
 static void
 compare_whole_rows(Change *change, const char *among, bool extras, Faults *faults)
 {
 	const Load *load = change->write->load;
+	const char *delta = delta_alias(load);
+	char *settled = sql_surplus(load, delta, psprintf("%s AS %s", keys_alias(load), delta));
 	char *target = sql_target_as_delta(load, all_indexes(load), sql_and(among, sql_current(load)));
 
-	change_select(
-		change,
-		psprintf("SELECT * FROM %s", sql_surplus(load, sql_surplus(load, DELTA, KEYS " AS " DELTA), target)),
-		spool_row, faults->missing);
+	collect(change, sql_surplus(load, settled, target), NULL, faults->missing);
 	if (extras)
-		change_select(change, psprintf("SELECT * FROM %s", sql_surplus(load, target, DELTA)), spool_row,
-					  faults->extra);
+		collect(change, sql_surplus(load, target, delta), NULL, faults->extra);
 }
 
 static void
@@ -157,6 +177,7 @@ note_nulls(Write *write, Spool *rows)
 		write_note_nulls(write, row);
 }
 
+/* Compares the source with the target, leaving out what the next run would deliver. */
 static Faults
 find_faults(Run *run)
 {
@@ -183,7 +204,6 @@ find_faults(Run *run)
 
 	/* A full load cannot tell a change from a fault, and one that needs a reload may have no position to go
 	 * by. */
-
 	if (!load->policy.whole_source && !run->state->position_lost)
 		run_deliver(run, spool_sink(pending, false));
 
@@ -223,78 +243,62 @@ verify_list_faults(Run *run, RowCallback on_row, void *arg)
 	Faults faults = find_faults(run);
 	Spool *spools[] = {faults.missing, faults.different, faults.extra, faults.doubled};
 	const char *problems[] = {"missing", "different", "extra", "extra"};
-	List *items = NIL;
+	const char *delta = delta_alias(run->load);
+	char *keys = psprintf("SELECT %s FROM %s", sql_delta_as_target(run->load, faults.identity), delta);
 
-	each (Column, column, columns_at(run->load->map.stored, faults.identity))
-		items =
-			lappend(items, psprintf("%s AS %s", delta_column(list_nth_int(faults.identity, index_of(column))),
-									quote_identifier(column->name)));
 	for (size_t i = 0; i < lengthof(spools); i++)
 		sql_run((Statement){
-			.sql = psprintf(
-				"SELECT pg_catalog.to_jsonb(\"delta_load key\"), '%s'::pg_catalog.text FROM (SELECT %s FROM " DELTA
-				") AS \"delta_load key\"",
-				problems[i], join_texts(items, ", ")),
-			.inputs = {DELTA_INPUT(spools[i])},
+			.sql =
+				psprintf("SELECT pg_catalog.to_jsonb(fault.*), '%s'::pg_catalog.text\n  FROM (%s) AS fault",
+						 problems[i], keys),
+			.inputs = {{delta, spools[i]}},
 			.on_row = on_row,
 			.arg = arg});
 	faults_end(&faults);
 }
 
-static int64
-delete_matching(Write *write, Spool *rows, const char *from, const char *condition)
-{
-	if (rows->count == 0)
-		return 0;
-	count_rows_before(write);
-
-	Change change = change_of(write, NULL);
-
-	change.delta = rows;
-	return change_run(&change, psprintf("DELETE FROM %s USING %s WHERE %s", target_item(write->load), from,
-										sql_owned(write->load, condition)));
-}
-
-/* As many copies of each row as are extra. */
-static int64
+/*
+ * Deletes as many copies of each row as `extra` has.
+ *
+ *     DELETE FROM <target> USING (SELECT relid, place
+ *         FROM (<the target's rows, numbered among those of the same text>) AS numbered
+ *         JOIN (<each text in the delta, and its count>) AS extra ON <same text> AND nth <= copies)
+ *     WHERE <the row is at that place>
+ */
+static void
 delete_copies(Write *write, Spool *extra)
 {
 	const Load *load = write->load;
+	Change change = {.write = write, .params = make_params(false), .delta = extra};
 
-	if (extra->count > 0 && get_rel_relkind(load->def->target) == RELKIND_VIEW)
+	if (extra->count == 0)
+		return;
+	if (get_rel_relkind(load->def->target) == RELKIND_VIEW)
 		load_error(load->name, ERRCODE_FEATURE_NOT_SUPPORTED,
 				   "Delete the rows that verify calls extra, or reload.",
 				   "without a key, single rows cannot be deleted through view %s", load->target.name);
 
-	char *content = sql_row_text(load, all_indexes(load), true);
-	char *copies = psprintf(
-		"(SELECT relation AS \"delta_load table\", place AS \"delta_load row\" FROM (SELECT tableoid AS relation, ctid AS place, %s AS content, "
-		"pg_catalog.row_number() OVER (PARTITION BY %s) AS copy FROM %s%s) AS numbered JOIN (SELECT %s AS content, pg_catalog.count(*) AS copies FROM " DELTA
-		" GROUP BY 1) AS extra "
-		"ON numbered.content OPERATOR(pg_catalog.=) extra.content AND copy OPERATOR(pg_catalog.<=) copies) AS \"delta_load extra\"",
-		content, content, target_item(load), sql_where(sql_current(load)),
-		sql_row_text(load, all_indexes(load), false));
+	const char *surplus = free_alias(load, "surplus");
+	const char *relid = free_column(load, "relid");
+	const char *place = free_column(load, "place");
+	char *text = sql_row_text(load, all_indexes(load), true);
+	char *same_table = sql_equal(target_column(load, "tableoid"), sql_column(surplus, relid), OIDOID, false);
+	char *same_place = sql_equal(target_column(load, "ctid"), sql_column(surplus, place), TIDOID, false);
+	StringInfo sql = makeStringInfo();
 
-	return delete_matching(
-		write, extra, copies,
-		psprintf(
-			"%s.tableoid OPERATOR(pg_catalog.=) \"delta_load table\" AND %s.ctid OPERATOR(pg_catalog.=) \"delta_load row\"",
-			load->target.alias, load->target.alias));
+	appendStringInfo(
+		sql, "(SELECT relid, place\n    FROM (SELECT tableoid AS relid, ctid AS place, %s AS row_text,",
+		text);
+	appendStringInfo(sql, "\n      pg_catalog.row_number() OVER (PARTITION BY %s) AS nth", text);
+	appendStringInfo(sql, "\n      FROM %s%s) AS numbered", target_item(load), sql_where(sql_current(load)));
+	appendStringInfo(sql, "\n    JOIN (SELECT %s AS row_text,", sql_row_text(load, all_indexes(load), false));
+	appendStringInfo(sql, " pg_catalog.count(*) AS copies FROM %s GROUP BY 1) AS extra", delta_alias(load));
+	appendStringInfo(sql, "\n      ON numbered.row_text OPERATOR(pg_catalog.=) extra.row_text");
+	appendStringInfo(sql, " AND nth OPERATOR(pg_catalog.<=) copies) AS %s (%s, %s)", surplus, relid, place);
+	delete_where(&change, sql->data, sql_owned(load, sql_and(same_table, same_place)));
 }
 
-/* In a log, a row that differs is a wrong copy if it has the same delta value; otherwise it is an older
- * version. */
-static int64
-delete_wrong_copies(Write *write, Spool *different)
-{
-	const Load *load = write->load;
-
-	return load->map.value == NIL ? 0
-								  : delete_matching(write, different, DELTA,
-													sql_and(sql_key_match(write, load->target.alias, DELTA),
-															sql_unchanged(load, value_indexes(load))));
-}
-
+/* Passes `rows` to the writer, as deletes if `gone`. */
 static void
 write_rows(Write *write, Spool *rows, bool gone)
 {
@@ -316,11 +320,17 @@ write_rows(Write *write, Spool *rows, bool gone)
 static void
 delete_surplus(Write *write, void *arg)
 {
+	const Load *load = write->load;
 	Faults *faults = arg;
+	Change wrong = {.write = write, .params = make_params(false), .delta = faults->different};
 
-	write->record->rows_deleted += delete_copies(write, faults->by_key ? faults->doubled : faults->extra);
-	if (write->writer->keeps_log)
-		write->record->rows_deleted += delete_wrong_copies(write, faults->different);
+	delete_copies(write, faults->by_key ? faults->doubled : faults->extra);
+
+	/* In a log, a row that differs is a wrong copy if it has the same delta value, and else an older version.
+	 */
+	if (write->writer->keeps_log && load->map.value && faults->different->count > 0)
+		delete_where(&wrong, delta_alias(load),
+					 sql_owned(load, sql_and(sql_same_key(write), sql_unchanged(load, value_indexes(load)))));
 }
 
 /* Is one of `rows` without a row in the target that matches it and agrees with it in those columns? */
@@ -328,10 +338,11 @@ static bool
 any_unmatched(Write *write, Spool *rows, const char *match, const List *indexes)
 {
 	const Load *load = write->load;
-	char *sql = psprintf("SELECT FROM " DELTA " WHERE NOT EXISTS (SELECT FROM %s WHERE %s AND %s) LIMIT 1",
-						 target_item(load), sql_and(match, sql_current(load)), sql_unchanged(load, indexes));
+	Change change = {.write = write, .params = make_params(false), .delta = rows};
+	char *agrees = sql_and(sql_and(match, sql_current(load)), sql_unchanged(load, indexes));
 
-	return rows->count > 0 && sql_rows((Statement){.sql = sql, .inputs = {DELTA_INPUT(rows)}}) != NIL;
+	return rows->count > 0 &&
+		   change_finds_row(&change, delta_alias(load), sql_none(target_item(load), agrees));
 }
 
 /* Warns and returns true if the target did not keep `rows` as they were written, so that no repair can help.
@@ -342,7 +353,7 @@ warn_if_not_kept(Write *write, Spool *rows, bool by_key)
 	const Load *load = write->load;
 	List *compared = by_key ? repeatable_indexes(load, load->map.compared) : NIL;
 	char *match = by_key
-					  ? sql_key_match(write, load->target.alias, DELTA)
+					  ? sql_same_key(write)
 					  : psprintf("%s OPERATOR(pg_catalog.=) %s", sql_row_text(load, all_indexes(load), true),
 								 sql_row_text(load, all_indexes(load), false));
 	List *names = NIL;
@@ -395,6 +406,7 @@ verify_mend_faults(Run *run)
 	write_rows(write, faults.different, false);
 	write_rows(write, faults.missing, false);
 	write_finish(write, NULL);
+	report_cascades(write);
 	if (!warn_if_not_kept(write, faults.different, faults.by_key))
 		warn_if_not_kept(write, faults.missing, faults.by_key);
 	faults_end(&faults);

@@ -7,27 +7,28 @@
 #include "writers/logged.h"
 #include "writers/replace.h"
 
+/* Is the delta the first batch of a reload? */
 static bool
-starts_afresh(const Write *write)
+starts_reload(const Write *write)
 {
-	return write->outline->reloading && !write->outline->resumed &&
-		   !write->load->policy.reload_needs_one_batch;
+	return write->outline->reloading && !write->outline->resumed;
 }
 
+/* Inserts a row at once, unless deletes or the start of a reload have to come before it. */
 static bool
 append_take(Write *write, Row row)
 {
-	if (write->deletes_rows || write->load->policy.marks_deletes ||
-		(write->outline->reloading && !write->outline->resumed))
+	if (write->deletes_rows || write->load->policy.marks_deletes || starts_reload(write))
 		return false;
 	return direct_insert(write, row);
 }
 
-/* `rows` is all that follows FROM, and has at least the key's columns of DELTA. */
+/* Logs a delete for each of the delta's rows that meets `condition`, which may be NULL. */
 static void
-insert_deletes(const Change *change, const char *rows)
+insert_deletes(const Change *change, const char *condition)
 {
 	Write *write = change->write;
+	char *rows = psprintf("%s%s", delta_alias(write->load), sql_where(condition));
 
 	count_rows_before(write);
 
@@ -46,11 +47,11 @@ static void
 mark_if_live(Write *write, const char *condition)
 {
 	Change change = change_of(write, NULL);
+	const char *keys = keys_alias(write->load);
 
 	change.keys = logged_live_keys(&change, condition, NULL);
-	if (change.keys->count > 0 || write->explanation)
-		insert_deletes(&change, psprintf(DELTA " WHERE %s AND EXISTS (SELECT FROM " KEYS " WHERE %s)",
-										 condition, sql_key_match(write, NULL, KEYS)));
+	if (has_work(write, change.keys))
+		insert_deletes(&change, sql_and(condition, sql_exists(keys, sql_key_match(write, NULL, keys))));
 	spool_end(change.keys);
 }
 
@@ -74,10 +75,10 @@ mark_gone_rows(Write *write)
 		return;
 	}
 
-	/* A dry run always plans the look at the log, which checks that the owner may read it. */
+	/* An explanation always plans the look at the log, which checks that the owner may read it. */
 	if (load->map.filter || write->explanation)
 		mark_if_live(write, sql_and(gone, outside));
-	insert_deletes(&change, psprintf(DELTA " WHERE %s AND %s IS NOT TRUE", gone, outside));
+	insert_deletes(&change, psprintf("%s AND %s IS NOT TRUE", gone, outside));
 }
 
 /* Logs a delete for each live key that is not among `keys`. */
@@ -87,8 +88,8 @@ mark_absent_keys(Write *write, Spool *keys)
 	Change change = change_of(write, keys);
 
 	change.delta = logged_live_keys(&change, NULL, sql_absent(write, write->load->target.alias));
-	if (change.delta->count > 0 || write->explanation)
-		insert_deletes(&change, DELTA);
+	if (has_work(write, change.delta))
+		insert_deletes(&change, NULL);
 	spool_end(change.delta);
 }
 
@@ -103,27 +104,28 @@ top_up(Write *write, const char *live)
 	if (load->policy.marks_deletes)
 	{
 		change.keys = logged_live_keys(&change, NULL, NULL);
-		valid = sql_and(valid, psprintf("EXISTS (SELECT FROM " KEYS " WHERE %s)",
-										sql_key_match(write, load->target.alias, KEYS)));
+		valid = sql_and(
+			valid, sql_exists(keys_alias(load), sql_key_match(write, load->target.alias, keys_alias(load))));
 	}
 
-	int64 count =
-		insert_rows(&change, sql_surplus(load, DELTA, sql_target_as_delta(load, all_indexes(load), valid)),
-					live, NIL, NIL);
+	int64 count = insert_rows(
+		&change, sql_surplus(load, delta_alias(load), sql_target_as_delta(load, all_indexes(load), valid)),
+		live, NIL, NIL);
 
 	spool_end(change.keys);
 	return count;
 }
 
+/* Deals with the deletes, or with the old rows in a reload, and then adds the live rows. */
 static void
 append_finish(Write *write, Spool *keys)
 {
 	const Load *load = write->load;
 	Change change = change_of(write, NULL);
-	char *live = psprintf("NOT %s", delta_extra(load, EXTRA_GONE));
-	bool tops_up = write->outline->reloading && !write->outline->resumed && !starts_afresh(write);
+	char *live = sql_live(load);
+	bool tops_up = starts_reload(write) && load->policy.reload_needs_one_batch;
 
-	if (starts_afresh(write))
+	if (starts_reload(write) && !tops_up)
 		empty_target(write);
 	else if (load->policy.marks_deletes)
 	{
@@ -138,7 +140,7 @@ append_finish(Write *write, Spool *keys)
 	if (!has_live_rows(write))
 		return;
 	write->record->rows_inserted +=
-		tops_up ? top_up(write, live) : insert_rows(&change, DELTA, live, NIL, NIL);
+		tops_up ? top_up(write, live) : insert_rows(&change, delta_alias(load), live, NIL, NIL);
 	if (load->policy.marks_deletes)
 		logged_note_rows(write);
 }

@@ -1,30 +1,42 @@
 /*
  * Foreign keys that lead from a target back to itself, or to another load's target.
  *
- * A key with ON DELETE CASCADE, SET NULL or SET DEFAULT changes rows behind the load's back, and a row that
+ * A key with the action CASCADE, SET NULL or SET DEFAULT changes rows behind the load's back, and a row that
  * has not changed in the source is never delivered again. So a target that refers to itself is written in one
  * batch, in which children move before the action fires, and a run fails if the action would still find rows.
+ *
+ * The owner may not be allowed to read the other tables that an action reaches. What it did to those is told
+ * from the transaction's statistics, which takes no right and no lock.
  */
 #include "delta_load.h"
 
 #include "catalog/pg_constraint.h"
 #include "commands/trigger.h"
+#include "pgstat.h"
+#include "rewrite/rewriteHandler.h"
 #include "utils/syscache.h"
 
 #include "catalog/query.h"
 #include "writers/cascade.h"
 
-/* A foreign key from the target to itself that acts on a delete. */
+/* One action of a foreign key that refers to the target, or to a table behind it. */
 typedef struct Cascade
 {
-	char *name;
-	bool deletes;    /* rather than setting the columns */
-	List *referring; /* names of target columns */
-	List *referred;  /* Column */
-	Spool *deleted;  /* the referred columns of the rows that this run has deleted */
+	char *name;          /* of the foreign key */
+	bool outward;        /* the referring rows are in another table */
+	bool on_update;      /* it fires when the referred columns change, rather than on a delete */
+	bool deletes;        /* it deletes the referring rows, rather than setting their columns */
+	bool only_if_reused; /* it does harm only if another row has taken the old value */
+	bool hidden;         /* the target is a view that lacks some of the key's columns */
+	List *referring;     /* names of target columns; NIL if outward */
+	List *referred;      /* Column, of the target */
+	Spool *old_values;   /* the referred values that this write has deleted or changed, or NULL */
 } Cascade;
 
-/* The list is a copy, since the cache may drop its own at the next catalog access. */
+/*
+ * Returns a copy of the relation's foreign keys, since the cache may drop its own at the next catalog
+ * access.
+ */
 static List *
 foreign_keys_of(Oid relid)
 {
@@ -36,36 +48,51 @@ foreign_keys_of(Oid relid)
 }
 
 /*
- * Follows the foreign keys that act on a delete, from the relation to its children or to its parents. Each
- * row has a table that was reached, the name of a key on the way, and whether it is the relation itself.
+ * Follows the foreign keys that have an action, to a relation's children or to its parents. Returns a Reached
+ * for each table.
  */
 List *
 follow_actions(Oid relid, bool to_children)
 {
-	const char *from = to_children ? "confrelid" : "conrelid";
-	const char *to = to_children ? "conrelid" : "confrelid";
+	List *tables = NIL;
+	char *sql = psprintf(
+		"WITH %s, acting AS (SELECT %s AS here, %s AS there, conname, confdeltype IN ('c', 'n', 'd') AS on_delete"
+		"  FROM pg_constraint WHERE confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd')), "
+		"reached AS (SELECT there, conname, on_delete, false AS indirect FROM acting WHERE here IN (TABLE behind)"
+		"  UNION SELECT acting.there, reached.conname, reached.on_delete, here NOT IN (TABLE behind)"
+		"  FROM reached JOIN acting ON here = reached.there) "
+		"SELECT there, min(conname::text), there IN (TABLE behind), bool_or(indirect), bool_or(on_delete) "
+		"FROM reached GROUP BY 1 ORDER BY 2, 1",
+		relations_behind_sql, to_children ? "confrelid" : "conrelid", to_children ? "conrelid" : "confrelid");
 
-	return catalog_query(
-		psprintf(
-			"WITH %s, acting AS (SELECT %s AS here, %s AS there, conname FROM pg_constraint"
-			"  WHERE confdeltype IN ('c', 'n', 'd')), "
-			"reached AS (SELECT there, conname FROM acting WHERE here IN (TABLE behind)"
-			"  UNION SELECT acting.there, reached.conname FROM reached JOIN acting ON here = reached.there) "
-			"SELECT there, min(conname::text), there IN (TABLE behind) FROM reached GROUP BY 1 ORDER BY 2, 1",
-			relations_behind_sql, from, to),
-		TEXTS(psprintf("{%u}", relid)));
+	each (char *, row, catalog_query(sql, TEXTS(psprintf("{%u}", relid))))
+	{
+		Reached *table = palloc(sizeof(Reached));
+
+		*table = (Reached){.relid = atooid(row[0]),
+						   .key = row[1],
+						   .is_own = is_true(row[2]),
+						   .indirect = is_true(row[3]),
+						   .on_delete = is_true(row[4])};
+		tables = lappend(tables, table);
+	}
+	return tables;
 }
 
-/* Saves most targets a query of the catalog. */
+/* Could a foreign key lead from or to the relation? Both ends have triggers, so few need a query. */
 bool
 may_have_foreign_keys(Oid relid)
 {
-	return get_rel_relkind(relid) != RELKIND_RELATION || foreign_keys_of(relid) != NIL;
+	Relation table = table_open(relid, AccessShareLock);
+	bool may = table->rd_rel->relkind != RELKIND_RELATION || table->rd_rel->relhassubclass || table->trigdesc;
+
+	table_close(table, NoLock);
+	return may;
 }
 
 /*
- * The name of a foreign key by which rows of the target depend on each other, or NULL. The end of a batch
- * could part a child from its new parent, or a delete from the move of its children.
+ * Returns the name of a foreign key by which rows of the target depend on each other, or NULL. The end of a
+ * batch could part a child from its new parent, or a delete from the move of its children.
  */
 char *
 self_reference(const Load *load)
@@ -83,122 +110,260 @@ self_reference(const Load *load)
 
 	if (name)
 		return name;
-	each (char *, row, follow_actions(target, false))
-		if (is_true(row[2]))
-			return row[1];
+	each (Reached, table, follow_actions(target, false))
+		if (table->is_own)
+			return table->key;
 	return NULL;
 }
 
-static Cascade *
-cascade_of(const Load *load, const ForeignKeyCacheInfo *key)
+/*
+ * Returns the number under which a relation shows a column of `table`, which is the relation itself or lies
+ * behind it. Returns 0 if it does not show the column.
+ */
+static AttrNumber
+shown_at(Oid relid, Oid table, AttrNumber number)
+{
+	AttrNumber shown = InvalidAttrNumber;
+
+	if (relid == table)
+		return number;
+	if (get_rel_relkind(relid) != RELKIND_VIEW)
+		return InvalidAttrNumber;
+	check_stack_depth();
+
+	Relation view = table_open(relid, AccessShareLock);
+
+	each (TargetEntry, entry, copyObject(get_view_query(view)->targetList))
+		if (!entry->resjunk && entry->resorigcol > 0 &&
+			shown_at(entry->resorigtbl, table, number) == entry->resorigcol)
+			shown = entry->resno;
+	table_close(view, NoLock);
+	return shown;
+}
+
+/* Adds one action of a foreign key to write->cascades, if it could change what a load has written. */
+static void
+add_cascade(Write *write, const ForeignKeyCacheInfo *key, char action, bool on_update)
+{
+	const Load *load = write->load;
+	Oid target = load->def->target;
+
+	if (action == FKCONSTR_ACTION_NOACTION || action == FKCONSTR_ACTION_RESTRICT)
+		return;
+
+	Cascade *cascade = palloc0(sizeof(Cascade));
+
+	cascade->name = get_constraint_name(key->conoid);
+	cascade->outward = key->conrelid != key->confrelid;
+	cascade->on_update = on_update;
+	cascade->deletes = !on_update && action == FKCONSTR_ACTION_CASCADE;
+
+	/* Some readers miss the updates that the same action makes in the source. Then it stands in for them. */
+	cascade->only_if_reused = !cascade->deletes && !load->policy.sees_deletes && !load->policy.whole_source &&
+							  !load->writer->empties_target;
+	for (int i = 0; i < key->nkeys; i++)
+	{
+		char *referring = get_attname(target, shown_at(target, key->conrelid, key->conkey[i]), true);
+		char *referred = get_attname(target, shown_at(target, key->confrelid, key->confkey[i]), true);
+
+		/* Setting a column that the load does not write is the target's own business. */
+		if (!cascade->outward && !cascade->deletes &&
+			(referring == NULL || referred == NULL || !find_column(load->map.stored, referring)))
+			return;
+		cascade->hidden |= referred == NULL || (!cascade->outward && referring == NULL);
+		if (cascade->hidden)
+			break;
+		if (!cascade->outward)
+			cascade->referring = lappend(cascade->referring, referring);
+		cascade->referred = lappend(cascade->referred, find_column(load->target.columns, referred));
+	}
+	write->cascades = lappend(write->cascades, cascade);
+}
+
+/* Adds the actions of a foreign key, unless it is only a partition's copy of one. */
+static void
+add_actions(Write *write, const ForeignKeyCacheInfo *key)
 {
 	HeapTuple tuple = SearchSysCache1(CONSTROID, ObjectIdGetDatum(key->conoid));
 
 	if (!HeapTupleIsValid(tuple))
 		elog(ERROR, "cache lookup failed for constraint %u", key->conoid);
 
-	char action = ((Form_pg_constraint) GETSTRUCT(tuple))->confdeltype;
+	Form_pg_constraint constraint = (Form_pg_constraint) GETSTRUCT(tuple);
 
-	ReleaseSysCache(tuple);
-	if (action == FKCONSTR_ACTION_NOACTION || action == FKCONSTR_ACTION_RESTRICT)
-		return NULL;
-
-	Cascade *cascade = palloc0(sizeof(Cascade));
-
-	cascade->name = get_constraint_name(key->conoid);
-	cascade->deletes = action == FKCONSTR_ACTION_CASCADE;
-	for (int i = 0; i < key->nkeys; i++)
+	if (!OidIsValid(constraint->conparentid) || get_rel_relispartition(key->confrelid))
 	{
-		cascade->referring = lappend(cascade->referring, get_attname(key->conrelid, key->conkey[i], false));
-		cascade->referred =
-			lappend(cascade->referred,
-					find_column(load->target.columns, get_attname(key->confrelid, key->confkey[i], false)));
+		add_cascade(write, key, constraint->confdeltype, false);
+		add_cascade(write, key, constraint->confupdtype, true);
 	}
-	return cascade;
+	ReleaseSysCache(tuple);
+}
+
+/* Returns write->cascades, which it fills in if need be. Replicas fire no actions. */
+static List *
+cascades_of(Write *write)
+{
+	Oid target = write->load->def->target;
+
+	if (write->cascades || SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA ||
+		!may_have_foreign_keys(target))
+		return write->cascades;
+
+	List *tables = list_make1_oid(target);
+
+	if (get_rel_relkind(target) == RELKIND_VIEW)
+		tables = relations_behind(tables, false);
+	each (Reached, child, follow_actions(target, true))
+		each (ForeignKeyCacheInfo, key, foreign_keys_of(child->relid))
+			if (list_member_oid(tables, key->confrelid) &&
+				(!child->is_own || key->confrelid == key->conrelid))
+				add_actions(write, key);
+	return write->cascades;
+}
+
+/* Could a delete from the target change other rows that the load has written? */
+bool
+has_harmful_delete_action(Write *write)
+{
+	each (Cascade, cascade, cascades_of(write))
+		if (!cascade->outward && !cascade->on_update && !cascade->only_if_reused)
+			return true;
+	return false;
+}
+
+/* Keeps the referred values of the target's rows that meet `condition`. `join` may be NULL. */
+static void
+keep_old_values(const Change *change, Cascade *cascade, const char *join, const char *condition)
+{
+	const Load *load = change->write->load;
+	StringInfo sql = makeStringInfo();
+
+	if (cascade->old_values == NULL)
+		cascade->old_values = spool_create(cascade->referred);
+	each (Column, column, cascade->referred)
+		appendStringInfo(sql, "%s %s", index_of(column) == 0 ? "SELECT" : ",",
+						 target_column(load, column->name));
+	append_clause(sql, "FROM", target_item(load));
+	append_clause(sql, "CROSS JOIN", join);
+	append_clause(sql, "WHERE", condition);
+	change_select(change, sql->data, spool_row, cascade->old_values);
+}
+
+/* Notes the values that DELETE FROM <target> USING <join> WHERE <condition> is about to remove. */
+void
+cascade_note_deletes(const Change *change, const char *join, const char *condition)
+{
+	each (Cascade, cascade, cascades_of(change->write))
+		if (!cascade->on_update && !cascade->hidden)
+			keep_old_values(change, cascade, join, condition);
+}
+
+/* Notes the values that an UPDATE from the delta's rows that meet `condition` is about to replace. */
+void
+cascade_note_updates(Write *write, const char *condition)
+{
+	const Load *load = write->load;
+	Change change = change_of(write, NULL);
+
+	each (Cascade, cascade, cascades_of(write))
+	{
+		char *same = NULL;
+
+		each (Column, column, cascade->referred)
+		{
+			int index = column_index(load->map.stored, column->name);
+
+			if (cascade->on_update && !cascade->hidden && list_member_int(load->map.updated, index) &&
+				!list_member_int(load->map.key, index))
+				same = sql_and(same, sql_equal(target_column(load, column->name), delta_column(load, index),
+											   column->type, false));
+		}
+		if (same)
+			keep_old_values(&change, cascade, delta_alias(load),
+							sql_and(condition, psprintf("(%s) IS NOT TRUE", same)));
+	}
+}
+
+/* Does any row of the target have one of the cascade's old values in the columns `names`? */
+static bool
+holds_old_value(Write *write, const Cascade *cascade, const List *names)
+{
+	const Load *load = write->load;
+	Change change = change_of(write, cascade->old_values);
+	char *match = NULL;
+
+	each (Column, column, cascade->referred)
+		match = sql_and(match, sql_equal(sql_column(keys_alias(load), column->name),
+										 target_column(load, list_nth(names, index_of(column))), column->type,
+										 false));
+	return change_finds_row(&change, psprintf("%s, %s", target_item(load), keys_alias(load)), match);
+}
+
+/* Raises the error that an action would change rows of the target itself. */
+static void
+refuse_cascade(const Load *load, const Cascade *cascade)
+{
+	load_error(
+		load->name, ERRCODE_FOREIGN_KEY_VIOLATION,
+		cascade->on_update
+			? "Rows refer to a value that has left its row, or passed to another. Drop the foreign key or its ON UPDATE action."
+			: "Rows still refer to a deleted row. Check the source and the filter, or drop the foreign key or its ON DELETE action.",
+		"foreign key \"%s\" would %s rows of target %s that the load has to keep", cascade->name,
+		cascade->deletes ? "delete" : "change", load->target.name);
+}
+
+/* Returns a count of the table's deleted and updated rows, which no other transaction raises. */
+static int64
+rows_changed_in(Oid relid)
+{
+	return DatumGetInt64(DirectFunctionCall1(pg_stat_get_xact_tuples_deleted, ObjectIdGetDatum(relid))) +
+		   DatumGetInt64(DirectFunctionCall1(pg_stat_get_xact_tuples_updated, ObjectIdGetDatum(relid)));
 }
 
 /*
- * Setting a column is the target's own business if the load does not write that column. It is also the only
- * way to follow the same action in the source, for a reader that such an update does not reach.
+ * Called when all rows are written, and before the foreign keys' triggers fire. Raises an error if an action
+ * would find rows in the target. If rows have changed, it begins to watch the tables that actions can reach.
  */
-static bool
-does_harm(const Load *load, const Cascade *cascade)
-{
-	return cascade->deletes ||
-		   (has_all_texts(column_names(load->map.stored), cascade->referring) &&
-			(load->policy.sees_deletes || load->policy.whole_source || load->writer->empties_target));
-}
-
-/* The list of Cascade that could change rows which the load has written. */
-List *
-harmful_cascades(const Load *load)
-{
-	List *cascades = NIL;
-
-	if (SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA)
-		return NIL;
-	each (ForeignKeyCacheInfo, key, foreign_keys_of(load->def->target))
-	{
-		Cascade *cascade = key->confrelid == key->conrelid ? cascade_of(load, key) : NULL;
-
-		if (cascade && does_harm(load, cascade))
-			cascades = lappend(cascades, cascade);
-	}
-	return cascades;
-}
-
-/* Called before DELETE FROM <target> USING <join> <where>. `join` may be NULL. */
 void
-cascade_note_deletes(const Change *change, const char *join, const char *where)
-{
-	const Load *load = change->write->load;
-	Write *write = change->write;
-
-	if (change->write->explanation)
-		return;
-	if (write->cascades == NIL)
-		write->cascades = harmful_cascades(load);
-	each (Cascade, cascade, write->cascades)
-	{
-		List *items = NIL;
-
-		each (Column, column, cascade->referred)
-			items = lappend(items, target_column(load, column->name));
-		if (cascade->deleted == NULL)
-			cascade->deleted = spool_create(cascade->referred);
-		change_select(change,
-					  psprintf("SELECT %s FROM %s%s%s", join_texts(items, ", "), target_item(load),
-							   join ? psprintf(", %s", join) : "", where),
-					  spool_row, cascade->deleted);
-	}
-}
-
-/* Called when all rows are written, and before the foreign keys' triggers fire. */
-void
-cascade_check(Write *write)
+cascade_before_triggers(Write *write)
 {
 	const Load *load = write->load;
 
 	each (Cascade, cascade, write->cascades)
 	{
-		char *match = NULL;
+		bool fires = cascade->old_values && cascade->old_values->count > 0;
+		bool reused = fires && (cascade->outward || cascade->only_if_reused) &&
+					  holds_old_value(write, cascade, column_names(cascade->referred));
 
-		each (Column, column, cascade->referred)
-			match =
-				sql_and(match, sql_equal(psprintf(KEYS ".%s", quote_identifier(column->name)),
-										 target_column(load, list_nth(cascade->referring, index_of(column))),
-										 column->type, false));
-		if (cascade->deleted->count > 0 &&
-			sql_rows((Statement){
-				.sql = psprintf("SELECT FROM %s, " KEYS " WHERE %s LIMIT 1", target_item(load), match),
-				.inputs = {KEYS_INPUT(cascade->deleted)}}))
-			load_error(
-				load->name, ERRCODE_FOREIGN_KEY_VIOLATION,
-				"Rows still refer to a deleted row. Check the source and the filter, or drop the foreign "
-				"key or its ON DELETE action.",
-				"foreign key \"%s\" would %s rows of target %s that the load has to keep", cascade->name,
-				cascade->deletes ? "delete" : "change", load->target.name);
-		spool_end(cascade->deleted);
+		if (cascade->outward)
+			write->value_reused |= reused || cascade->hidden;
+		else if (fires && (reused || !cascade->only_if_reused) &&
+				 holds_old_value(write, cascade, cascade->referring))
+			refuse_cascade(load, cascade);
+		spool_end(cascade->old_values);
+	}
+	write->watched = NIL;
+	if (write->record->rows_deleted + write->record->rows_updated > 0 && OidIsValid(load->def->target) &&
+		may_have_foreign_keys(load->def->target))
+		write->watched = follow_actions(load->def->target, true);
+	each (Reached, table, write->watched)
+		table->changes_before = rows_changed_in(table->relid);
+}
+
+/* Adds the watched tables that the triggers have changed to write->reached. */
+void
+cascade_after_triggers(Write *write)
+{
+	each (Reached, table, write->watched)
+	{
+		/* With track_counts off, nothing shows that a table was spared. */
+		if (pgstat_track_counts && rows_changed_in(table->relid) == table->changes_before)
+			continue;
+		if (!table->is_own)
+			write->reached = lappend(write->reached, table);
+		each (Cascade, cascade, write->cascades)
+			if (table->is_own && cascade->hidden && !cascade->outward)
+				refuse_cascade(write->load, cascade);
 	}
 	write->cascades = NIL;
 }

@@ -4,11 +4,24 @@
 
 #include "writers/statements.h"
 
+/* A table to which a relation is linked by foreign keys that have an action. */
+typedef struct Reached
+{
+	Oid relid;
+	char *key;            /* the name of a foreign key by which the way leaves the relation */
+	bool is_own;          /* it is the relation itself, or lies behind it */
+	bool indirect;        /* some way to it leads through the rows of another table */
+	bool on_delete;       /* the first key of some way acts on a delete */
+	int64 changes_before; /* its count of changed rows before the actions fired */
+} Reached;
+
 extern List *follow_actions(Oid relid, bool to_children);
 extern bool may_have_foreign_keys(Oid relid);
 extern char *self_reference(const Load *load);
-extern List *harmful_cascades(const Load *load);
-extern void cascade_note_deletes(const Change *change, const char *join, const char *where);
-extern void cascade_check(Write *write);
+extern bool has_harmful_delete_action(Write *write);
+extern void cascade_note_deletes(const Change *change, const char *join, const char *condition);
+extern void cascade_note_updates(Write *write, const char *condition);
+extern void cascade_before_triggers(Write *write);
+extern void cascade_after_triggers(Write *write);
 
 #endif

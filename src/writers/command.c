@@ -6,23 +6,24 @@
 #include "parser/parser.h"
 
 #include "load/expression.h"
-#include "load/row.h"
 #include "writers/command.h"
-#include "writers/write.h"
+#include "writers/statements.h"
 
 #define BATCH_IDS "delta_load ids"
 
+/* A command with its placeholders replaced, split into statements. */
 typedef struct Expansion
 {
 	const Load *load;
-	Write *write; /* NULL when the load is being defined */
-	Spool *delta;
-	Spool *batch_ids;
-	Params *params;
+	Write *write;     /* NULL when the load is being defined */
+	Spool *delta;     /* the rows that the command reads */
+	Spool *batch_ids; /* NULL unless the reader has batches */
+	Params *params;   /* the values of the placeholders */
 	List *statements; /* char * */
 	List *nodes;      /* their parse trees */
 } Expansion;
 
+/* Returns the columns of the relation that the command reads. */
 static List *
 delta_relation(const Load *load)
 {
@@ -39,7 +40,10 @@ require(bool met, const char *placeholder, const char *need)
 				errmsg("placeholder <%s> needs %s", placeholder, need));
 }
 
-/* Between brackets only a list of values will do; elsewhere a subquery takes no memory. */
+/*
+ * Returns what stands for <loadableRunIds>. Between brackets only a list of values will do; elsewhere it is
+ * a subquery, which takes no memory.
+ */
 static char *
 loadable_ids(const Expansion *expansion, bool in_brackets)
 {
@@ -54,7 +58,7 @@ loadable_ids(const Expansion *expansion, bool in_brackets)
 	return params ? join_texts(params, ", ") : param(expansion->params, NULL, type);
 }
 
-/* NULL if `name` is no placeholder. */
+/* Returns the SQL for the placeholder `name`, or NULL if there is no such placeholder. */
 static const char *
 expand(const Expansion *expansion, const char *name, bool in_brackets)
 {
@@ -62,11 +66,7 @@ expand(const Expansion *expansion, const char *name, bool in_brackets)
 	bool reads_batches = expansion->load->policy.has_batch_ids;
 
 	if (pg_strcasecmp(name, "targetrunid") == 0)
-		return param(expansion->params,
-					 expansion->write && !expansion->write->explanation
-						 ? int_text(run_id_of(expansion->write->record))
-						 : "0",
-					 INT8OID);
+		return sql_run_id(expansion->write, expansion->params);
 	if (pg_strcasecmp(name, "targetrunidattr") == 0)
 	{
 		require(def->run_id_column != NULL, name, "a run_id_column");
@@ -79,8 +79,11 @@ expand(const Expansion *expansion, const char *name, bool in_brackets)
 													  : quote_identifier(def->delta_column);
 }
 
-/* The scanner finds the names, so literals and comments stay as they are. It may join an angle bracket to an
- * operator. */
+/*
+ * Returns the command with its placeholders replaced. The scanner finds their names, so literals and
+ * comments stay as they are. It may join an angle bracket to an operator, so the brackets are looked for in
+ * the text.
+ */
 static char *
 expanded_command(const Expansion *expansion)
 {
@@ -114,6 +117,7 @@ expanded_command(const Expansion *expansion)
 	return sql.data;
 }
 
+/* Fills in the statements of an Expansion, and refuses those that a run cannot execute. */
 static void
 split_command(void *arg)
 {
@@ -159,7 +163,10 @@ statement_at(const Expansion *expansion, int index)
 					   .inputs = {{"delta", expansion->delta}, {BATCH_IDS, expansion->batch_ids}}};
 }
 
-/* How many statements can be analyzed ahead: those after a utility statement may use what it creates. */
+/*
+ * Returns how many statements can be analyzed ahead. Those after a utility statement may use what it
+ * creates.
+ */
 static int
 leading_queries(const Expansion *expansion)
 {
@@ -177,6 +184,7 @@ analyze_command(void *expansion)
 		sql_analyze(statement_at(expansion, i));
 }
 
+/* Raises the errors that the command can be seen to have without running it. */
 static void
 command_check(const Load *load)
 {
@@ -189,6 +197,7 @@ command_check(const Load *load)
 	with_option_errors(load->name, "command", analyze_command, &expansion);
 }
 
+/* Keeps the row in the layout that the command sees. */
 static bool
 command_take(Write *write, Row row)
 {
@@ -211,24 +220,30 @@ command_take(Write *write, Row row)
 	return true;
 }
 
+/* Runs the command, if there are rows or batches for it, and counts what its statements change. */
 static void
 command_finish(Write *write, Spool *keys)
 {
 	RunRecord *record = write->record;
 
-	if (write->outline->reloading && !write->outline->resumed && !write->explanation)
+	if (write->explanation)
+	{
+		Expansion expansion = expansion_of(write->load, write);
+
+		for (int i = 0; i < leading_queries(&expansion); i++)
+			explain_query(write->explanation, NULL, "Command", statement_at(&expansion, i));
+		return;
+	}
+	if (write->outline->reloading && !write->outline->resumed)
 		load_report(NOTICE, write->load->name, ERRCODE_SUCCESSFUL_COMPLETION,
 					"If the command adds up, empty its target in the same transaction.",
 					"a reload gives the command every row again");
-	if (write->own == NULL && (write->outline->batch_ids == NULL || write->outline->batch_ids->count == 0) &&
-		!write->explanation)
+	if (write->own == NULL && (write->outline->batch_ids == NULL || write->outline->batch_ids->count == 0))
 		return;
 
 	Expansion expansion = expansion_of(write->load, write);
 
-	for (int i = 0; write->explanation && i < leading_queries(&expansion); i++)
-		explain_query(write->explanation, NULL, "Command", statement_at(&expansion, i));
-	each (Node, node, write->explanation ? NIL : expansion.nodes)
+	each (Node, node, expansion.nodes)
 	{
 		int64 rows = (int64) sql_run(statement_at(&expansion, index_of(node)));
 

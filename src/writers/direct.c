@@ -42,7 +42,6 @@ typedef struct Direct
 	bool defers_indexes;
 
 	BulkInsertState bulk;
-	BufferAccessStrategy ring;
 	size_t inserted_bytes;
 	TupleTableSlot *batch[BATCH_ROWS];
 	int batch_rows;
@@ -124,7 +123,6 @@ open_direct(Write *write, Relation table)
 	direct->deleted_at_place = load->policy.marks_deletes ? place_of(load, DELETED_AT) : -1;
 	direct->new_row = make_row(RelationGetDescr(table)->natts);
 	direct->bulk = GetBulkInsertState();
-	direct->ring = direct->bulk->strategy;
 	direct->was_empty = RelationGetNumberOfBlocks(table) == 0;
 	direct->defers_indexes = direct->was_empty && direct->info->ri_NumIndices > 0 &&
 							 write->outline->commits_soon &&
@@ -188,6 +186,7 @@ direct_of(Write *write, bool merging)
 	return write->direct;
 }
 
+/* Did a direct write find the target empty, so that it has no keys to delete? */
 bool
 direct_found_empty_target(const Write *write)
 {
@@ -212,11 +211,14 @@ flush(Direct *direct)
 
 	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(direct->executor));
 
-	/* Like a scan, it keeps to a ring of buffers only once it would displace a good part of the cache. */
 	direct->inserted_bytes += direct->batch_bytes;
-	direct->bulk->strategy = direct->inserted_bytes / BLCKSZ > (size_t) NBuffers / 4 ? direct->ring : NULL;
+
+	/* A bulk insert keeps to a ring of buffers. As for a scan, that pays only if it would displace much of
+	 * the cache. */
+	bool is_large = direct->inserted_bytes / BLCKSZ > (size_t) NBuffers / 4;
+
 	table_multi_insert(direct->table, direct->batch, direct->batch_rows, direct->command,
-					   direct->was_empty ? TABLE_INSERT_SKIP_FSM : 0, direct->bulk);
+					   direct->was_empty ? TABLE_INSERT_SKIP_FSM : 0, is_large ? direct->bulk : NULL);
 	MemoryContextSwitchTo(caller);
 	ResetPerTupleExprContext(direct->executor);
 	for (int i = 0; i < direct->batch_rows; i++)
@@ -328,7 +330,7 @@ direct_takes_tuples(Write *write)
 		   !(desc->constr && desc->constr->missing);
 }
 
-/* Saves taking the tuple apart and putting it together again. */
+/* Inserts a tuple as it is, once direct_takes_tuples() has agreed. */
 void
 direct_insert_tuple(Write *write, TupleTableSlot *from)
 {
@@ -337,6 +339,7 @@ direct_insert_tuple(Write *write, TupleTableSlot *from)
 	add_to_batch(write, direct, ExecFetchSlotHeapTuple(ExecCopySlot(next_slot(direct), from), false, NULL));
 }
 
+/* Inserts a row directly. Returns false if it has to be left to the statements. */
 bool
 direct_insert(Write *write, Row row)
 {
@@ -396,7 +399,10 @@ update(Write *write, Direct *direct, Row row)
 	return true;
 }
 
-/* No key comes twice in a delta, so rows that still wait in the batch need not be found. */
+/*
+ * Inserts or updates a row directly, or returns false. No key comes twice in a delta, so rows that still
+ * wait in the batch need not be found.
+ */
 bool
 direct_merge(Write *write, Row row)
 {
@@ -452,6 +458,7 @@ index_inserted_rows(Direct *direct)
 	table_endscan(scan);
 }
 
+/* Writes the last batch, and brings the indexes up to date if that was put off. */
 void
 direct_end(Write *write)
 {
@@ -461,7 +468,6 @@ direct_end(Write *write)
 	if (direct == NULL)
 		return;
 	flush(direct);
-	direct->bulk->strategy = direct->ring;
 	FreeBulkInsertState(direct->bulk);
 	table_finish_bulk_insert(direct->table, 0);
 	if (direct->probe)

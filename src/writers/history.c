@@ -8,49 +8,42 @@
 #include "writers/history.h"
 #include "writers/statements.h"
 
-#define MICROSECOND "interval '1 us'"
-
-static char *
-key_of_delta(const Load *load)
-{
-	List *items = NIL;
-	ListCell *cell;
-
-	foreach (cell, load->map.key)
-		items = lappend(items, delta_column(lfirst_int(cell)));
-	return join_texts(items, ", ");
-}
-
 /*
- * The live rows of the delta, less the replayed ones of keys that have versions. The last replayed row of a
- * key is kept, so that a reload mends the current version, unless later rows are missing from the replay.
+ * Returns what follows FROM for the delta's live rows, less the replayed ones of keys that have versions. The
+ * last replayed row of a key is kept, so that a reload mends the current version, unless later rows are
+ * missing from the replay.
+ *
+ *     (SELECT *, <replayed and not last> AS stale FROM delta WHERE <live>) AS delta
+ *     WHERE NOT EXISTS (SELECT FROM <target> WHERE delta.stale AND <same key>)
  */
 static char *
 fresh_rows(const Write *write)
 {
 	const Load *load = write->load;
-	bool rereads_keys = load->policy.rereads_keys;
-	char *replayed = rereads_keys ? "true" : delta_extra(load, EXTRA_REPLAYED);
+	const char *delta = delta_alias(load);
+	const char *stale = free_column(load, "stale");
+	char *replayed = load->policy.rereads_keys ? "true" : delta_extra(load, EXTRA_REPLAYED);
 	char *sequence = delta_extra(load, EXTRA_SEQUENCE);
-	char *live = psprintf(DELTA " WHERE NOT %s", delta_extra(load, EXTRA_GONE));
+	StringInfo sql = makeStringInfo();
 
-	if (!load->policy.replay_matters || !(rereads_keys || write->any_replayed))
-		return live;
+	if (!load->policy.replay_matters || !(load->policy.rereads_keys || write->any_replayed))
+		return psprintf("%s WHERE %s", delta, sql_live(load));
 
-	char *is_last =
-		write->outline->partial_replay
-			? "false"
-			: psprintf(
-				  "%s OPERATOR(pg_catalog.=) pg_catalog.max(%s) FILTER (WHERE %s) OVER (PARTITION BY %s)",
-				  sequence, sequence, replayed, key_of_delta(load));
-
-	return psprintf(
-		"(SELECT *, %s AND NOT %s AS \"delta_load stale\" FROM %s) AS " DELTA
-		" WHERE NOT EXISTS (SELECT FROM %s WHERE %s)",
-		replayed, is_last, live, target_item(load),
-		sql_owned(load, sql_and("\"delta_load stale\"", sql_key_match(write, load->target.alias, DELTA))));
+	appendStringInfo(sql, "(SELECT *, %s", replayed);
+	if (!write->outline->partial_replay)
+	{
+		appendStringInfo(sql, " AND %s OPERATOR(pg_catalog.<>) pg_catalog.max(%s)", sequence, sequence);
+		appendStringInfo(sql, " FILTER (WHERE %s) OVER (PARTITION BY %s)", replayed,
+						 sql_key_list(load, delta));
+	}
+	appendStringInfo(sql, " AS %s\n    FROM %s WHERE %s) AS %s", stale, delta, sql_live(load), delta);
+	append_clause(
+		sql, "WHERE",
+		sql_none(target_item(load), sql_owned(load, sql_and(sql_column(delta, stale), sql_same_key(write)))));
+	return sql->data;
 }
 
+/* A RowCallback that keeps a new version, and makes sure that later runs stamp theirs after it. */
 static void
 keep_version(Row row, void *arg)
 {
@@ -64,22 +57,31 @@ keep_version(Row row, void *arg)
 /*
  * Puts the rows that differ from the one before into write->own, with their periods. The first row of a key
  * is compared with the target's open version.
+ *
+ *     SELECT <the delta's columns, with the period>
+ *     FROM (SELECT delta.*, <not its key's first> AS follows, <same as the one before> AS repeats
+ *           FROM <fresh rows>) AS delta
+ *     LEFT JOIN <target> ON <the key's open version>
+ *     WHERE CASE WHEN delta.follows THEN NOT delta.repeats ELSE <there is none, or it differs> END
  */
 static void
 find_versions(Write *write)
 {
 	const Load *load = write->load;
 	Change change = change_of(write, NULL);
-	char *window = psprintf("WINDOW by_key AS (PARTITION BY %s ORDER BY %s)", key_of_delta(load),
+	const char *delta = delta_alias(load);
+	const char *follows = free_column(load, "follows");
+	const char *repeats = free_column(load, "repeats");
+	char *window = psprintf("by_key AS (PARTITION BY %s ORDER BY %s)", sql_key_list(load, delta),
 							delta_extra(load, EXTRA_SEQUENCE));
 	List *current = NIL;
 	List *previous = NIL;
 	List *outputs = NIL;
-	ListCell *cell;
+	StringInfo sql = makeStringInfo();
 
-	foreach (cell, load->map.compared)
+	each (Column, column, columns_at(write->rows->columns, load->map.compared))
 	{
-		current = lappend(current, delta_column(lfirst_int(cell)));
+		current = lappend(current, sql_column(delta, column->name));
 		previous = lappend(previous, psprintf("pg_catalog.lag(%s) OVER by_key", (char *) llast(current)));
 	}
 
@@ -89,71 +91,75 @@ find_versions(Write *write)
 						   "(pg_catalog.row_number() OVER by_key OPERATOR(pg_catalog.-) 1))",
 						   sql_stamp(&change), valid_from);
 
-	for (int i = 0; i < extra_at(load, DELTA_EXTRAS); i++)
-		outputs = lappend(outputs, delta_column(i));
+	each (Column, column, write->rows->columns)
+		outputs = lappend(outputs, sql_column(delta, column->name));
 	lfirst(list_nth_cell(outputs, extra_at(load, EXTRA_VALID_FROM))) = start;
 	lfirst(list_nth_cell(outputs, extra_at(load, EXTRA_VALID_TO))) = psprintf(
 		"CASE WHEN pg_catalog.lead(true) OVER by_key THEN %s OPERATOR(pg_catalog.+) " MICROSECOND " END",
 		start);
 
-	char *rows = psprintf(
-		"SELECT " DELTA
-		".*, pg_catalog.lag(true) OVER by_key AS \"delta_load follows\", %s AS \"delta_load repeats\" FROM %s %s",
-		sql_same_image(current, previous), fresh_rows(write), window);
-
+	appendStringInfo(sql, "SELECT %s", join_texts(outputs, ", "));
+	appendStringInfo(sql, "\n  FROM (SELECT %s.*, pg_catalog.lag(true) OVER by_key AS %s,", delta, follows);
+	appendStringInfo(sql, "\n    %s AS %s", sql_same_image(current, previous), repeats);
+	appendStringInfo(sql, "\n    FROM %s\n    WINDOW %s) AS %s", fresh_rows(write), window, delta);
+	append_clause(sql, "LEFT JOIN", target_item(load));
+	append_clause(sql, "ON", sql_and(sql_same_key(write), sql_current(load)));
+	appendStringInfo(sql, "\n  WHERE CASE WHEN %s.%s THEN NOT %s.%s", delta, follows, delta, repeats);
+	appendStringInfo(sql, "\n    ELSE %s IS NULL OR NOT %s END", valid_from,
+					 sql_unchanged(load, load->map.compared));
+	append_clause(sql, "WINDOW", window);
 	write->own = spool_create(write->rows->columns);
-	change_select(
-		&change,
-		psprintf(
-			"SELECT %s FROM (%s) AS " DELTA " LEFT JOIN %s ON %s "
-			"WHERE CASE WHEN \"delta_load follows\" THEN NOT \"delta_load repeats\" ELSE %s IS NULL OR NOT %s END %s",
-			join_texts(outputs, ", "), rows, target_item(load),
-			sql_and(sql_key_match(write, load->target.alias, DELTA), sql_current(load)), valid_from,
-			sql_unchanged(load, load->map.compared), window),
-		keep_version, write);
+	change_select(&change, sql->data, keep_version, write);
 }
 
-/* Ends the open version of each key where the first of `versions` that begins after it does. */
+/*
+ * Ends each key's open version where the first of `versions` that meets `which` begins, if that is later.
+ *
+ *     UPDATE <target> SET _valid_to = delta.valid_from
+ *     FROM (SELECT <key>, min(valid_from) AS valid_from FROM delta WHERE <which> GROUP BY <key>) AS delta
+ *     WHERE <the key's open version> AND _valid_from < delta.valid_from
+ */
 static int64
 close_replaced(Write *write, Spool *versions, const char *which)
 {
 	const Load *load = write->load;
-	Change change = change_of(write, NULL);
+	Change change = {.write = write, .params = make_params(false), .delta = versions};
+	const char *delta = delta_alias(load);
+	char *key = sql_key_list(load, delta);
+	char *start = delta_extra(load, EXTRA_VALID_FROM);
+	char *earlier = psprintf("%s OPERATOR(pg_catalog.<) %s", target_column(load, VALID_FROM), start);
+	StringInfo starts = makeStringInfo();
 
-	change.delta = versions;
-	return change_run(
-		&change,
-		psprintf(
-			"UPDATE %s SET " VALID_TO
-			" = \"delta_load start\" FROM (SELECT %s, pg_catalog.min(%s) AS \"delta_load start\" FROM " DELTA
-			"%s GROUP BY %s) AS " DELTA " WHERE %s AND %s OPERATOR(pg_catalog.<) \"delta_load start\"",
-			target_item(load), key_of_delta(load), delta_extra(load, EXTRA_VALID_FROM), sql_where(which),
-			key_of_delta(load), sql_and(sql_key_match(write, load->target.alias, DELTA), sql_current(load)),
-			target_column(load, VALID_FROM)));
+	appendStringInfo(starts, "(SELECT %s, pg_catalog.min(%s) AS %s", key, start,
+					 delta_column_name(load, extra_at(load, EXTRA_VALID_FROM)));
+	appendStringInfo(starts, "\n    FROM %s%s GROUP BY %s) AS %s", delta, sql_where(which), key, delta);
+	return update_where(&change, psprintf(VALID_TO " = %s", start), starts->data,
+						sql_and(sql_and(sql_same_key(write), sql_current(load)), earlier));
 }
 
+/* Inserts those of `versions` that meet `condition`, with their periods. */
 static int64
 insert_versions(Write *write, Spool *versions, const char *condition)
 {
-	Change change = change_of(write, NULL);
+	Change change = {.write = write, .params = make_params(false), .delta = versions};
 
-	change.delta = versions;
 	return insert_rows(
-		&change, DELTA, condition, list_make2(VALID_FROM, VALID_TO),
+		&change, delta_alias(write->load), condition, list_make2(VALID_FROM, VALID_TO),
 		list_make2(delta_extra(write->load, EXTRA_VALID_FROM), delta_extra(write->load, EXTRA_VALID_TO)));
 }
 
+/* Writes a version, with the stamp as its start, for each row that is a change. */
 static void
 write_changes(Write *write)
 {
 	find_versions(write);
-	if (write->own->count == 0 && !write->explanation)
+	if (!has_work(write, write->own))
 		return;
 	write->record->rows_updated += close_replaced(write, write->own, NULL);
 	write->record->rows_inserted += insert_versions(write, write->own, NULL);
 }
 
-/* Of those columns, the ones that the source's history table keeps too. */
+/* Returns those of the columns that the source's history table keeps too. */
 static List *
 kept_in_history(const Load *load, const List *indexes)
 {
@@ -166,31 +172,29 @@ kept_in_history(const Load *load, const List *indexes)
 	return kept;
 }
 
-/* Brings the target's versions that meet `which` into line with the delta's, which are all open or all
- * `ended`. */
+/*
+ * Brings the target's versions that meet `which` into line with the delta's, which are all open or all `ended`.
+ */
 static int64
 update_periods(Write *write, const char *which, bool ended)
 {
 	const Load *load = write->load;
 	Change change = change_of(write, NULL);
 	char *to = delta_extra(load, EXTRA_VALID_TO);
-	char *differs =
-		psprintf("NOT %s OR NOT %s",
-				 sql_unchanged(load, ended ? kept_in_history(load, load->map.compared) : load->map.compared),
-				 sql_same_image(list_make1(psprintf("%s::timestamptz", target_column(load, VALID_TO))),
-								list_make1(to)));
+	List *compared = ended ? kept_in_history(load, load->map.compared) : load->map.compared;
+	List *updated = ended ? kept_in_history(load, load->map.updated) : load->map.updated;
+	char *same_end = sql_same_image(list_make1(psprintf("%s::timestamptz", target_column(load, VALID_TO))),
+									list_make1(to));
+	char *differs = psprintf("NOT %s OR NOT %s", sql_unchanged(load, compared), same_end);
 
-	return change_run(&change, psprintf("UPDATE %s SET %s FROM " DELTA " WHERE %s", target_item(load),
-										sql_assignments(&change,
-														ended ? kept_in_history(load, load->map.updated)
-															  : load->map.updated,
-														psprintf(VALID_TO " = %s", to)),
-										sql_and(which, differs)));
+	return update_where(&change, sql_assignments(&change, updated, psprintf(VALID_TO " = %s", to)),
+						delta_alias(load), sql_and(which, differs));
 }
 
 /*
- * A version that ends with no other beginning there counts as a delete. One that ends before it begins, as
- * when it was stamped in the future, was never valid.
+ * Writes the versions of a temporal source with their own periods. A version that ends with no other
+ * beginning there counts as a delete. One that ends before it begins, as when it was stamped in the future,
+ * was never valid.
  */
 static void
 write_periods(Write *write)
@@ -198,36 +202,32 @@ write_periods(Write *write)
 	const Load *load = write->load;
 	char *from = delta_extra(load, EXTRA_VALID_FROM);
 	char *to = delta_extra(load, EXTRA_VALID_TO);
-	char *live = psprintf("NOT %s", delta_extra(load, EXTRA_GONE));
-	char *same_version = sql_owned(load, psprintf("%s AND %s OPERATOR(pg_catalog.=) %s",
-												  sql_key_match(write, load->target.alias, DELTA),
+	char *live = sql_live(load);
+	char *same_version = sql_owned(load, psprintf("%s AND %s OPERATOR(pg_catalog.=) %s", sql_same_key(write),
 												  target_column(load, VALID_FROM), from));
 	char *ended = psprintf("%s AND %s OPERATOR(pg_catalog.<) %s", same_version, from, to);
 	char *reversed = psprintf("%s OPERATOR(pg_catalog.>) %s", from, to);
 	Change change = change_of(write, NULL);
-	char *deleted = psprintf("%s AND NOT EXISTS (SELECT FROM " DELTA
-							 " AS next WHERE %s AND next.\"%s\" OPERATOR(pg_catalog.=) %s)",
-							 sql_current(load), sql_key_match(write, NULL, "next"),
-							 private_name(extra_at(load, EXTRA_VALID_FROM)), to);
+	char *next_start = sql_column("next", delta_column_name(load, extra_at(load, EXTRA_VALID_FROM)));
+	char *is_next =
+		psprintf("%s AND %s OPERATOR(pg_catalog.=) %s", sql_key_match(write, NULL, "next"), next_start, to);
+	char *deleted = sql_and(sql_current(load), sql_none(psprintf("%s AS next", delta_alias(load)), is_next));
 
 	count_rows_before(write);
 	if (write->any_reversed)
-		write->record->rows_deleted +=
-			change_run(&change, psprintf("DELETE FROM %s USING " DELTA " WHERE %s", target_item(load),
-										 sql_and(same_version, reversed)));
+		delete_where(&change, delta_alias(load), sql_and(same_version, reversed));
 	write->record->rows_deleted += update_periods(write, sql_and(ended, deleted), true);
 	write->record->rows_updated += update_periods(write, ended, true);
 	write->record->rows_updated +=
 		update_periods(write, psprintf("%s AND %s IS NULL", same_version, to), false);
 	write->record->rows_updated +=
 		close_replaced(write, write->rows, psprintf("%s AND %s IS NULL", live, to));
-	write->record->rows_inserted +=
-		insert_versions(write, write->rows,
-						psprintf("%s AND (%s) IS NOT TRUE AND NOT EXISTS (SELECT FROM %s WHERE %s)", live,
-								 reversed, target_item(load), same_version));
+	write->record->rows_inserted += insert_versions(write, write->rows,
+													psprintf("%s AND (%s) IS NOT TRUE AND %s", live, reversed,
+															 sql_none(target_item(load), same_version)));
 }
 
-/* The owner needs the right to delete only if a reversed period turns up. */
+/* Takes no row, but notes a reversed period. The owner needs the right to delete only if one turns up. */
 static bool
 history_take(Write *write, Row row)
 {

@@ -2,10 +2,10 @@
  * another. */
 #include "delta_load.h"
 
+#include "writers/cascade.h"
 #include "writers/direct.h"
 #include "writers/merge.h"
 #include "writers/probe.h"
-#include "writers/statements.h"
 
 /*
  * Variants of one source share keys: when a row moves from one's filter to another's and the target allows
@@ -16,7 +16,9 @@ takes_over_rows(const Load *load)
 {
 	bool has_variant = false;
 
-	each (Definition, other, load->target.filter ? all_definitions() : NIL)
+	if (load->target.filter == NULL)
+		return false;
+	each (Definition, other, all_definitions())
 		has_variant |= other->load_id != load->def->load_id && other->source == load->def->source &&
 					   other->target == load->def->target;
 	if (!has_variant)
@@ -29,6 +31,9 @@ takes_over_rows(const Load *load)
 	return unique;
 }
 
+/*
+ * Removes the keys that have gone, updates the rows that differ, and inserts those that the target lacks.
+ */
 static void
 merge_finish(Write *write, Spool *keys)
 {
@@ -40,8 +45,7 @@ merge_finish(Write *write, Spool *keys)
 	if (!has_live_rows(write))
 		return;
 
-	char *live = psprintf("NOT %s", delta_extra(load, EXTRA_GONE));
-	char *match = sql_key_match(write, load->target.alias, DELTA);
+	char *match = sql_same_key(write);
 	char *changed = psprintf("NOT %s", sql_unchanged(load, load->map.compared));
 
 	if (!takes_over_rows(load))
@@ -49,14 +53,16 @@ merge_finish(Write *write, Spool *keys)
 	if (load->policy.marks_deletes)
 		changed = psprintf("%s OR %s IS NOT NULL", changed, target_column(load, DELETED_AT));
 	if (load->map.compared || load->policy.marks_deletes)
-		write->record->rows_updated += change_run(
-			&update, psprintf("UPDATE %s SET %s FROM " DELTA " WHERE %s", target_item(load),
-							  sql_assignments(&update, load->map.updated,
-											  load->policy.marks_deletes ? DELETED_AT " = NULL" : NULL),
-							  sql_and(sql_and(live, match), changed)));
+	{
+		char *condition = sql_and(sql_and(sql_live(load), match), changed);
+		char *set = sql_assignments(&update, load->map.updated,
+									load->policy.marks_deletes ? DELETED_AT " = NULL" : NULL);
+
+		cascade_note_updates(write, condition);
+		write->record->rows_updated += update_where(&update, set, delta_alias(load), condition);
+	}
 	write->record->rows_inserted += insert_rows(
-		&insert, DELTA,
-		sql_and(live, psprintf("NOT EXISTS (SELECT FROM %s WHERE %s)", target_item(load), match)), NIL, NIL);
+		&insert, delta_alias(load), sql_and(sql_live(load), sql_none(target_item(load), match)), NIL, NIL);
 }
 
 const Writer merge_writer = {

@@ -84,7 +84,10 @@ may_see_writes(Node *node, void *context)
 		   expression_tree_walker(node, may_see_writes, context);
 }
 
-/* Rewriting the query brings in the definitions of views. */
+/*
+ * Could selecting the expressions from the relation see the writes? Rewriting the query brings in the
+ * definitions of views.
+ */
 static bool
 query_may_see_writes(Oid relid, const List *expressions)
 {
@@ -146,7 +149,10 @@ checks_may_see_writes(Relation target)
 	return false;
 }
 
-/* The caller has locked the target, and found no triggers, rules, partitions or defaults to apply. */
+/*
+ * Would writing rows directly give what the statements give? The caller has locked the target, and found no
+ * triggers, rules, partitions or defaults to apply.
+ */
 bool
 direct_write_is_equivalent(const Load *load, Relation target)
 {

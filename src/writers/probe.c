@@ -33,8 +33,10 @@ struct Probe
 	int64 entry; /* the key at which the walk stands */
 };
 
-/* Which column of the delta the index has at that place; -1 unless it is a key column, compared as the load
- * does. */
+/*
+ * Returns which column of the delta the index has at that place, or -1 unless it is a key column that is
+ * compared as the load does.
+ */
 static int
 key_column_at(const Load *load, Relation index, int place)
 {
@@ -52,7 +54,7 @@ key_column_at(const Load *load, Relation index, int place)
 	return at;
 }
 
-/* A unique b-tree index on just the key. */
+/* Returns a valid, unique b-tree index on just the key, or InvalidOid. */
 Oid
 unique_key_index(const Load *load, Relation target)
 {
@@ -87,7 +89,7 @@ init_key(ScanKey key, Relation index, int place, StrategyNumber strategy)
 		get_opcode(get_opfamily_member(index->rd_opfamily[place], type, type, strategy)), 0);
 }
 
-/* `key_index` comes from unique_key_index(). */
+/* Prepares to find rows through `key_index`, which comes from unique_key_index(). */
 Probe *
 probe_begin(const Load *load, Relation table, Oid key_index, Snapshot snapshot)
 {
@@ -122,6 +124,7 @@ whole_number(const Probe *probe, Datum value)
 	return type == INT4OID ? DatumGetInt32(value) : DatumGetInt16(value);
 }
 
+/* Moves the walk to the next entry of the index. */
 static void
 step(Probe *probe)
 {
@@ -133,6 +136,7 @@ step(Probe *probe)
 			whole_number(probe, index_getattr(probe->walk->xs_itup, 1, probe->walk->xs_itupdesc, &null));
 }
 
+/* Finds the row for `value` by walking on, after a descent if the walk is only starting. */
 static bool
 walk_to(Probe *probe, Datum value, TupleTableSlot *slot)
 {
@@ -157,7 +161,10 @@ look_up(Probe *probe, Row row, TupleTableSlot *slot)
 	return index_getnext_slot(probe->lookup, ForwardScanDirection, slot);
 }
 
-/* The row's key has no NULL. */
+/*
+ * Puts the target's row for the key of `row`, which has no NULL, into `slot`. Returns false if there is
+ * none.
+ */
 bool
 probe_find(Probe *probe, Row row, TupleTableSlot *slot)
 {
@@ -181,6 +188,7 @@ probe_find(Probe *probe, Row row, TupleTableSlot *slot)
 	return found;
 }
 
+/* Ends the scans. The lock on the index is kept. */
 void
 probe_end(Probe *probe)
 {

@@ -7,6 +7,7 @@
 #include "writers/direct.h"
 #include "writers/replace.h"
 
+/* Raises an error if emptying the target would delete or change the rows of another table. */
 static void
 refuse_cascades(const Load *load)
 {
@@ -23,7 +24,7 @@ refuse_cascades(const Load *load)
 				   child);
 }
 
-/* Once in a run. */
+/* Deletes all the load's rows from the target, unless this write has done so already. */
 void
 empty_target(Write *write)
 {
@@ -34,20 +35,16 @@ empty_target(Write *write)
 		return;
 	write->emptied = true;
 	refuse_cascades(load);
-	count_rows_before(write);
-
-	char *where = sql_where(sql_owned(load, NULL));
-	char *sql = psprintf("DELETE FROM %s%s", target_item(load), where);
 
 	/* A cascade within the target has to fire at once: at the end of the write it would meet the new rows. */
-	if (!write->explanation && load->target.filter == NULL && harmful_cascades(load))
+	if (load->target.filter == NULL && has_harmful_delete_action(write))
 	{
+		count_rows_before(write);
 		write->record->rows_deleted +=
-			(int64) sql_run((Statement){.sql = sql, .label = write_label(sql, load->target.name)});
-		return;
+			change_run_alone(&change, psprintf("DELETE FROM %s", target_item(load)));
 	}
-	cascade_note_deletes(&change, NULL, where);
-	write->record->rows_deleted += change_run(&change, sql);
+	else
+		delete_where(&change, NULL, sql_owned(load, NULL));
 }
 
 static bool
@@ -56,17 +53,17 @@ replace_take(Write *write, Row row)
 	return row_flag(row, extra_at(write->load, EXTRA_GONE)) || direct_insert(write, row);
 }
 
-/* An empty delta means an empty source only if the whole source was read. */
+/* Replaces the rows of the target. An empty delta empties it only if the whole source was read. */
 static void
 replace_finish(Write *write, Spool *keys)
 {
 	Change change = change_of(write, NULL);
 
 	if (write->record->rows_read > 0 || write->load->policy.whole_source || write->outline->reloading ||
-		(write->outline->compare_keys && !write->load->policy.compares_keys) || write->explanation)
+		(write->outline->compare_keys && !write->load->policy.compares_keys) || has_live_rows(write))
 		empty_target(write);
 	if (has_live_rows(write))
-		write->record->rows_inserted += insert_rows(&change, DELTA, NULL, NIL, NIL);
+		write->record->rows_inserted += insert_rows(&change, delta_alias(write->load), NULL, NIL, NIL);
 }
 
 const Writer replace_writer = {

@@ -1,86 +1,144 @@
-/* The pieces of the statements that change a target. */
+/*
+ * Building and running the statements that read and change a target, as the load's owner. They call the
+ * target by its own name, as target_filter does. If the write has an explanation, they are planned instead of
+ * run.
+ */
 #include "delta_load.h"
 
 #include "writers/cascade.h"
 #include "writers/statements.h"
 
-/* One statement's parameters and inputs. */
+/* Returns the parameters and inputs for one statement over the write's rows and `keys`, which may be NULL. */
 Change
 change_of(Write *write, Spool *keys)
 {
 	return (Change){write, make_params(false), write->rows, keys};
 }
 
-/* What an error's context says in place of a generated statement, which starts with its verb. */
-char *
-write_label(const char *sql, const char *table)
+/* Is a statement over these rows worth running? An explanation has no rows, but shows every statement. */
+bool
+has_work(const Write *write, const Spool *rows)
 {
-	return psprintf("%.*s on %s", (int) strcspn(sql, " "), sql, table);
+	return rows->count > 0 || write->explanation;
 }
 
-static Statement
-statement_of(const Change *change, const char *sql)
+/* Returns the statement with its inputs. The context of an error shows only its verb and `table`. */
+Statement
+change_statement(const Change *change, const char *sql, const char *table)
 {
+	const Load *load = change->write->load;
+
 	return (Statement){.sql = sql,
-					   .label = write_label(sql, change->write->load->target.name),
+					   .label = psprintf("%.*s on %s", (int) strcspn(sql, " "), sql, table),
 					   .params = change->params,
-					   .inputs = {DELTA_INPUT(change->delta), KEYS_INPUT(change->keys)}};
+					   .inputs = {{delta_alias(load), change->delta}, {keys_alias(load), change->keys}}};
 }
 
-/* Returns the number of rows. AFTER triggers wait for the end of the write. */
-int64
-change_run(const Change *change, const char *sql)
+static int64
+run_or_explain(const Change *change, const char *sql, bool hold_triggers)
 {
-	Statement statement = statement_of(change, sql);
+	Statement statement = change_statement(change, sql, change->write->load->target.name);
 
 	if (change->write->explanation)
 	{
 		explain_query(change->write->explanation, NULL, "Write", statement);
 		return 0;
 	}
-	statement.hold_triggers = true;
+	statement.hold_triggers = hold_triggers;
 	return (int64) sql_run(statement);
 }
 
-/* In a dry run it sees the target under the run's snapshot. */
+/* Changes the target and returns the number of rows. AFTER triggers wait for write_as_one_statement(). */
+int64
+change_run(const Change *change, const char *sql)
+{
+	return run_or_explain(change, sql, true);
+}
+
+/* Like change_run(), but the AFTER triggers fire at the end of the statement. */
+int64
+change_run_alone(const Change *change, const char *sql)
+{
+	return run_or_explain(change, sql, false);
+}
+
+/* Passes the rows of a query to `on_row`. It sees the target under the write's snapshot, if there is one. */
 void
 change_select(const Change *change, const char *sql, RowCallback on_row, void *arg)
 {
-	Statement statement = statement_of(change, sql);
+	Statement statement = change_statement(change, sql, change->write->load->target.name);
 
+	if (change->write->explanation)
+	{
+		explain_query(change->write->explanation, NULL, "Compare", statement);
+		return;
+	}
 	statement.on_row = on_row;
 	statement.arg = arg;
 	statement.snapshot = change->write->snapshot;
-	if (change->write->explanation)
-		explain_query(change->write->explanation, NULL, "Compare", statement);
-	else
-		sql_run(statement);
+	sql_run(statement);
 }
 
-char *
-delta_column(int index)
+/* Does `SELECT FROM <from> WHERE <condition>` find a row? */
+bool
+change_finds_row(const Change *change, const char *from, const char *condition)
 {
-	return psprintf(DELTA ".\"%s\"", private_name(index));
+	char *sql = psprintf("SELECT FROM %s\n  WHERE %s\n  LIMIT 1", from, condition);
+
+	return sql_rows(change_statement(change, sql, change->write->load->target.name)) != NIL;
 }
 
+/* Appends a clause on a line of its own, unless `text` is NULL. */
+void
+append_clause(StringInfo sql, const char *keyword, const char *text)
+{
+	if (text)
+		appendStringInfo(sql, "\n  %s %s", keyword, text);
+}
+
+/* Returns a reference to the delta's column at `index`. */
+char *
+delta_column(const Load *load, int index)
+{
+	return sql_column(delta_alias(load), delta_column_name(load, index));
+}
+
+/* Returns a reference to one of the delta's extra columns. */
 char *
 delta_extra(const Load *load, Extra extra)
 {
-	return delta_column(extra_at(load, extra));
+	return delta_column(load, extra_at(load, extra));
 }
 
+/* Returns the condition that a row of the delta is not a delete. */
+char *
+sql_live(const Load *load)
+{
+	return psprintf("NOT %s", delta_extra(load, EXTRA_GONE));
+}
+
+/* Returns the list of the key's columns in `rows`, which has them under the delta's names. */
+char *
+sql_key_list(const Load *load, const char *rows)
+{
+	return sql_names(column_names(columns_at(delta_columns(load), load->map.key)), rows);
+}
+
+/* Returns a reference to the target's column. */
 char *
 target_column(const Load *load, const char *name)
 {
 	return psprintf("%s.%s", load->target.alias, quote_identifier(name));
 }
 
+/* Returns the target as a FROM item. */
 char *
 target_item(const Load *load)
 {
 	return psprintf("%s AS %s", load->target.name, load->target.alias);
 }
 
+/* Returns the indexes of all the columns that the load writes. */
 List *
 all_indexes(const Load *load)
 {
@@ -91,7 +149,9 @@ all_indexes(const Load *load)
 	return indexes;
 }
 
-/* Without those, such as now(), by which a row that was written earlier cannot be recognized. */
+/*
+ * Returns `indexes` without the columns, such as now(), that get another value each time they are computed.
+ */
 List *
 repeatable_indexes(const Load *load, const List *indexes)
 {
@@ -103,7 +163,9 @@ repeatable_indexes(const Load *load, const List *indexes)
 	return kept;
 }
 
-/* `table` has the key under the target's names, `rows` under the delta's. With no `table`, it is the delta.
+/*
+ * Returns the condition that two relations agree in the key. `table` has it under the target's names, and
+ * `rows` under the delta's. If `table` is NULL, the delta takes its place.
  */
 char *
 sql_key_match(const Write *write, const char *table, const char *rows)
@@ -117,27 +179,52 @@ sql_key_match(const Write *write, const char *table, const char *rows)
 
 		condition =
 			sql_and(condition, sql_equal(table ? psprintf("%s.%s", table, quote_identifier(column->name))
-											   : delta_column(index),
-										 psprintf("%s.\"%s\"", rows, private_name(index)), column->type,
+											   : delta_column(load, index),
+										 sql_column(rows, delta_column_name(load, index)), column->type,
 										 write->null_in_key[index_of(column)]));
 	}
 	return condition;
 }
 
+/* Returns the condition that the target's row has the key of the delta's. */
+char *
+sql_same_key(const Write *write)
+{
+	return sql_key_match(write, write->load->target.alias, delta_alias(write->load));
+}
+
+/* Returns the condition that a row of `from` meets `condition`. */
+char *
+sql_exists(const char *from, const char *condition)
+{
+	return psprintf("EXISTS (SELECT FROM %s\n    WHERE %s)", from, condition);
+}
+
+/* Returns the condition that no row of `from` meets `condition`. */
+char *
+sql_none(const char *from, const char *condition)
+{
+	return psprintf("NOT %s", sql_exists(from, condition));
+}
+
+/* Returns the condition that the key of `table`, as in sql_key_match(), is not among the change's keys. */
 char *
 sql_absent(const Write *write, const char *table)
 {
-	return psprintf("NOT EXISTS (SELECT FROM " KEYS " WHERE %s)", sql_key_match(write, table, KEYS));
+	return sql_none(keys_alias(write->load), sql_key_match(write, table, keys_alias(write->load)));
 }
 
-/* The condition, within the load's part of the target. */
+/* Narrows `condition`, which may be NULL, to the load's part of the target. */
 char *
 sql_owned(const Load *load, const char *condition)
 {
 	return sql_and(condition, load->target.filter ? load->target.filter->sql : NULL);
 }
 
-/* The load's rows that are neither marked as deleted nor closed. NULL if that is all rows. */
+/*
+ * Returns the condition for the load's rows that are neither marked as deleted nor closed, or NULL for all
+ * rows.
+ */
 char *
 sql_current(const Load *load)
 {
@@ -147,6 +234,7 @@ sql_current(const Load *load)
 		load, load->policy.marks_deletes ? psprintf("%s IS NULL", target_column(load, DELETED_AT)) : NULL);
 }
 
+/* Returns references to those columns, of the target or of the delta. */
 static List *
 references(const Load *load, const List *indexes, bool of_target)
 {
@@ -154,17 +242,21 @@ references(const Load *load, const List *indexes, bool of_target)
 
 	each (Column, column, columns_at(load->map.stored, indexes))
 		items = lappend(items, of_target ? target_column(load, column->name)
-										 : delta_column(list_nth_int(indexes, index_of(column))));
+										 : delta_column(load, list_nth_int(indexes, index_of(column))));
 	return items;
 }
 
+/* Returns the condition that the target and the delta store those columns alike. */
 char *
 sql_unchanged(const Load *load, const List *indexes)
 {
 	return sql_same_image(references(load, indexes, true), references(load, indexes, false));
 }
 
-/* Rows without a key are matched by their text, which every type has and which can be hashed. */
+/*
+ * Returns those columns as one text. Rows without a key are matched by it, since every type has a text and
+ * it can be hashed.
+ */
 char *
 sql_row_text(const Load *load, const List *indexes, bool of_target)
 {
@@ -172,38 +264,68 @@ sql_row_text(const Load *load, const List *indexes, bool of_target)
 					join_texts(references(load, repeatable_indexes(load, indexes), of_target), ", "));
 }
 
-/* The rows of `a`, less as many of each as `b` has. Both are called DELTA. */
+/*
+ * Returns a FROM item with the rows of `a`, less as many copies of each as `b` has. All three are called
+ * delta.
+ *
+ *     (SELECT <columns> FROM (SELECT *, <text> AS row_text, row_number() OVER (...) AS nth FROM <a>) AS delta
+ *      LEFT JOIN (SELECT <text> AS row_text, count(*) AS copies FROM <b> GROUP BY 1) AS other ON <same text>
+ *      WHERE other.copies IS NULL OR delta.nth > other.copies) AS delta
+ */
 char *
 sql_surplus(const Load *load, const char *a, const char *b)
 {
-	char *content = sql_row_text(load, all_indexes(load), false);
+	const char *delta = delta_alias(load);
+	const char *row_text = free_column(load, "row_text");
+	const char *nth = free_column(load, "nth");
+	char *text = sql_row_text(load, all_indexes(load), false);
+	StringInfo sql = makeStringInfo();
 
-	return psprintf(
-		"(SELECT %s FROM (SELECT *, %s AS content, pg_catalog.row_number() OVER (PARTITION BY %s) AS copy FROM %s) AS " DELTA
-		" LEFT JOIN (SELECT %s AS content, pg_catalog.count(*) AS copies FROM %s GROUP BY 1) AS other "
-		"ON other.content OPERATOR(pg_catalog.=) " DELTA
-		".content WHERE copies IS NULL OR copy OPERATOR(pg_catalog.>) copies) AS " DELTA,
-		sql_names(column_names(delta_columns(load)), NULL), content, content, a, content, b);
+	appendStringInfo(sql, "(SELECT %s", sql_names(column_names(delta_columns(load)), delta));
+	appendStringInfo(sql, "\n    FROM (SELECT *, %s AS %s,", text, row_text);
+	appendStringInfo(sql, "\n      pg_catalog.row_number() OVER (PARTITION BY %s) AS %s", text, nth);
+	appendStringInfo(sql, "\n      FROM %s) AS %s", a, delta);
+	appendStringInfo(sql, "\n    LEFT JOIN (SELECT %s AS row_text, pg_catalog.count(*) AS copies", text);
+	appendStringInfo(sql, "\n      FROM %s GROUP BY 1) AS other", b);
+	appendStringInfo(sql, "\n      ON other.row_text OPERATOR(pg_catalog.=) %s.%s", delta, row_text);
+	appendStringInfo(sql, "\n    WHERE other.copies IS NULL OR %s.%s OPERATOR(pg_catalog.>) other.copies",
+					 delta, nth);
+	appendStringInfo(sql, ") AS %s", delta);
+	return sql->data;
 }
 
-/* The target's rows under the delta's column names. */
+/* Returns a FROM item that shows the target's rows as a delta, in which all but those columns are NULL. */
 char *
 sql_target_as_delta(const Load *load, const List *indexes, const char *condition)
 {
 	List *items = NIL;
 
 	each (Column, column, delta_columns(load))
-		items = lappend(
-			items, psprintf("%s AS \"%s\"",
-							list_member_int(indexes, index_of(column))
-								? target_column(
-									  load, ((Column *) list_nth(load->map.stored, index_of(column)))->name)
-								: psprintf("NULL::%s", sql_type(getBaseType(column->type), -1)),
-							column->name));
-	return psprintf("(SELECT %s FROM %s%s) AS " DELTA, join_texts(items, ", "), target_item(load),
-					sql_where(condition));
+	{
+		char *value =
+			list_member_int(indexes, index_of(column))
+				? target_column(load, ((Column *) list_nth(load->map.stored, index_of(column)))->name)
+				: psprintf("NULL::%s", sql_type(getBaseType(column->type), -1));
+
+		items = lappend(items, psprintf("%s AS %s", value, quote_identifier(column->name)));
+	}
+	return psprintf("(SELECT %s\n    FROM %s%s) AS %s", join_texts(items, ", "), target_item(load),
+					sql_where(condition), delta_alias(load));
 }
 
+/* Returns a select list that shows those columns of the delta under the target's names. */
+char *
+sql_delta_as_target(const Load *load, const List *indexes)
+{
+	List *items = references(load, indexes, false);
+
+	each (Column, column, columns_at(load->map.stored, indexes))
+		lfirst(list_nth_cell(items, index_of(column))) =
+			psprintf("%s AS %s", (char *) list_nth(items, index_of(column)), quote_identifier(column->name));
+	return join_texts(items, ", ");
+}
+
+/* Returns a parameter for the write's stamp. */
 char *
 sql_stamp(const Change *change)
 {
@@ -211,13 +333,14 @@ sql_stamp(const Change *change)
 				 TIMESTAMPTZOID);
 }
 
-static char *
-run_id_param(const Change *change)
+/* Returns a parameter for the run's id. Only a write that changes something may draw one. */
+char *
+sql_run_id(const Write *write, Params *params)
 {
-	return param(change->params,
-				 change->write->explanation ? "0" : int_text(run_id_of(change->write->record)), INT8OID);
+	return param(params, write && !write->explanation ? int_text(run_id_of(write->record)) : "0", INT8OID);
 }
 
+/* Returns a SET list that copies those columns from the delta. */
 char *
 sql_columns_set(const Load *load, const List *indexes)
 {
@@ -225,11 +348,11 @@ sql_columns_set(const Load *load, const List *indexes)
 
 	each (Column, column, columns_at(load->map.stored, indexes))
 		items = lappend(items, psprintf("%s = %s", quote_identifier(column->name),
-										delta_column(list_nth_int(indexes, index_of(column)))));
+										delta_column(load, list_nth_int(indexes, index_of(column)))));
 	return join_texts(items, ", ");
 }
 
-/* The SET list for those columns of the delta, `more` and the run's id. */
+/* Returns a SET list with `more`, those columns of the delta, and the run's id. */
 char *
 sql_assignments(const Change *change, const List *indexes, const char *more)
 {
@@ -239,12 +362,15 @@ sql_assignments(const Change *change, const List *indexes, const char *more)
 	if (indexes)
 		items = lappend(items, sql_columns_set(load, indexes));
 	if (load->def->run_id_column)
-		items = lappend(
-			items, psprintf("%s = %s", quote_identifier(load->def->run_id_column), run_id_param(change)));
+		items = lappend(items, psprintf("%s = %s", quote_identifier(load->def->run_id_column),
+										sql_run_id(change->write, change->params)));
 	return join_texts(items, ", ");
 }
 
-/* `rows` is all that follows FROM, and has those columns of DELTA. */
+/*
+ * Inserts those columns of the delta, more values and the run's id, and returns the number of rows. `rows`
+ * is all that follows FROM. The outer query only counts the rows for the progress view.
+ */
 int64
 insert_columns(const Change *change, const List *indexes, const char *rows, const List *more_names,
 			   const List *more_values)
@@ -256,53 +382,87 @@ insert_columns(const Change *change, const List *indexes, const char *rows, cons
 	if (load->def->run_id_column)
 	{
 		names = lappend(names, load->def->run_id_column);
-		values = lappend(values, run_id_param(change));
+		values = lappend(values, sql_run_id(change->write, change->params));
 	}
-	return change_run(
-		change,
-		psprintf(
-			"INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT * FROM (SELECT %s FROM %s OFFSET 0) AS new WHERE delta_load.count_written_row()",
-			load->target.name, sql_names(names, NULL), join_texts(values, ", "), rows));
+
+	StringInfo sql = makeStringInfo();
+
+	appendStringInfo(sql, "INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE", load->target.name,
+					 sql_names(names, NULL));
+	appendStringInfo(sql, "\n  SELECT * FROM (SELECT %s", join_texts(values, ", "));
+	appendStringInfo(sql, "\n  FROM %s OFFSET 0) AS new", rows);
+	append_clause(sql, "WHERE", "delta_load.count_written_row()");
+	return change_run(change, sql->data);
 }
 
-/* Inserts the rows of `from`, which is called DELTA and has its columns, in the order of writing. */
+/* Inserts the rows of `from` that meet `condition`, in the order of writing. `from` is called delta. */
 int64
 insert_rows(const Change *change, const char *from, const char *condition, const List *more_names,
 			const List *more_values)
 {
 	const Load *load = change->write->load;
-	char *order = load->map.order ? psprintf(" ORDER BY %s", delta_extra(load, EXTRA_SEQUENCE)) : "";
+	StringInfo rows = makeStringInfo();
 
-	return insert_columns(change, all_indexes(load), psprintf("%s%s%s", from, sql_where(condition), order),
-						  more_names, more_values);
+	appendStringInfoString(rows, from);
+	append_clause(rows, "WHERE", condition);
+	if (load->map.order)
+		append_clause(rows, "ORDER BY", delta_extra(load, EXTRA_SEQUENCE));
+	return insert_columns(change, all_indexes(load), rows->data, more_names, more_values);
 }
 
-/* DELETE, or the UPDATE that marks a row as deleted or closes a version. */
-static int64
+/* Runs UPDATE <target> SET <assignments> [FROM <join>] WHERE <condition>, and returns the number of rows. */
+int64
+update_where(const Change *change, const char *assignments, const char *join, const char *condition)
+{
+	StringInfo sql = makeStringInfo();
+
+	appendStringInfo(sql, "UPDATE %s", target_item(change->write->load));
+	append_clause(sql, "SET", assignments);
+	append_clause(sql, "FROM", join);
+	append_clause(sql, "WHERE", condition);
+	return change_run(change, sql->data);
+}
+
+/* Runs DELETE FROM <target> [USING <join>] [WHERE <condition>], and counts the rows as deleted. */
+void
+delete_where(const Change *change, const char *join, const char *condition)
+{
+	StringInfo sql = makeStringInfo();
+
+	count_rows_before(change->write);
+	cascade_note_deletes(change, join, condition);
+	appendStringInfo(sql, "DELETE FROM %s", target_item(change->write->load));
+	append_clause(sql, "USING", join);
+	append_clause(sql, "WHERE", condition);
+	change->write->record->rows_deleted += change_run(change, sql->data);
+}
+
+/* Deletes the current rows that meet `condition`, marks them as deleted, or closes their versions. */
+static void
 remove_where(Change *change, const char *join, const char *condition)
 {
 	const Load *load = change->write->load;
-	char *where = sql_where(sql_and(condition, sql_current(load)));
+	char *set;
 
-	count_rows_before(change->write);
-	if (!load->writer->keeps_versions && !load->policy.marks_deletes)
+	condition = sql_and(condition, sql_current(load));
+	if (load->policy.marks_deletes)
+		set = sql_assignments(change, NIL, psprintf(DELETED_AT " = %s", sql_stamp(change)));
+	else if (load->writer->keeps_versions)
+		set = psprintf(VALID_TO " = GREATEST(%s, %s OPERATOR(pg_catalog.+) " MICROSECOND ")",
+					   sql_stamp(change), target_column(load, VALID_FROM));
+	else
 	{
-		cascade_note_deletes(change, join, where);
-		return change_run(change, psprintf("DELETE FROM %s%s%s", target_item(load),
-										   join ? psprintf(" USING %s", join) : "", where));
+		delete_where(change, join, condition);
+		return;
 	}
-
-	char *set =
-		load->policy.marks_deletes
-			? sql_assignments(change, NIL, psprintf(DELETED_AT " = %s", sql_stamp(change)))
-			: psprintf(VALID_TO " = GREATEST(%s, " VALID_FROM " OPERATOR(pg_catalog.+) interval '1 us')",
-					   sql_stamp(change));
-
-	return change_run(change, psprintf("UPDATE %s SET %s%s%s", target_item(load), set,
-									   join ? psprintf(" FROM %s", join) : "", where));
+	count_rows_before(change->write);
+	change->write->record->rows_deleted += update_where(change, set, join, condition);
 }
 
-/* The rows whose key is gone in the delta, or is not among `keys`. */
+/*
+ * Removes the rows whose key is gone in the delta and, if `keys` are given, those whose key is not among
+ * them.
+ */
 void
 remove_rows(Write *write, Spool *keys)
 {
@@ -311,9 +471,7 @@ remove_rows(Write *write, Spool *keys)
 	Change absent = change_of(write, keys);
 
 	if (has_gone_rows(write) && (write->deletes_rows || load->policy.marks_deletes))
-		write->record->rows_deleted += remove_where(
-			&gone, DELTA,
-			sql_and(delta_extra(load, EXTRA_GONE), sql_key_match(write, load->target.alias, DELTA)));
+		remove_where(&gone, delta_alias(load), sql_and(delta_extra(load, EXTRA_GONE), sql_same_key(write)));
 	if (keys)
-		write->record->rows_deleted += remove_where(&absent, NULL, sql_absent(write, load->target.alias));
+		remove_where(&absent, NULL, sql_absent(write, load->target.alias));
 }

@@ -5,34 +5,43 @@
 #include "load/row.h"
 #include "writers/write.h"
 
-/* They call the delta DELTA, and the target by its own name. */
-#define DELTA "\"delta_load delta\""
+/* The name of the delta in a statement, unless delta_alias() has to add a suffix. */
+#define DELTA "delta"
 
-#define KEYS "\"delta_load keys\""
+#define delta_alias(load) free_alias(load, DELTA)
+#define keys_alias(load) free_alias(load, "keys")
 
-#define DELTA_INPUT(spool) ((Input){"delta_load delta", spool})
+#define MICROSECOND "interval '1 us'"
 
-#define KEYS_INPUT(spool) ((Input){"delta_load keys", spool})
-
+/* What one statement reads besides the target. */
 typedef struct Change
 {
 	Write *write;
 	Params *params;
-	Spool *delta;
-	Spool *keys;
+	Spool *delta; /* read as delta_alias(); write->rows, unless the caller replaces it */
+	Spool *keys;  /* read as keys_alias(); it has at least the key's columns, or is NULL */
 } Change;
 
 extern Change change_of(Write *write, Spool *keys);
-extern char *write_label(const char *sql, const char *table);
+extern bool has_work(const Write *write, const Spool *rows);
+extern Statement change_statement(const Change *change, const char *sql, const char *table);
 extern int64 change_run(const Change *change, const char *sql);
+extern int64 change_run_alone(const Change *change, const char *sql);
 extern void change_select(const Change *change, const char *sql, RowCallback on_row, void *arg);
-extern char *delta_column(int index);
+extern bool change_finds_row(const Change *change, const char *from, const char *condition);
+extern void append_clause(StringInfo sql, const char *keyword, const char *text);
+extern char *delta_column(const Load *load, int index);
 extern char *delta_extra(const Load *load, Extra extra);
+extern char *sql_live(const Load *load);
+extern char *sql_key_list(const Load *load, const char *rows);
 extern char *target_column(const Load *load, const char *name);
 extern char *target_item(const Load *load);
 extern List *all_indexes(const Load *load);
 extern List *repeatable_indexes(const Load *load, const List *indexes);
 extern char *sql_key_match(const Write *write, const char *table, const char *rows);
+extern char *sql_same_key(const Write *write);
+extern char *sql_exists(const char *from, const char *condition);
+extern char *sql_none(const char *from, const char *condition);
 extern char *sql_absent(const Write *write, const char *table);
 extern char *sql_owned(const Load *load, const char *condition);
 extern char *sql_current(const Load *load);
@@ -40,13 +49,18 @@ extern char *sql_unchanged(const Load *load, const List *indexes);
 extern char *sql_row_text(const Load *load, const List *indexes, bool of_target);
 extern char *sql_surplus(const Load *load, const char *a, const char *b);
 extern char *sql_target_as_delta(const Load *load, const List *indexes, const char *condition);
+extern char *sql_delta_as_target(const Load *load, const List *indexes);
 extern char *sql_stamp(const Change *change);
+extern char *sql_run_id(const Write *write, Params *params);
 extern char *sql_columns_set(const Load *load, const List *indexes);
 extern char *sql_assignments(const Change *change, const List *indexes, const char *more);
 extern int64 insert_columns(const Change *change, const List *indexes, const char *rows,
 							const List *more_names, const List *more_values);
 extern int64 insert_rows(const Change *change, const char *from, const char *condition,
 						 const List *more_names, const List *more_values);
+extern int64 update_where(const Change *change, const char *assignments, const char *join,
+						  const char *condition);
+extern void delete_where(const Change *change, const char *join, const char *condition);
 extern void remove_rows(Write *write, Spool *keys);
 
 #endif

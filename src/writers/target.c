@@ -29,7 +29,10 @@ parse_table_name(const char *load_name, const char *option, const char *name)
 	return makeRangeVarFromNameList(names);
 }
 
-/* InvalidOid if there is no such table yet. */
+/*
+ * Returns the table that an option names, or InvalidOid if there is none yet. It must be one that a load can
+ * write.
+ */
 Oid
 target_lookup(const char *load_name, const char *option, const char *name)
 {
@@ -48,7 +51,10 @@ target_lookup(const char *load_name, const char *option, const char *name)
 	return relid;
 }
 
-/* A delete in a log has only its key, so it cannot live under a domain's NOT NULL. */
+/*
+ * Returns a column's definition. A delete in a log has only its key, so there a domain, which may be NOT
+ * NULL, gives way to its base.
+ */
 static char *
 column_definition(const Load *load, const Column *column)
 {
@@ -86,6 +92,7 @@ create_table(const Load *load, const char *option, const char *name, const List 
 	return get_relname_relid(table->relname, schema);
 }
 
+/* Indexes the load's key in a new table, as its primary key where possible. */
 static void
 create_key_index(const Load *load, Oid relid, bool unique)
 {
@@ -109,7 +116,7 @@ create_key_index(const Load *load, Oid relid, bool unique)
 		sql_run((Statement){.sql = psprintf("ALTER TABLE %s REPLICA IDENTITY FULL", table)});
 }
 
-/* The load has been matched against no target, which gave it the source's types. */
+/* Creates the target. The load has been matched against no target, which gave it the source's types. */
 void
 target_create(Load *load, const char *name)
 {
@@ -137,7 +144,9 @@ check_null_in_domain(void *column)
 	domain_check((Datum) 0, true, ((Column *) column)->type, NULL, NULL);
 }
 
-/* The rows that are there have no value yet, and some never will, so a NOT NULL domain gives way to its base.
+/*
+ * Adds a column to the target. The rows that are there have no value yet, and some never will, so a NOT NULL
+ * domain gives way to its base.
  */
 void
 target_add_column(const Load *load, const Column *source_column)
@@ -166,6 +175,7 @@ widen_column(const Load *load, Oid table, const Column *column)
 						   relation_label(table), format_type_with_typemod(column->type, column->typmod)));
 }
 
+/* Gives the target's column of that name the type of `column`. */
 void
 target_widen_column(const Load *load, const Column *column)
 {

@@ -4,6 +4,7 @@
 #include "writers/statements.h"
 #include "writers/tracking.h"
 
+/* Returns an empty spool for the key's columns and the flag that says that the key is gone. */
 static Spool *
 seen_spool(const Write *write)
 {
@@ -13,7 +14,9 @@ seen_spool(const Write *write)
 		rows->columns, lappend_int(list_copy(write->load->map.key), extra_at(write->load, EXTRA_GONE))));
 }
 
-/* The versions of a temporal source that have ended count as deletes; a live row of the key outweighs them.
+/*
+ * Keeps a row's key for tracking_finish(). An ended version of a temporal source counts as a delete, which a
+ * live row of its key outweighs.
  */
 void
 tracking_note(Write *write, Row row)
@@ -42,56 +45,59 @@ static void
 track(Change *change, const char *sql)
 {
 	change->write->record->tracked_keys |=
-		sql_run((Statement){.sql = sql,
-							.label = write_label(sql, sql_relation(change->write->load->def->tracking_table)),
-							.params = change->params,
-							.inputs = {DELTA_INPUT(change->delta), KEYS_INPUT(change->keys)}}) > 0;
+		sql_run(change_statement(change, sql, sql_relation(change->write->load->def->tracking_table))) > 0;
 }
 
+/*
+ * Updates the keys that the tracking table has and inserts the others, from the delta reduced to a row for
+ * each key. If `keys` are given, it marks all that are not among them as deleted.
+ */
 void
 tracking_finish(Write *write, Spool *keys)
 {
 	const Load *load = write->load;
 	Change change = change_of(write, keys);
-	List *key = NIL;
-	ListCell *cell;
 
 	if (write->seen == NULL && keys == NULL)
 		return;
 	change.delta = write->seen ? write->seen : seen_spool(write);
-	foreach (cell, load->map.key)
-		key = lappend(key, delta_column(lfirst_int(cell)));
 
+	const char *delta = delta_alias(load);
 	char *table = sql_relation(load->def->tracking_table);
+	char *key = sql_key_list(load, delta);
 	char *now = sql_stamp(&change);
-	char *match = sql_key_match(write, "seen", DELTA);
-	char *gone = psprintf("pg_catalog.bool_and(%s)", delta_extra(load, EXTRA_GONE));
+	char *gone = delta_extra(load, EXTRA_GONE);
+	char *match = sql_key_match(write, "seen", delta);
+	StringInfo by_key = makeStringInfo();
+	StringInfo sql = makeStringInfo();
+
+	appendStringInfo(by_key, "(SELECT %s, pg_catalog.bool_and(%s)", key, gone);
 
 	/* The end of a version may come a batch after the start of the next. */
 	if (load->policy.keeps_periods)
-		gone = psprintf("%s AND NOT EXISTS (SELECT FROM %s WHERE %s)", gone, target_item(load),
-						sql_and(sql_key_match(write, load->target.alias, DELTA), sql_current(load)));
+		append_clause(by_key, "AND",
+					  sql_none(target_item(load), sql_and(sql_same_key(write), sql_current(load))));
+	appendStringInfo(by_key, " AS %s", delta_column_name(load, extra_at(load, EXTRA_GONE)));
+	appendStringInfo(by_key, "\n    FROM %s GROUP BY %s) AS %s", delta, key, delta);
 
-	char *keys_now = psprintf("(SELECT %s, %s AS \"delta_load gone\" FROM " DELTA " GROUP BY %s) AS " DELTA,
-							  join_texts(key, ", "), gone, join_texts(key, ", "));
+	appendStringInfo(sql, "UPDATE %s AS seen", table);
+	appendStringInfo(sql, "\n  SET _last_seen = CASE WHEN %s THEN seen._last_seen ELSE %s END,", gone, now);
+	appendStringInfo(sql, "\n    " DELETED_AT " = CASE WHEN %s THEN %s END", gone, now);
+	append_clause(sql, "FROM", by_key->data);
+	appendStringInfo(sql, "\n  WHERE %s AND (NOT %s OR seen." DELETED_AT " IS NULL)", match, gone);
+	track(&change, sql->data);
 
-	track(
-		&change,
-		psprintf(
-			"UPDATE %s AS seen SET _last_seen = CASE WHEN \"delta_load gone\" THEN _last_seen ELSE %s END, " DELETED_AT
-			" = CASE WHEN \"delta_load gone\" THEN %s END "
-			"FROM %s WHERE %s AND (NOT \"delta_load gone\" OR " DELETED_AT " IS NULL)",
-			table, now, now, keys_now, match));
-	track(
-		&change,
-		psprintf(
-			"INSERT INTO %s (%s, _first_seen, _last_seen) SELECT %s, %s, %s FROM %s WHERE NOT \"delta_load gone\" AND NOT EXISTS (SELECT FROM %s AS seen WHERE %s)",
-			table, sql_names(column_names(columns_at(load->map.stored, load->map.key)), NULL),
-			join_texts(key, ", "), now, now, keys_now, table, match));
+	resetStringInfo(sql);
+	appendStringInfo(sql, "INSERT INTO %s (%s, _first_seen, _last_seen)", table,
+					 sql_names(column_names(columns_at(load->map.stored, load->map.key)), NULL));
+	appendStringInfo(sql, "\n  SELECT %s, %s, %s", key, now, now);
+	append_clause(sql, "FROM", by_key->data);
+	append_clause(sql, "WHERE", sql_and(sql_live(load), sql_none(psprintf("%s AS seen", table), match)));
+	track(&change, sql->data);
 	if (keys)
-		track(&change,
-			  psprintf("UPDATE %s AS seen SET " DELETED_AT " = %s WHERE " DELETED_AT " IS NULL AND %s", table,
-					   now, sql_absent(write, "seen")));
+		track(&change, psprintf("UPDATE %s AS seen SET " DELETED_AT " = %s\n  WHERE seen." DELETED_AT
+								" IS NULL AND %s",
+								table, now, sql_absent(write, "seen")));
 	if (write->record->tracked_keys)
 		write->state->last_stamp = Max(write->state->last_stamp, write->stamp);
 	spool_end(change.delta);

@@ -11,13 +11,14 @@
 #include "writers/tracking.h"
 #include "writers/write.h"
 
-/* To explain, every statement is assumed to have work. */
+/* Does any row wait that is not a delete? An explanation assumes so. */
 bool
 has_live_rows(const Write *write)
 {
 	return write->rows->count > write->gone_rows || write->explanation;
 }
 
+/* Does any delete wait among the rows? An explanation assumes so if the reader could send one. */
 bool
 has_gone_rows(const Write *write)
 {
@@ -64,6 +65,7 @@ write_begin_comparing(const Load *load, Snapshot snapshot)
 	return write;
 }
 
+/* Notes the NULLs in the key of a row, since statements need a slower match for such columns. */
 void
 write_note_nulls(Write *write, Row row)
 {
@@ -71,6 +73,7 @@ write_note_nulls(Write *write, Row row)
 		write->null_in_key[i] |= row.nulls[list_nth_int(write->load->map.key, i)];
 }
 
+/* Takes a row of the delta. The writer deals with it at once, or it waits for write_finish(). */
 void
 write_row(Write *write, Row row)
 {
@@ -90,6 +93,7 @@ write_row(Write *write, Row row)
 	spool_put(write->rows, row);
 }
 
+/* Would the writer remove the keys of the target that the source lacks? */
 static bool
 deletes_by_key(const Write *write)
 {
@@ -99,19 +103,22 @@ deletes_by_key(const Write *write)
 		   !direct_found_empty_target(write);
 }
 
+/* Has write_finish() any use for all the keys of the source? */
 bool
 write_wants_keys(const Write *write)
 {
 	return deletes_by_key(write) || OidIsValid(write->load->def->tracking_table);
 }
 
-/* Before the first delete; rows that this run has inserted do not count. */
+/*
+ * Counts the rows that the target had before this write, for max_delete_fraction. Call it before any delete.
+ */
 void
 count_rows_before(Write *write)
 {
 	const Load *load = write->load;
 
-	if (load->def->max_delete_fraction == NULL || write->rows_before >= 0 || write->explanation)
+	if (load->def->max_delete_fraction == NULL || write->rows_before >= 0)
 		return;
 
 	char *count = sql_value((Statement){.sql = psprintf("SELECT pg_catalog.count(*) FROM %s%s",
@@ -120,7 +127,7 @@ count_rows_before(Write *write)
 	write->rows_before = strtoi64(count, NULL, 10) - write->record->rows_inserted;
 }
 
-/* Rows that are put back into an emptied target are not lost. */
+/* Enforces max_delete_fraction. Rows that are put back into an emptied target do not count as lost. */
 static void
 check_delete_fraction(const Write *write)
 {
@@ -135,36 +142,39 @@ check_delete_fraction(const Write *write)
 				   int_text(lost), int_text(before), load->def->max_delete_fraction);
 }
 
-/* A row outside the load's part of the target would be written again by every run, and never deleted. */
+/*
+ * Refuses a row outside the load's part of the target, which every run would write again and none would
+ * delete.
+ */
 static void
 check_target_filter(Write *write)
 {
 	const Load *load = write->load;
 	Change change = change_of(write, NULL);
-	List *items = NIL;
 
 	if (load->target.filter == NULL || !has_live_rows(write) ||
 		!has_all_texts(column_names(load->map.stored), load->target.filter->reads))
 		return;
-	each (Column, column, load->map.stored)
-		items = lappend(items,
-						psprintf("%s AS %s", delta_column(index_of(column)), quote_identifier(column->name)));
-	if (sql_rows((Statement){.sql = psprintf("SELECT FROM (SELECT %s FROM " DELTA
-											 " WHERE NOT %s OFFSET 0) AS %s WHERE %s IS NOT TRUE LIMIT 1",
-											 join_texts(items, ", "), delta_extra(load, EXTRA_GONE),
-											 load->target.alias, load->target.filter->sql),
-							 .inputs = {DELTA_INPUT(change.delta)}}))
+
+	char *rows = psprintf("(SELECT %s\n    FROM %s WHERE %s OFFSET 0) AS %s",
+						  sql_delta_as_target(load, all_indexes(load)), delta_alias(load), sql_live(load),
+						  load->target.alias);
+
+	if (change_finds_row(&change, rows, psprintf("%s IS NOT TRUE", load->target.filter->sql)))
 		load_error(load->name, ERRCODE_WITH_CHECK_OPTION_VIOLATION,
 				   "Make filter, columns and target_filter agree.",
 				   "a row that it would write does not satisfy target_filter");
 }
 
-/* A deferred trigger would fire with the caller's rights, so the server refuses to defer one for another
- * role's load. */
+/*
+ * Returns the names of the target's deferred constraints if they have to be made immediate, else NULL. A
+ * deferred trigger would fire with the caller's rights, so the server refuses to defer one for another
+ * role's load.
+ */
 static char *
 deferred_constraints(const Write *write)
 {
-	if (!InSecurityRestrictedOperation() || !OidIsValid(write->load->def->target) || write->explanation)
+	if (!InSecurityRestrictedOperation() || !OidIsValid(write->load->def->target))
 		return NULL;
 	return first_value(catalog_query(
 		psprintf(
@@ -181,7 +191,6 @@ deferred_constraints(const Write *write)
 static char *
 hint_for(const Write *write, const ErrorData *error)
 {
-
 	if (error->sqlerrcode == ERRCODE_INSUFFICIENT_PRIVILEGE &&
 		same_text(error->funcname, "afterTriggerMarkEvents"))
 		return "A deferred trigger or constraint would fire with your rights instead of the owner's. Run the load "
@@ -198,6 +207,7 @@ hint_for(const Write *write, const ErrorData *error)
 	return NULL;
 }
 
+/* Calls `action`, and adds the hint of hint_for() to an error that has none. */
 static void
 run_with_hints(Write *write, void (*action)(Write *, void *), void *arg)
 {
@@ -221,6 +231,7 @@ run_with_hints(Write *write, void (*action)(Write *, void *), void *arg)
 	PG_END_TRY();
 }
 
+/* Fires the AFTER triggers that have been held since AfterTriggerBeginQuery(). */
 static void
 fire_after_triggers(Write *write, void *arg)
 {
@@ -248,8 +259,9 @@ write_as_one_statement(Write *write, void (*action)(Write *, void *), void *arg)
 		sql_run((Statement){.sql = psprintf("SET CONSTRAINTS %s IMMEDIATE", deferred)});
 	AfterTriggerBeginQuery();
 	run_with_hints(write, action, arg);
-	cascade_check(write);
+	cascade_before_triggers(write);
 	run_with_hints(write, fire_after_triggers, NULL);
+	cascade_after_triggers(write);
 	if (deferred)
 		sql_run((Statement){.sql = psprintf("SET CONSTRAINTS %s DEFERRED", deferred)});
 }
@@ -266,6 +278,7 @@ finish_tracking(Write *write, void *keys)
 	tracking_finish(write, keys);
 }
 
+/* Writes the rows that have waited, and ends the write. `keys`, if given, are all that the source has. */
 void
 write_finish(Write *write, Spool *keys)
 {
@@ -295,6 +308,7 @@ write_explain(const Load *load, const Outline *outline, Explanation *explanation
 	Spool *keys = NULL;
 
 	write->explanation = explanation;
+	write->rows_before = 0;
 	if (outline->compare_keys && load->map.key && deletes_by_key(write))
 		keys = spool_create(columns_at(write->rows->columns, load->map.key));
 	write->writer->finish(write, keys);

@@ -21,20 +21,23 @@ typedef struct Write
 	Explanation *explanation; /* gets the statements, of which none is run */
 	Snapshot snapshot;        /* under which queries see the target, in order to compare it */
 
-	Spool *rows;
-	int64 gone_rows; /* among them */
-	bool any_replayed;
-	bool any_reversed; /* a period ends before it begins */
-	bool null_in_key[MAX_KEY_COLUMNS];
-	TimestampTz stamp;
+	Spool *rows;                       /* the rows that wait for the writer's finish() */
+	int64 gone_rows;                   /* how many of them are deletes */
+	bool any_replayed;                 /* one of them was delivered before a rewind */
+	bool any_reversed;                 /* a period ends before it begins */
+	bool null_in_key[MAX_KEY_COLUMNS]; /* a NULL has been met in that column of the key */
+	TimestampTz stamp;                 /* the time to write into target rows */
 
-	struct Direct *direct;
-	bool direct_tried;
-	bool emptied;
-	int64 rows_before; /* for max_delete_fraction; -1 until counted */
-	Spool *own;        /* the writer's */
-	Spool *seen;       /* for the tracking table */
-	List *cascades;    /* see cascade_note_deletes() */
+	struct Direct *direct; /* NULL unless rows are written as they arrive */
+	bool direct_tried;     /* it has been decided whether they are */
+	bool emptied;          /* empty_target() has run */
+	int64 rows_before;     /* for max_delete_fraction; -1 until counted */
+	Spool *own;            /* rows that the writer keeps for itself */
+	Spool *seen;           /* keys for the tracking table */
+	List *cascades;        /* the actions of the foreign keys that refer to the target; see cascade.c */
+	List *watched;         /* Reached: the tables that those actions may change */
+	List *reached;         /* Reached: the other tables whose rows they have changed */
+	bool value_reused;     /* a value that other tables refer to may have passed to another row */
 } Write;
 
 extern bool has_live_rows(const Write *write);

@@ -73,3 +73,35 @@ SELECT try($$SELECT go('t1')$$), go('v2');
 DELETE FROM tree WHERE id = 3;
 SELECT try($$SELECT go('v2')$$);
 DELETE FROM loads;
+
+-- Partitions on both sides, with a key between the sources. A history would lose its older versions.
+CREATE TABLE pp (LIKE sp INCLUDING ALL EXCLUDING INDEXES, UNIQUE (code)) PARTITION BY HASH (code);
+CREATE TABLE pp0 PARTITION OF pp FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+CREATE TABLE pc (id int PRIMARY KEY, code text REFERENCES pp (code) ON DELETE CASCADE) PARTITION BY HASH (id);
+CREATE TABLE pc0 PARTITION OF pc FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+SET client_min_messages = error;
+SELECT create_load('pp', 'sp', 'pp', 'trigger'), create_load('pc', 'sc', 'pc', 'trigger'),
+       create_load('h', 'sc', 'h', 'trigger', 'history');
+RESET client_min_messages;
+SELECT go('pp'), go('pc'), go('h');
+UPDATE sc SET code = 'b' WHERE id = 6;
+DELETE FROM sp WHERE id = 6;
+ALTER TABLE h ADD FOREIGN KEY (code) REFERENCES pp (code) ON DELETE CASCADE;
+SELECT try($$SELECT go('pp')$$);
+ALTER TABLE h DROP CONSTRAINT h_code_fkey;
+SELECT go('pp'), go('pc'), same('sc', 'pc');
+UPDATE sp SET id = 8 WHERE id = 2;
+SELECT try($$SELECT go('pp')$$);
+DELETE FROM loads;
+
+-- The delta's columns have the target's names, unless target_filter or a statement needs those.
+CREATE TABLE names (id int PRIMARY KEY, gone text, delta int, keys int, seq int);
+CREATE TABLE delta (LIKE names INCLUDING ALL);
+INSERT INTO names VALUES (1, 'a', 1, 1, 1), (2, 'b', 2, 2, 2);
+SELECT create_load('names', 'names', 'delta', 'trigger', target_filter => 'delta > 0 AND delta.keys > 0');
+SELECT go('names');
+UPDATE names SET gone = 'c' WHERE id = 1;
+DELETE FROM names WHERE id = 2;
+SELECT go('names'), same('names', 'delta');
+SELECT * FROM verify('names');
+DELETE FROM loads;

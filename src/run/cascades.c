@@ -32,14 +32,19 @@ children_follow_in_source(const Definition *parent, const Definition *child)
 			   TEXTS(psprintf("%u", parent->source), psprintf("%u", child->source))) != NIL;
 }
 
-/* Could the rows of `other` that the write's actions have changed in `table` stay wrong after its next run?
+/*
+ * Could the rows of `other` that the write's actions have changed in `table` stay wrong after its next run?
  */
 static bool
 may_stay_wrong(const Write *write, const Definition *other, const Reached *table)
 {
-	Policy policy = policy_of_pair(other, reader_named(other->delta_type), writer_named(other->write_mode));
+	const Writer *writer = writer_named(other->write_mode);
+	Policy policy = policy_of_pair(other, reader_named(other->delta_type), writer);
 
-	if (policy.whole_source)
+	/* No run writes the older rows of a log or a history again. */
+	bool keeps_old_rows = writer->keeps_log || writer->keeps_versions;
+
+	if (policy.whole_source && !keeps_old_rows)
 		return false;
 
 	/* The children of a value that has passed to another row need not have changed in the source. */
@@ -51,7 +56,7 @@ may_stay_wrong(const Write *write, const Definition *other, const Reached *table
 		return false;
 
 	/* A child that has moved is delivered again, but the rows below it are not. */
-	return table->indirect || !children_follow_in_source(write->load->def, other);
+	return table->indirect || keeps_old_rows || !children_follow_in_source(write->load->def, other);
 }
 
 /*

@@ -143,6 +143,7 @@ delta_changes_nothing(const Delta *delta)
 	return delta->load->map.order == NIL && delta->casts == NIL && delta->by_key == NULL;
 }
 
+/* Numbers a row and passes it on. */
 static void
 deliver_row(Delta *delta, Row row)
 {
@@ -150,6 +151,7 @@ deliver_row(Delta *delta, Row row)
 	delta->deliver(row, delta->deliver_arg);
 }
 
+/* Passes a row on, or holds it back if the rows have to be sorted for writing. */
 static void
 deliver_in_order(Delta *delta, Row row)
 {
@@ -169,6 +171,8 @@ counts_as_delete(const Reading *reading, Row row)
 
 	if (left_filter && (!policy->sees_deletes || !policy->general))
 		return false;
+
+	/* A row that came and went since the last run has never reached the target. */
 	if (row_flag(row, extra_at(load, EXTRA_UNBORN)) && reading->outline.nets_exactly)
 		return false;
 	return policy->deletes_rows || policy->marks_deletes || OidIsValid(load->def->tracking_table) ||
@@ -234,6 +238,7 @@ same_contents(const Delta *delta, Row a, Row b)
 	return true;
 }
 
+/* Raises the error that the key of `row` has different rows, of which none comes last. */
 static void
 report_tie(const Load *load, Row row)
 {

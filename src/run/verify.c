@@ -35,11 +35,16 @@ typedef struct Faults
 static bool
 extras_are_faults(const Load *load, bool next_run_compares_keys)
 {
+	/* The target is meant to outlive the source's rows, unless every delete is seen and passed on. */
 	if (!load->policy.general || same_text(load->def->deletes, "ignore"))
 		return load->policy.sees_deletes && load->map.filter == NULL &&
 			   (load->policy.deletes_rows || load->policy.marks_deletes) && !next_run_compares_keys;
+
+	/* A log keeps the rows of a deleted key. */
 	if (load->writer->keeps_log && load->policy.sees_deletes && !load->policy.deletes_rows)
 		return false;
+
+	/* A full load always compares keys, so leaving its extra rows out would hide them all. */
 	return load->policy.whole_source || !next_run_compares_keys;
 }
 
@@ -70,9 +75,11 @@ distinguishing_indexes(const Load *load)
 		return NIL;
 	if (!load->writer->keeps_log)
 		return load->map.key;
-	return value_indexes(load) && !load->policy.marks_deletes && !load->policy.sees_deletes
-			   ? all_indexes(load)
-			   : NIL;
+
+	/* A log repeats a row rightly if the row has no delta value, or if it can be deleted and come back. */
+	if (value_indexes(load) == NIL || load->policy.marks_deletes || load->policy.sees_deletes)
+		return NIL;
+	return all_indexes(load);
 }
 
 /* Finds the rows of the target that repeat another in the columns that should tell them apart. */
@@ -168,6 +175,7 @@ compare_whole_rows(Change *change, const char *among, bool extras, Faults *fault
 		collect(change, sql_surplus(load, target, delta), NULL, faults->extra);
 }
 
+/* Tells the write of the NULLs in the keys of `rows`, so that its statements can match them. */
 static void
 note_nulls(Write *write, Spool *rows)
 {
@@ -202,8 +210,10 @@ find_faults(Run *run)
 		return faults;
 	}
 
-	/* A full load cannot tell a change from a fault, and one that needs a reload may have no position to go
-	 * by. */
+	/*
+	 * A full load cannot tell a change from a fault, and one that needs a reload may have no position to go
+	 * by.
+	 */
 	if (!load->policy.whole_source && !run->state->position_lost)
 		run_deliver(run, spool_sink(pending, false));
 
@@ -220,7 +230,10 @@ find_faults(Run *run)
 
 	if (suspects.in_target)
 		set_for_now("TimeZone", "UTC");
-	(faults.by_key ? compare_by_key : compare_whole_rows)(&change, suspects.in_target, extras, &faults);
+	if (faults.by_key)
+		compare_by_key(&change, suspects.in_target, extras, &faults);
+	else
+		compare_whole_rows(&change, suspects.in_target, extras, &faults);
 	AtEOXact_GUC(false, guc_level);
 	spool_end(rows);
 	spool_end(pending);
@@ -326,7 +339,9 @@ delete_surplus(Write *write, void *arg)
 
 	delete_copies(write, faults->by_key ? faults->doubled : faults->extra);
 
-	/* In a log, a row that differs is a wrong copy if it has the same delta value, and else an older version.
+	/*
+	 * In a log, a row that differs is a wrong copy if it has the same delta value, and else an older
+	 * version.
 	 */
 	if (write->writer->keeps_log && load->map.value && faults->different->count > 0)
 		delete_where(&wrong, delta_alias(load),
@@ -345,7 +360,8 @@ any_unmatched(Write *write, Spool *rows, const char *match, const List *indexes)
 		   change_finds_row(&change, delta_alias(load), sql_none(target_item(load), agrees));
 }
 
-/* Warns and returns true if the target did not keep `rows` as they were written, so that no repair can help.
+/*
+ * Warns and returns true if the target did not keep `rows` as they were written, so that no repair can help.
  */
 static bool
 warn_if_not_kept(Write *write, Spool *rows, bool by_key)

@@ -1,5 +1,7 @@
-/* Write mode append: a log. A reload starts it afresh, unless its options say that it keeps what the source
- * has lost. */
+/*
+ * Write mode append: a log. A reload starts it afresh, unless its options say that it keeps what the source
+ * has lost.
+ */
 #include "delta_load.h"
 
 #include "writers/append.h"

@@ -213,8 +213,10 @@ flush(Direct *direct)
 
 	direct->inserted_bytes += direct->batch_bytes;
 
-	/* A bulk insert keeps to a ring of buffers. As for a scan, that pays only if it would displace much of
-	 * the cache. */
+	/*
+	 * A bulk insert keeps to a ring of buffers. As for a scan, that pays only if it would displace much of
+	 * the cache.
+	 */
 	bool is_large = direct->inserted_bytes / BLCKSZ > (size_t) NBuffers / 4;
 
 	table_multi_insert(direct->table, direct->batch, direct->batch_rows, direct->command,
@@ -420,8 +422,10 @@ direct_merge(Write *write, Row row)
 	return true;
 }
 
-/* Rebuilding shuts out the table's readers until the commit, so it is done only if nobody has to be waited
- * for. */
+/*
+ * Rebuilding shuts out the table's readers until the commit, so it is done only if nobody has to be waited
+ * for.
+ */
 static bool
 lock_for_rebuild(const Direct *direct)
 {

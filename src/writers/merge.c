@@ -1,5 +1,7 @@
-/* Write mode merge: delete, update and insert by key, in that order, so that a value can pass from one key to
- * another. */
+/*
+ * Write mode merge: delete, update and insert by key, in that order, so that a value can pass from one key
+ * to another.
+ */
 #include "delta_load.h"
 
 #include "writers/cascade.h"

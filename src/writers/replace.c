@@ -1,5 +1,7 @@
-/* Write mode replace. It deletes instead of truncating, so that readers see the old rows or the new, and
- * never wait. */
+/*
+ * Write mode replace. It deletes instead of truncating, so that readers see the old rows or the new, and
+ * never wait.
+ */
 #include "delta_load.h"
 
 #include "catalog/query.h"

@@ -4,7 +4,7 @@
 \set ECHO all
 -- The sequence lets the mark move although the runs are called by a function.
 CREATE TABLE s (id int PRIMARY KEY, v varchar(3), n int, version serial);
-INSERT INTO s VALUES (1, 'a', 10, 1), (2, 'b', 20, 2);
+INSERT INTO s VALUES (1, 'a', 10), (2, 'b', 20);
 
 -- After a first run and the change: the rows that the next run inserts, the target and the state.
 CREATE FUNCTION after(change text, options text) RETURNS text LANGUAGE plpgsql AS $$

@@ -65,7 +65,8 @@ typedef struct Load
 	Target target;
 	int64 batch_size; /* 0 if there is none */
 	int workers;
-	void *reader_data; /* what the reader's resolve() keeps for its other callbacks */
+	bool distrusts_constraints; /* a run may not let the planner skip a table because of its constraints */
+	void *reader_data;          /* what the reader's resolve() keeps for its other callbacks */
 
 } Load;
 

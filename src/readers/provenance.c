@@ -20,39 +20,62 @@ sole_column(const Load *load, const Source *source)
 }
 
 /*
+ * Does the column store what a writer or its default gives it? So it does if the source and its children are
+ * tables with no rule and no BEFORE row trigger. `test` is a further condition, an aggregate over those
+ * tables, which can use the column's "fill": its default or its domain's, or '' if it has none.
+ */
+static bool
+is_stored_as_given(const Source *source, const ColumnFacts *facts, const char *test)
+{
+	char *sql = psprintf(
+		"WITH RECURSIVE tree(relid) AS (SELECT $1::regclass::oid"
+		"    UNION SELECT inhrelid FROM tree, pg_inherits WHERE inhparent = relid)"
+		"SELECT %s AND bool_and(relkind IN ('r', 'p')"
+		"    AND NOT EXISTS (SELECT FROM pg_rewrite WHERE ev_class = relid)"
+		"    AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = relid AND tgtype & 3 = 3))"
+		"  FROM tree JOIN pg_class c ON c.oid = relid JOIN pg_attribute ON attrelid = relid AND attname = $2"
+		"  JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum),"
+		"  coalesce(pg_get_expr(adbin, adrelid), typdefault, '') AS fill",
+		test);
+
+	return is_true(first_value(source_catalog_query(source, sql, TEXTS(source->name, facts->real_name))));
+}
+
+/*
  * Is the value drawn from the column's own sequence, and stored as drawn? Then whoever holds an unwritten
  * value also holds a lock on that sequence. The default has to be a bare nextval() or an identity, and the
- * same in all children, with no BEFORE row trigger and no rule that could put something else in its place.
+ * same in all children. The caller has to check that the writers do use it.
  */
 bool
 value_is_from_sequence(const Load *load, const Source *source)
 {
-	static const char *const sql =
-		"WITH RECURSIVE tree(relid) AS (SELECT $1::regclass::oid"
-		"    UNION SELECT inhrelid FROM tree, pg_inherits WHERE inhparent = relid)"
-		"SELECT count(DISTINCT coalesce(pg_get_expr(adbin, adrelid), '')) = 1 AND bool_and(relkind IN ('r', 'p')"
-		"    AND CASE WHEN relid = $1::regclass"
-		"      THEN attidentity <> '' OR pg_get_expr(adbin, adrelid) ~ '^nextval[(][^()]*::regclass[)]$'"
-		"      ELSE attidentity = '' OR relispartition END"
-		"    AND NOT EXISTS (SELECT FROM pg_rewrite WHERE ev_class = relid)"
-		"    AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = relid AND tgtype & 3 = 3))"
-		"  FROM tree JOIN pg_class c ON c.oid = relid JOIN pg_attribute ON attrelid = relid AND attname = $2"
-		"  LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)";
 	ColumnFacts *facts = sole_column(load, source);
 
 	return facts && facts->sequence &&
-		   is_true(first_value(source_catalog_query(source, sql, TEXTS(source->name, facts->real_name))));
+		   is_stored_as_given(source, facts,
+							  "count(DISTINCT fill) = 1 AND bool_and(CASE WHEN relid = $1::regclass"
+							  "  THEN attidentity <> '' OR fill ~ '^nextval[(][^()]*::regclass[)]$'"
+							  "  ELSE attidentity = '' OR relispartition END)");
 }
 
-/* Can the value be compared with the start of a transaction, whatever time zone that transaction is in? */
+/*
+ * Can the value be compared with the start of a transaction, whatever time zone that transaction is in? The
+ * type alone does not prove it: now() AT TIME ZONE 'utc' in a default, a trigger or a view shifts the value
+ * by the writer's offset. A system period is kept by a trigger whose purpose is to store the clock's time.
+ */
 bool
 value_is_an_instant(const Load *load, const Source *source)
 {
 	Column *value = linitial(load->map.value);
 	ColumnFacts *facts = load->source.history ? source_facts(source, value->name) : sole_column(load, source);
 
-	return value->type == TIMESTAMPTZOID && facts &&
-		   (facts->base_type == TIMESTAMPTZOID || facts->base_type == TSTZRANGEOID);
+	if (value->type != TIMESTAMPTZOID || facts == NULL ||
+		(facts->base_type != TIMESTAMPTZOID && facts->base_type != TSTZRANGEOID))
+		return false;
+	return load->source.history ||
+		   is_stored_as_given(source, facts,
+							  "bool_and(fill ~ '^((now|(transaction|statement|clock)_timestamp)[(][)]"
+							  "|CURRENT_TIMESTAMP([(][0-6][)])?)?$')");
 }
 
 /* Says why the sequence behind the delta value gives out values below earlier ones. Returns NULL if it does

@@ -17,11 +17,11 @@
 #include "storage/latch.h"
 #include "utils/date.h"
 #include "utils/datetime.h"
-#include "utils/guc.h"
 
 #include "catalog/query.h"
 #include "load/expression.h"
 #include "readers/activity.h"
+#include "readers/members.h"
 #include "readers/provenance.h"
 #include "readers/settle.h"
 #include "readers/sweep.h"
@@ -112,6 +112,9 @@ settle_resolve(Load *load)
 		check_lookback(load);
 	find_wrapped_tables(load);
 	provenance_check_zones(load);
+
+	/* Nothing enforces a foreign child's NOT NULL, yet the planner would skip it in a search for NULLs. */
+	load->distrusts_constraints = mark_setup(load)->blind || mark_setup(load)->watched;
 }
 
 /*
@@ -134,7 +137,7 @@ settle_probe(Reading *reading, Settling *settling, const char *symbol, const Lis
 	scan.params = source_params(scan.source);
 	each (Column, value, scan.values)
 	{
-		outputs = lappend(outputs, psprintf("%s AS \"%s\"", value->sql, private_name(index_of(value))));
+		outputs = lappend(outputs, value->sql);
 		falling = lappend(falling, psprintf("%d DESC", index_of(value) + 1));
 		if (!source_may_be_null(scan.source, value->plain))
 			continue;
@@ -147,7 +150,9 @@ settle_probe(Reading *reading, Settling *settling, const char *symbol, const Lis
 		condition = sql_and(condition, sql_compare(&scan, symbol, limit));
 
 	char *sql = psprintf(
-		"SELECT %s, top.* FROM (SELECT) AS one LEFT JOIN (SELECT %s, true FROM %s%s ORDER BY %s LIMIT 1) AS top ON true",
+		"SELECT %s AS has_nulls, top.*\n"
+		"FROM (SELECT) AS one\n"
+		"LEFT JOIN (SELECT %s, true AS found FROM %s%s ORDER BY %s LIMIT 1) AS top ON true",
 		nullable ? psprintf("EXISTS (SELECT FROM %s WHERE %s)", from, sql_any_null(scan.values)) : "false",
 		join_texts(outputs, ", "), from, sql_where(condition), join_texts(falling, ", "));
 	char **row = linitial(
@@ -207,31 +212,50 @@ in_repeated_hour(Timestamp local, Timestamp *start)
 	return local >= *start && local < time_t_to_timestamptz(boundary + before);
 }
 
-/* Can another row come to have this value, once its writers have ended? */
+/* Can another row come to have this time, once its writers have ended? Whole seconds suggest a coarse clock.
+ */
 static bool
-may_recur(const Load *load, const Source *source, const List *values)
+time_may_recur(const char *text)
 {
-	Oid last = ((Column *) llast(load->map.value))->type;
-	List *plain = NIL;
-
-	if (last == TIMESTAMPOID || last == TIMESTAMPTZOID || last == TIMEOID)
-		return strchr(llast(values), '.') == NULL;
-	each (Column, value, load->map.value)
-		plain = lappend(plain, value->plain);
-	return last == DATEOID || !source_is_unique(source, plain);
+	return strchr(text, '.') == NULL;
 }
 
-/* The mark that a settled value allows. */
+/*
+ * Returns the mark for a value whose writers have ended. It is open if a later row can have the same value.
+ *
+ * A second part says that the first has ties, and need not rise with time: it may be the id of an old row, a
+ * date or a coarse epoch. So it counts only where the first part is unique, or where the two are a date and
+ * its time of day.
+ */
+static Mark
+mark_at(const Load *load, const Source *source, List *values)
+{
+	Column *first = linitial(load->map.value);
+	bool recurs;
+
+	if (first->type == DATEOID && ((Column *) llast(load->map.value))->type == TIMEOID)
+		return (Mark){values, time_may_recur(llast(values))};
+	if (first->type == TIMESTAMPOID || first->type == TIMESTAMPTZOID || first->type == TIMEOID)
+		recurs = list_length(values) > 1 || time_may_recur(linitial(values));
+	else
+		recurs = first->type == DATEOID || !source_is_unique(source, list_make1(first->plain));
+	return (Mark){recurs ? list_make1(linitial(values)) : values, recurs};
+}
+
+/* Returns the mark that a settled value allows, given the end of summer time and lookback. */
 static Mark
 mark_for(const Load *load, const Source *source, List *values)
 {
-	Mark mark = {values, values && may_recur(load, source, values)};
+	if (values == NIL)
+		return (Mark){0};
+
+	Mark mark = mark_at(load, source, values);
 	Timestamp start;
 
-	if (values && leading_type(load) == TIMESTAMPOID &&
+	if (leading_type(load) == TIMESTAMPOID &&
 		in_repeated_hour(DatumGetTimestamp(text_to_datum(linitial(values), TIMESTAMPOID)), &start))
 		mark = (Mark){list_make1(datum_to_text(TimestampGetDatum(start), TIMESTAMPOID)), true};
-	if (values && load->def->lookback)
+	if (load->def->lookback)
 		mark = (Mark){list_make1(look_back(load, linitial(mark.values))), true};
 	return mark;
 }
@@ -259,12 +283,12 @@ may_write_later(const RunRequest *request)
 }
 
 static Activity
-watch_writers(const Reading *reading, const Source *source)
+watch_writers(const Reading *reading, const Source *source, const Settling *settling)
 {
 	const Load *load = reading->load;
+	bool from_sequence = settling->top_was_drawn && value_is_from_sequence(load, source);
 	Activity activity = {.uses_clock = type_is_clock(leading_type(load)),
-						 .all_block =
-							 !value_is_an_instant(load, source) && !value_is_from_sequence(load, source),
+						 .all_block = !from_sequence && !value_is_an_instant(load, source),
 						 .indirect = load->def->delta_expression || source->is_view,
 						 .self_blocks = may_write_later(reading->request),
 						 .own_start = GetCurrentTransactionStartTimestamp()};
@@ -378,14 +402,9 @@ settle_distant_past(Reading *reading, Shard *shard, Settling *settling, const Ac
 void
 settle_find_top(Reading *reading, Shard *shard, Settling *settling)
 {
-	Load *load = reading->load;
 	SettledPosition *position = settled_position(shard);
 
-	/* The planner would skip a foreign child table on the word of its NOT NULL. This lasts until the run
-	 * ends. */
-	if (mark_setup(load)->blind || mark_setup(load)->watched)
-		set_config_option("constraint_exclusion", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
-						  false);
+	settling->members = members_take(position);
 	settling->settled = mark_of(&position->sweep);
 	settling->top = settle_probe(reading, settling, "<=", settling->ceiling, NULL);
 }
@@ -405,7 +424,7 @@ settle(Reading *reading, Shard *shard)
 	if (position->candidate == NIL && !mark_is_higher(load, scan, wanted, settling->settled))
 		return;
 
-	Activity activity = watch_writers(reading, shard->source);
+	Activity activity = watch_writers(reading, shard->source, settling);
 	bool old_snapshot =
 		mark_setup(load)->watched || (shard->source->remote == NULL && IsolationUsesXactSnapshot());
 

@@ -34,11 +34,13 @@ extern const RecordType settled_position_type;
 
 typedef struct Settling
 {
-	SourceScan scan; /* values and FROM item */
-	List *ceiling;   /* from max_expression */
-	List *top;       /* the highest value that may be loaded */
-	bool has_nulls;
-	Mark settled;
+	SourceScan scan;    /* values and FROM item */
+	List *ceiling;      /* from max_expression */
+	List *top;          /* the highest value that may be loaded */
+	bool has_nulls;     /* some row's value is NULL */
+	bool top_was_drawn; /* the column's own sequence has come as far as `top` */
+	char *members;      /* the source's partitions and children at the last run; see members.c */
+	Mark settled;       /* where the mark may go */
 } Settling;
 
 extern void settle_resolve(Load *load);

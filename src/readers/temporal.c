@@ -10,14 +10,23 @@
 #include "catalog/query.h"
 #include "load/mapping.h"
 #include "load/values.h"
+#include "readers/members.h"
 #include "readers/provenance.h"
 #include "readers/settle.h"
 #include "readers/sweep.h"
 #include "readers/temporal.h"
 
-#define VALUE "\"delta_load value\""
-#define BEGAN "\"delta_load began\""
-#define ENDED "\"delta_load ended\""
+/* The columns that the scans add to the source's. Their names need no quotes. */
+#define CHANGED_AT(load) added_column(load, "changed_at")
+#define BEGAN(load) added_column(load, "began")
+#define ENDED(load) added_column(load, "ended")
+
+/* Returns a name like `wanted` that no column of the source has. */
+static char *
+added_column(const Load *load, const char *wanted)
+{
+	return scan_free_name(wanted, lappend(column_names(load->source.columns), load->source.alias), NULL);
+}
 
 /* History table, start column and end column, if the periods extension keeps the source's history. */
 static char **
@@ -166,12 +175,12 @@ static SourceScan
 scan_over(const Load *load, Source *source, const char *current, const char *history)
 {
 	SourceScan scan = scan_of(source);
-	Column *value = make_column("", ((Column *) linitial(load->map.value))->type);
+	Column *value = make_column(CHANGED_AT(load), ((Column *) linitial(load->map.value))->type);
 
-	value->sql = VALUE;
+	value->sql = value->name;
 	scan.values = list_make1(value);
-	scan.from = psprintf("(%s%s%s) AS %s", current, history ? " UNION ALL " : "", history ? history : "",
-						 quote_identifier(load->source.alias));
+	scan.from = psprintf("(%s%s%s) AS %s", current, history ? "\n      UNION ALL\n      " : "",
+						 history ? history : "", quote_identifier(load->source.alias));
 	return scan;
 }
 
@@ -225,8 +234,8 @@ temporal_prepare(Reading *reading, Shard *shard)
 	Settling *settling = shard->plan = palloc0(sizeof(Settling));
 
 	settling->scan = scan_over(load, shard->source,
-							   psprintf("SELECT %s AS " VALUE " FROM %s AS c", period_bound(load, "c", false),
-										source_relation(shard->source)),
+							   psprintf("SELECT %s AS %s FROM %s AS c", period_bound(load, "c", false),
+										CHANGED_AT(load), source_relation(shard->source)),
 							   psprintf("SELECT %s FROM %s AS h", period_bound(load, "h", true),
 										source_relation(load->source.history)));
 	sweep_check_ledger(reading, shard);
@@ -264,7 +273,7 @@ ended_versions(const Load *load, const List *needed)
 
 	each (ColumnFacts, facts, load->source.history->facts)
 		present = lappend(present, facts->name);
-	return psprintf("SELECT %s, %s, %s, %s FROM %s AS h WHERE %s OPERATOR(pg_catalog.<>) %s",
+	return psprintf("SELECT %s, %s, %s, %s\n      FROM %s AS h WHERE %s OPERATOR(pg_catalog.<>) %s",
 					select_needed(load, needed, load->source.history, present), end, start, end,
 					source_relation(load->source.history), start, end);
 }
@@ -282,11 +291,12 @@ deleted_keys(const Load *load, const Source *source, const List *needed, const c
 												  source_may_be_null(source, name)));
 	if (same_key == NULL)
 		return NULL;
-	return psprintf("SELECT %s, pg_catalog.max(%s), pg_catalog.min(%s), pg_catalog.max(%s) FROM %s AS h "
-					"WHERE %s %s AND NOT EXISTS (SELECT FROM %s AS c WHERE %s) GROUP BY %s",
-					select_needed(load, needed, load->source.history, key_names(load)), end,
-					period_bound(load, "h", false), end, source_relation(load->source.history), end, recent,
-					source_relation(source), same_key, sql_names(key_names(load), "h"));
+	return psprintf(
+		"SELECT %s, pg_catalog.max(%s), pg_catalog.min(%s), pg_catalog.max(%s)\n      FROM %s AS h "
+		"WHERE %s %s AND NOT EXISTS (SELECT FROM %s AS c WHERE %s)\n      GROUP BY %s",
+		select_needed(load, needed, load->source.history, key_names(load)), end,
+		period_bound(load, "h", false), end, source_relation(load->source.history), end, recent,
+		source_relation(source), same_key, sql_names(key_names(load), "h"));
 }
 
 /*
@@ -310,12 +320,13 @@ unborn(const Reading *reading, SettledPosition *position, const Settling *settli
 	if (known == NIL)
 		return NULL;
 
-	char *condition = psprintf(BEGAN " OPERATOR(pg_catalog.>) %s", param(params, linitial(known), type));
+	char *condition =
+		psprintf("%s OPERATOR(pg_catalog.>) %s", BEGAN(reading->load), param(params, linitial(known), type));
 
 	if (reading->outline.resumed && position->replay_until && type != DATEOID)
-		condition = psprintf("%s OR " ENDED " OPERATOR(pg_catalog.<=) %s", condition,
+		condition = psprintf("%s OR %s OPERATOR(pg_catalog.<=) %s", condition, ENDED(reading->load),
 							 param(params, linitial(position->replay_until), type));
-	return sql_and(ENDED " IS NOT NULL", condition);
+	return sql_and(psprintf("%s IS NOT NULL", ENDED(reading->load)), condition);
 }
 
 static void
@@ -339,9 +350,9 @@ temporal_read(Reading *reading, Shard *shard)
 		needed = add_text_once(needed, name);
 
 	char *current =
-		psprintf("SELECT %s, %s AS " VALUE ", %s AS " BEGAN ", NULL::%s AS " ENDED " FROM %s AS c",
-				 select_needed(load, needed, shard->source, needed), start, start, sql_type(type, -1),
-				 source_relation(shard->source));
+		psprintf("SELECT %s, %s AS %s, %s AS %s, NULL::%s AS %s\n      FROM %s AS c",
+				 select_needed(load, needed, shard->source, needed), start, CHANGED_AT(load), start,
+				 BEGAN(load), sql_type(type, -1), ENDED(load), source_relation(shard->source));
 	SourceScan scan =
 		scan_over(load, shard->source, current,
 				  load->policy.keeps_periods ? ended_versions(load, needed)
@@ -350,12 +361,12 @@ temporal_read(Reading *reading, Shard *shard)
 	scan.params = params;
 	if (load->policy.keeps_periods)
 	{
-		scan.extras[EXTRA_VALID_FROM] = BEGAN;
-		scan.extras[EXTRA_VALID_TO] = ENDED;
+		scan.extras[EXTRA_VALID_FROM] = BEGAN(load);
+		scan.extras[EXTRA_VALID_TO] = ENDED(load);
 	}
 	else
 	{
-		scan.extras[EXTRA_GONE] = ENDED " IS NOT NULL";
+		scan.extras[EXTRA_GONE] = psprintf("%s IS NOT NULL", ENDED(load));
 		scan.extras[EXTRA_UNBORN] = unborn(reading, position, settling, params);
 	}
 	settle_read(reading, shard, settling, scan);
@@ -382,6 +393,7 @@ const Reader temporal_reader = {
 	.define = temporal_define,
 	.prepare = temporal_prepare,
 	.advance = settle,
+	.inspect = members_inspect,
 	.read = temporal_read,
 	.position_type = &settled_position_type,
 	.describe_position = settle_describe,

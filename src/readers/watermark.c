@@ -10,6 +10,7 @@
 #include "load/expression.h"
 #include "load/mapping.h"
 #include "load/values.h"
+#include "readers/members.h"
 #include "readers/provenance.h"
 #include "readers/settle.h"
 #include "readers/sweep.h"
@@ -24,7 +25,18 @@ enum
 	FINGERPRINT_SEQUENCE_OPTIONS,
 	FINGERPRINT_LAST_VALUE,
 	FINGERPRINT_NEXT_XID, /* of a remote primary; positions stored by 0.1.0 lack it */
+	FINGERPRINT_HIDDEN,   /* see read_hidden_sequences(); they lack this too */
 	FINGERPRINT_PARTS
+};
+
+/* What FINGERPRINT_HIDDEN holds for each sequence. */
+enum
+{
+	SEQUENCE_ID,
+	SEQUENCE_FILE,
+	SEQUENCE_OPTIONS,
+	SEQUENCE_LAST_VALUE,
+	SEQUENCE_PARTS
 };
 
 static void
@@ -123,32 +135,81 @@ last_value_of(Oid relid)
 	return value;
 }
 
-/* NIL unless the value is a column of whole numbers, which a sequence may fill. */
+/* Returns the SQL for a sequence's last value. This server's is read by last_value_of(), so it gives the OID.
+ */
+static const char *
+last_value_sql(const Source *source)
+{
+	if (source->remote == NULL)
+		return "seqrelid";
+	return "CASE WHEN has_sequence_privilege(seqrelid, 'SELECT, USAGE')"
+		   " THEN coalesce(pg_sequence_last_value(seqrelid), seqmin) END";
+}
+
+/*
+ * Returns the sequences that may feed the value through a view or an expression, as an array literal with
+ * SEQUENCE_PARTS items for each, or NULL if there are none. They are those of the columns that have the names
+ * which the value reads. If no table has such a column, a view has renamed it, and all sequences count.
+ */
+static char *
+read_hidden_sequences(const Load *load, Source *source)
+{
+	List *items = NIL;
+
+	each (Source, holder, lcons(source, list_copy(mark_setup(load)->watched)))
+	{
+		char *sql = psprintf(
+			"WITH %s, named AS (SELECT attrelid, attnum FROM behind JOIN pg_class c ON c.oid = relid"
+			"    JOIN pg_attribute ON attrelid = relid WHERE relkind IN ('r', 'p') AND attname = ANY ($2::text::name[]))"
+			"SELECT seqrelid, pg_relation_filenode(seqrelid), s::text, %s"
+			"  FROM behind JOIN pg_sequence s ON seqrelid = relid"
+			"  WHERE seqincrement > 0 AND (NOT EXISTS (TABLE named) OR seqrelid IN ("
+			"    SELECT refobjid FROM named JOIN pg_attrdef d ON (adrelid, adnum) = (attrelid, attnum)"
+			"      JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid"
+			"    UNION ALL SELECT objid FROM named JOIN pg_depend ON refclassid = 'pg_class'::regclass"
+			"      AND (refobjid, refobjsubid) = (attrelid, attnum) AND classid = refclassid)) ORDER BY 1",
+			relations_behind_sql, last_value_sql(holder));
+		List *names = NIL;
+
+		each (char, name, ((Column *) linitial(load->map.value))->reads)
+			names = lappend(names, source_facts(holder, name) ? source_facts(holder, name)->real_name : name);
+		each (char *, row,
+			  source_catalog_query(
+				  holder, sql, TEXTS(texts_to_literal(list_make1(holder->name)), texts_to_literal(names))))
+			items = list_concat(items, list_make4(psprintf("%s %s", holder->origin, row[0]), row[1], row[2],
+												  holder->remote ? row[3] : last_value_of(atooid(row[3]))));
+	}
+	return items ? texts_to_literal(items) : NULL;
+}
+
+/* Returns the source's fingerprint, or NIL if the value is not a number that a sequence may have given. */
 static List *
-read_fingerprint(const Load *load, const Source *source)
+read_fingerprint(const Load *load, Source *source)
 {
 	Column *value = linitial(load->map.value);
-	ColumnFacts *facts =
-		value->plain && type_is_integer(value->type) ? source_facts(source, value->plain) : NULL;
+	bool is_whole = type_is_integer(value->type);
+	ColumnFacts *facts = value->plain && is_whole ? source_facts(source, value->plain) : NULL;
+	char *hidden = NULL;
 
+	if ((is_whole || value->type == NUMERICOID) && (facts == NULL || source->is_view))
+		hidden = read_hidden_sequences(load, source);
 	if (facts == NULL)
-		return NIL;
+		return hidden
+				   ? list_concat(list_make5(source->origin, NULL, NULL, NULL, NULL), list_make2(NULL, hidden))
+				   : NIL;
 
 	/* Looking a name up takes a right on its schema, which the role of a user mapping may lack. */
 	char *sql =
 		psprintf("SELECT pg_relation_filenode($1::regclass), pg_relation_filenode(seqrelid), s::text, %s, "
 				 "CASE WHEN NOT pg_is_in_recovery() THEN txid_snapshot_xmax(txid_current_snapshot()) END "
 				 "FROM (SELECT) AS one LEFT JOIN pg_sequence s ON seqincrement > 0 AND %s",
-				 source->remote ? "CASE WHEN has_sequence_privilege(seqrelid, 'SELECT, USAGE')"
-								  " THEN coalesce(pg_sequence_last_value(seqrelid), seqmin) END"
-								: "seqrelid",
+				 last_value_sql(source),
 				 source->remote ? "seqrelid::regclass::text = $2" : "seqrelid = to_regclass($2)");
 	char **row = linitial(source_catalog_query(source, sql, TEXTS(source->name, facts->sequence)));
+	char *last_value = row[3] && !source->remote ? last_value_of(atooid(row[3])) : row[3];
 
-	List *fingerprint = list_make5(source->origin, row[0], row[1], row[2],
-								   row[3] && !source->remote ? last_value_of(atooid(row[3])) : row[3]);
-
-	return lappend(fingerprint, source->remote ? row[4] : NULL);
+	return list_concat(list_make5(source->origin, row[0], row[1], row[2], last_value),
+					   list_make2(source->remote ? row[4] : NULL, hidden));
 }
 
 static char *
@@ -180,6 +241,30 @@ numbering_restarted(const SettledPosition *position, const List *now, const List
 		return true;
 	return last_value == NULL && same[FINGERPRINT_ORIGIN] && !same[FINGERPRINT_TABLE_FILE] && top &&
 		   is_lower(linitial(top), linitial(position->highest));
+}
+
+/* Applies the tests of numbering_restarted() to each sequence behind a view or an expression. */
+static bool
+hidden_sequence_restarted(const SettledPosition *position, const List *fingerprint)
+{
+	List *then = literal_to_texts(fingerprint_part(position->fingerprint, FINGERPRINT_HIDDEN));
+	List *now = literal_to_texts(fingerprint_part(fingerprint, FINGERPRINT_HIDDEN));
+
+	for (int i = 0; i < list_length(now); i += SEQUENCE_PARTS)
+	{
+		int old = text_position_in(then, list_nth(now, i + SEQUENCE_ID));
+		char *last_value = list_nth(now, i + SEQUENCE_LAST_VALUE);
+
+		if (old < 0)
+			continue;
+		if (is_lower(last_value, list_nth(then, old + SEQUENCE_LAST_VALUE)) &&
+			is_lower(last_value, linitial(position->highest)))
+			return true;
+		if (!same_text(list_nth(now, i + SEQUENCE_FILE), list_nth(then, old + SEQUENCE_FILE)) &&
+			same_text(list_nth(now, i + SEQUENCE_OPTIONS), list_nth(then, old + SEQUENCE_OPTIONS)))
+			return true;
+	}
+	return false;
 }
 
 /*
@@ -222,7 +307,9 @@ reason_for_doubt(const Load *load, const Shard *shard, const List *now, const Li
 		return NULL;
 	if (went_back(position, now, top))
 		return "the source has gone back to an earlier state";
-	if (numbering_restarted(position, now, top))
+	if (hidden_sequence_restarted(position, now))
+		return "a sequence behind the delta value was restarted";
+	if (column && numbering_restarted(position, now, top))
 		return psprintf(
 			"the sequence of column \"%s\" was restarted, or the source was refilled with lower values",
 			column);
@@ -238,21 +325,37 @@ reason_for_doubt(const Load *load, const Shard *shard, const List *now, const Li
 	return NULL;
 }
 
-/* The fingerprint is renewed only when the position changes anyway. */
+/*
+ * Is there evidence that the column's own sequence gave out the highest value? Writers may take theirs from
+ * another sequence, and then this one stands still: either below that value, or somewhere above it.
+ */
+static bool
+sequence_gave(const SettledPosition *position, const List *now, const char *top)
+{
+	char *last_value = fingerprint_part(now, FINGERPRINT_LAST_VALUE);
+	char *earlier = fingerprint_part(position->fingerprint, FINGERPRINT_LAST_VALUE);
+
+	return same_text(top, last_value) || (is_lower(top, last_value) && is_lower(earlier, last_value));
+}
+
+/*
+ * Compares the source's fingerprint with the stored one, and asks for a reload if values may be used again.
+ * An idle run writes nothing, so a usable fingerprint is renewed only when the position changes anyway.
+ */
 static void
-notice_restart(Reading *reading, Shard *shard, const Settling *settling)
+notice_restart(Reading *reading, Shard *shard, Settling *settling)
 {
 	SettledPosition *position = settled_position(shard);
 	List *fingerprint = read_fingerprint(reading->load, shard->source);
 	char *reason =
 		reason_for_doubt(reading->load, shard, fingerprint, settling->ceiling ? NIL : settling->top);
+	bool lacks_sequences = fingerprint_part(fingerprint, FINGERPRINT_HIDDEN) &&
+						   !fingerprint_part(position->fingerprint, FINGERPRINT_HIDDEN);
 
+	settling->top_was_drawn = settling->top && sequence_gave(position, fingerprint, linitial(settling->top));
 	if (reason)
-	{
 		state_doubt(reading->state, reason);
-		position->fingerprint = fingerprint;
-	}
-	if (position->fingerprint == NIL ||
+	if (reason || position->fingerprint == NIL || lacks_sequences ||
 		mark_is_higher(reading->load, &settling->scan, (Mark){settling->top, false},
 					   (Mark){position->highest, false}))
 		position->fingerprint = fingerprint;
@@ -293,6 +396,7 @@ const Reader watermark_reader = {
 	.define = watermark_define,
 	.prepare = watermark_prepare,
 	.advance = settle,
+	.inspect = members_inspect,
 	.read = watermark_read,
 	.position_type = &settled_position_type,
 	.describe_position = settle_describe,

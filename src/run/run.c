@@ -45,6 +45,14 @@ name_load_in_errors(void *name)
 	errcontext("load \"%s\"", (char *) name);
 }
 
+/* Sets what the resolved load asks of the planner. run_leave() undoes that, so each entry repeats it. */
+static void
+restrain_planner(const Run *run)
+{
+	if (run->load && run->load->distrusts_constraints)
+		set_for_now("constraint_exclusion", "off");
+}
+
 /* Becomes the load's owner, with its settings, in the run's memory context. Every phase needs that. */
 void
 run_enter(Run *run)
@@ -54,6 +62,7 @@ run_enter(Run *run)
 		.previous = error_context_stack, .callback = name_load_in_errors, .arg = run->def->name};
 	error_context_stack = &run->error_context;
 	run->caller = act_as_owner(run->def);
+	restrain_planner(run);
 	catalog_lock(LOCK_RUNNING, run->def->load_id, AccessShareLock, true);
 	if (!run->request.changes_nothing)
 		progress_begin(run->def);
@@ -91,6 +100,7 @@ run_resolve(Run *run, ReadScope *scope)
 	drift_handle(&drift);
 	run->scope = scope;
 	run->load = drift.load;
+	restrain_planner(run);
 	scope_add(scope, run->load);
 }
 

@@ -18,6 +18,7 @@
 #include "scan/scan.h"
 
 #define QUEUE_BYTES ((Size) 256 * 1024)
+#define COLUMN_PARTS 6 /* the texts that columns_literal() writes for a column */
 
 enum
 {
@@ -35,8 +36,7 @@ enum
 	JOB_INNER,
 	JOB_OUTER,
 	JOB_INNER_SQL,
-	JOB_OUTER_SQL,
-	JOB_PARTS
+	JOB_OUTER_SQL
 };
 
 typedef struct Sender
@@ -53,9 +53,10 @@ columns_literal(const List *columns)
 	List *texts = NIL;
 
 	each (Column, column, columns)
-		texts = list_concat(texts, list_make5(int_text(column->type), int_text(column->typmod),
-											  int_text(column->collation), column->plain,
-											  int_text(column->marks_absence)));
+		texts = list_concat(lappend(texts, column->name),
+							list_make5(int_text(column->type), int_text(column->typmod),
+									   int_text(column->collation), column->plain,
+									   int_text(column->marks_absence)));
 	return texts_to_literal(texts);
 }
 
@@ -65,14 +66,14 @@ literal_columns(const char *literal)
 	List *texts = literal_to_texts(literal);
 	List *columns = NIL;
 
-	for (int i = 0; i < list_length(texts); i += 5)
+	for (int i = 0; i < list_length(texts); i += COLUMN_PARTS)
 	{
-		Column *column = make_column(private_name(list_length(columns)), atooid(list_nth(texts, i)));
+		Column *column = make_column(list_nth(texts, i), atooid(list_nth(texts, i + 1)));
 
-		column->typmod = pg_strtoint32(list_nth(texts, i + 1));
-		column->collation = atooid(list_nth(texts, i + 2));
-		column->plain = list_nth(texts, i + 3);
-		column->marks_absence = same_text(list_nth(texts, i + 4), "1");
+		column->typmod = pg_strtoint32(list_nth(texts, i + 2));
+		column->collation = atooid(list_nth(texts, i + 3));
+		column->plain = list_nth(texts, i + 4);
+		column->marks_absence = same_text(list_nth(texts, i + 5), "1");
 		columns = lappend(columns, column);
 	}
 	return columns;

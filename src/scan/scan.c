@@ -9,13 +9,31 @@
  */
 #include "delta_load.h"
 
+#include "mb/pg_wchar.h"
+#include "parser/scansup.h"
+
 #include "scan/parallel.h"
 #include "scan/ranges.h"
 #include "scan/scan.h"
 #include "source/copy.h"
 
-#define INNER_ROW "\"delta_load row\""
-#define LIVE INNER_ROW ".\"delta_load live\""
+/* The relation that holds another server's rows for the outer query. No user's table is likely to be hidden
+ * by it. */
+#define REMOTE_ROWS "delta_load remote"
+
+/* A select list that is being built. */
+typedef struct SelectList
+{
+	List *columns;           /* Column, under their output names */
+	List *taken;             /* the names that an output may not get */
+	const char *expressions; /* users' SQL that can see the outputs, in lower case; NULL if there is none */
+} SelectList;
+
+static const char *const extra_names[SCAN_EXTRAS] = {
+	[EXTRA_GONE] = "gone",         [EXTRA_REPLAYED] = "replayed", [EXTRA_VALID_FROM] = "valid_from",
+	[EXTRA_VALID_TO] = "valid_to", [EXTRA_SEQUENCE] = "sequence", [EXTRA_OUTSIDE] = "outside",
+	[EXTRA_UNBORN] = "unborn",     [EXTRA_OPEN] = "in_tail",
+};
 
 typedef struct ScanQuery
 {
@@ -56,7 +74,8 @@ extra_column(const Load *load, const SourceScan *scan, Extra extra)
 {
 	bool is_period = extra == EXTRA_VALID_FROM || extra == EXTRA_VALID_TO;
 	Oid time_type = load->source.period ? ((Column *) linitial(load->map.value))->type : TIMESTAMPTZOID;
-	Column *column = make_column("", is_period ? time_type : (extra == EXTRA_SEQUENCE ? INT8OID : BOOLOID));
+	Column *column = make_column(extra_names[extra],
+								 is_period ? time_type : (extra == EXTRA_SEQUENCE ? INT8OID : BOOLOID));
 
 	column->sql = scan->extras[extra];
 	column->marks_absence = extra == EXTRA_GONE;
@@ -105,25 +124,68 @@ is_computed(const Load *load, const Column *column, int index)
 	return index < mapped || ((Column *) list_nth(load->map.order, index - mapped))->sql != NULL;
 }
 
-/* Returns the column's place in the list, adding it unless it is there. */
-static int
-select_once(List **list, Column *column)
+/* Returns the text with its letters as the parser folds those of an unquoted name. */
+static char *
+folded(const char *text)
 {
-	each (Column, present, *list)
-		if (same_text(present->sql, column->sql))
-			return index_of(present);
-	*list = lappend(*list, column);
-	return list_length(*list) - 1;
+	return downcase_identifier(text, (int) strlen(text), false, false);
 }
 
-static char *
-select_list(const List *columns)
+/*
+ * Returns `wanted`, with a number added if it is among `taken` or occurs in the folded text `expressions`. A
+ * name that a user's expression does not contain cannot change what that expression refers to.
+ */
+char *
+scan_free_name(const char *wanted, const List *taken, const char *expressions)
 {
-	List *items = NIL;
+	char *name = pstrdup(wanted);
+	int stem = pg_mbcliplen(wanted, (int) strlen(wanted), NAMEDATALEN - sizeof("_2147483647"));
 
+	for (int number = 2; has_text(taken, name) || (expressions && strstr(expressions, folded(name)));
+		 number++)
+		name = psprintf("%.*s_%d", stem, wanted, number);
+	return name;
+}
+
+/* Returns the column's place in the list. Unless it is there already, it is added under a free name. */
+static int
+select_once(SelectList *list, const Column *column)
+{
+	each (Column, present, list->columns)
+		if (same_text(present->sql, column->sql))
+			return index_of(present);
+
+	Column *output = copy_column(column);
+	const char *wanted = column->plain ? column->plain : column->name;
+
+	output->name = scan_free_name(wanted && wanted[0] ? wanted : "value", list->taken, list->expressions);
+	list->taken = lappend(list->taken, output->name);
+	list->columns = lappend(list->columns, output);
+	return list_length(list->columns) - 1;
+}
+
+/* Returns the columns as a select list. An expression gets a name and a line of its own. */
+static char *
+select_list(const Load *load, const List *columns)
+{
+	StringInfoData sql;
+	bool after_bare = true;
+
+	initStringInfo(&sql);
 	each (Column, column, columns)
-		items = lappend(items, psprintf("%s AS \"%s\"", column->sql, private_name(index_of(column))));
-	return join_texts(items, ", ");
+	{
+		const char *name = quote_identifier(column->name);
+		bool bare = same_text(column->sql, name) ||
+					same_text(column->sql, sql_column(load->source.alias, column->name));
+
+		if (index_of(column) > 0)
+			appendStringInfoString(&sql, bare && after_bare ? ", " : ",\n       ");
+		appendStringInfoString(&sql, column->sql);
+		if (!bare)
+			appendStringInfo(&sql, " AS %s", name);
+		after_bare = bare;
+	}
+	return sql.data;
 }
 
 static char *
@@ -139,112 +201,142 @@ order_clause(const Load *load, const SourceScan *scan, bool single)
 		items = lappend(items, psprintf("%s%s", value->sql, scan->has_nulls ? " NULLS FIRST" : ""));
 
 	/* Where a batch ends among equal values, those that order_by puts first go first. */
-	each (Column, item, single && scan->limit > 0 ? load->map.order : NIL)
-		if (item->sql)
-			items = lappend(items, psprintf("%s %s NULLS %s", on_source(load, item)->sql,
-											item->descending ? "DESC" : "ASC",
-											item->nulls_first ? "FIRST" : "LAST"));
-	return items ? psprintf(" ORDER BY %s", join_texts(items, ", ")) : "";
+	if (single && scan->limit > 0)
+		each (Column, item, load->map.order)
+			if (item->sql)
+				items = lappend(items, psprintf("%s %s NULLS %s", on_source(load, item)->sql,
+												item->descending ? "DESC" : "ASC",
+												item->nulls_first ? "FIRST" : "LAST"));
+	return items ? psprintf("\nORDER BY %s", join_texts(items, ", ")) : "";
 }
 
+/* SELECT <columns> FROM <source> WHERE <reader's condition> AND <filter> ORDER BY <values> LIMIT <limit> */
 static char *
-inner_query(const Load *load, const SourceScan *scan, const List *columns, const char *filter, bool single)
+inner_query(const Load *load, const SourceScan *scan, const List *columns, const Column *filter, bool single)
 {
-	return psprintf("SELECT %s FROM %s%s%s%s", select_list(columns), scan_from(load, scan),
-					sql_where(sql_and(scan->where, filter)), order_clause(load, scan, single),
-					scan->limit > 0 ? psprintf(" LIMIT %s", int_text(scan->limit)) : "");
+	char *condition = sql_and(scan->where, filter ? filter->sql : NULL);
+
+	return psprintf("SELECT %s\nFROM %s%s%s%s", select_list(load, columns), scan_from(load, scan),
+					condition ? psprintf("\nWHERE %s", condition) : "", order_clause(load, scan, single),
+					scan->limit > 0 ? psprintf("\nLIMIT %s", int_text(scan->limit)) : "");
 }
 
+/* Has the inner query select the column, and returns a reference to it through that query's alias. */
 static char *
-inner_reference(List **inner, Column *column)
+inner_reference(SelectList *inner, const char *alias, const Column *column)
 {
-	return psprintf(INNER_ROW ".\"%s\"", private_name(select_once(inner, column)));
+	int place = select_once(inner, column);
+
+	return sql_column(alias, ((Column *) list_nth(inner->columns, place))->name);
 }
 
 /*
+ * Builds both queries of a scan whose users' expressions cannot be part of the inner one:
+ *
+ *     SELECT fetched.<column>, CASE WHEN fetched.live THEN <expression> END, NOT fetched.live AS outside
+ *     FROM (SELECT fetched.*, <filter> AS live FROM (<inner query>) AS fetched, <source row> OFFSET 0) AS
+ * fetched, <source row>
+ *
+ * The source row is a LATERAL subquery that has the source's name, and the columns that the expressions read.
+ *
  * The filter becomes a flag instead of a WHERE clause: that keeps the inner query's order and count, on which
  * batches rely, and lets a row that has left the filter count as deleted. Expressions are evaluated for live
  * rows only, except the key of a row that may be a delete.
  */
 static void
-build_outer(const Load *load, const SourceScan *scan, ScanQuery *query, List *columns, Column *filter)
+build_outer(const Load *load, const SourceScan *scan, ScanQuery *query, List *columns, List *expressions,
+			const Column *filter)
 {
-	List *outer = NIL;
-	List *user_expressions = filter ? list_make1(filter) : NIL;
+	List *read = columns_read_by(expressions);
+	List *texts = NIL;
 	List *visible = NIL;
-	Column *gone = list_nth(columns, extra_at(load, EXTRA_GONE));
-	char *live = filter ? psprintf("%s IS TRUE", filter->sql) : "true";
+	SelectList outer = {0};
 
+	each (Column, expression, expressions)
+		texts = lappend(texts, expression->sql);
+
+	SelectList inner = {.taken = lappend(list_copy(read), load->source.alias),
+						.expressions = folded(join_texts(texts, " "))};
+	char *fetched = scan_free_name("fetched", inner.taken, inner.expressions);
+	char *live = scan_free_name("live", inner.taken, inner.expressions);
+	char *is_live = filter ? psprintf("%s IS TRUE", filter->sql) : "true";
+	Column *gone = list_nth(columns, extra_at(load, EXTRA_GONE));
+
+	inner.taken = lappend(inner.taken, live);
 	if (gone->sql)
-		live =
-			psprintf("CASE WHEN %s THEN false ELSE %s END", inner_reference(&query->fetch.inner, gone), live);
+		is_live =
+			psprintf("CASE WHEN %s THEN false ELSE %s END", inner_reference(&inner, fetched, gone), is_live);
 	each (Column, column, columns)
 	{
 		int index = index_of(column);
 		Column *output = copy_column(column);
 
 		if (index == extra_at(load, EXTRA_OUTSIDE))
-			output->sql = "NOT " LIVE;
+			output->sql = psprintf("NOT %s.%s", fetched, live);
 		else if (is_computed(load, column, index))
 		{
-			user_expressions = lappend(user_expressions, column);
 			if (!load->policy.sees_deletes || !list_member_int(load->map.key, index))
-				output->sql = psprintf("CASE WHEN " LIVE " THEN %s END", column->sql);
+				output->sql = psprintf("CASE WHEN %s.%s THEN %s END", fetched, live, column->sql);
 		}
 		else if (column->sql)
-			output->sql = inner_reference(&query->fetch.inner, column);
+			output->sql = inner_reference(&inner, fetched, column);
 		query->origin[index] = output->sql ? select_once(&outer, output) : -1;
 	}
-
-	List *read = columns_read_by(user_expressions);
-
 	each (Column, column, load->source.columns)
 		if (has_text(read, column->name))
-			visible = lappend(visible, psprintf("%s AS %s",
-												inner_reference(&query->fetch.inner, on_source(load, column)),
-												column->sql));
+			visible = lappend(
+				visible,
+				psprintf("%s AS %s", inner_reference(&inner, fetched, on_source(load, column)), column->sql));
 
 	char *source_row = psprintf("LATERAL (SELECT %s) AS %s", join_texts(visible, ", "),
 								quote_identifier(load->source.alias));
+	Fetch *fetch = &query->fetch;
 
-	query->fetch.outer = outer;
-	query->fetch.inner_sql = inner_query(load, scan, query->fetch.inner, NULL, false);
-	query->fetch.outer_sql =
-		psprintf("SELECT %s FROM (SELECT " INNER_ROW ".*, %s AS \"delta_load live\" FROM %s AS " INNER_ROW
-				 ", %s OFFSET 0) AS " INNER_ROW ", %s",
-				 select_list(outer), live,
-				 scan->source->remote ? "\"delta_load remote\"" : psprintf("(%s)", query->fetch.inner_sql),
-				 source_row, source_row);
+	fetch->inner = inner.columns;
+	fetch->outer = outer.columns;
+	fetch->inner_sql = inner_query(load, scan, inner.columns, NULL, false);
+	fetch->outer_sql =
+		psprintf("SELECT %s\n"
+				 "FROM (SELECT %s.*, %s AS %s\n"
+				 "      FROM %s AS %s,\n"
+				 "           %s\n"
+				 "      OFFSET 0) AS %s,\n"
+				 "     %s",
+				 select_list(load, outer.columns), fetched, is_live, live,
+				 scan->source->remote ? "\"" REMOTE_ROWS "\"" : psprintf("(\n%s\n      )", fetch->inner_sql),
+				 fetched, source_row, fetched, source_row);
 }
 
-static ScanQuery
+/* Turns a scan into SQL. A column that the scan's rows hold several times is selected once. */
+static ScanQuery *
 build_query(const Load *load, const SourceScan *scan)
 {
 	List *columns = scan_columns(load, scan);
 	Column *filter = scan->unfiltered || scan->source->filter_is_shipped ? NULL : load->map.filter;
+	List *expressions = filter ? list_make1(filter) : NIL;
 	bool single = scan->source->remote == NULL && scan->from == NULL;
-	bool computes = filter != NULL;
-	ScanQuery query = {.fetch = {.source = scan->source, .params = scan->params},
-					   .width = list_length(columns)};
+	ScanQuery *query = palloc(sizeof(ScanQuery));
 
-	query.origin = palloc(query.width * sizeof(int));
-	query.row = make_row(query.width);
+	*query = (ScanQuery){.fetch = {.source = scan->source, .params = scan->params},
+						 .width = list_length(columns),
+						 .origin = palloc(list_length(columns) * sizeof(int)),
+						 .row = make_row(list_length(columns))};
 	each (Column, column, columns)
-		computes |= is_computed(load, column, index_of(column));
-	if (computes && !single)
-		build_outer(load, scan, &query, columns, filter);
-	else
+		if (is_computed(load, column, index_of(column)))
+			expressions = lappend(expressions, column);
+	if (expressions && !single)
 	{
-		each (Column, column, columns)
-			query.origin[index_of(column)] = column->sql ? select_once(&query.fetch.inner, column) : -1;
-		query.fetch.inner_sql =
-			inner_query(load, scan, query.fetch.inner, filter ? filter->sql : NULL, single);
+		build_outer(load, scan, query, columns, expressions, filter);
+		return query;
 	}
-	each (Column, column, query.fetch.inner)
-	{
-		lfirst(list_nth_cell(query.fetch.inner, index_of(column))) = column = copy_column(column);
-		column->name = private_name(index_of(column));
-	}
+
+	/* ORDER BY takes a bare name for an output's. Columns are qualified there, but a whole row is not. */
+	SelectList inner = {.taken = list_make1(load->source.alias)};
+
+	each (Column, column, columns)
+		query->origin[index_of(column)] = column->sql ? select_once(&inner, column) : -1;
+	query->fetch.inner = inner.columns;
+	query->fetch.inner_sql = inner_query(load, scan, inner.columns, filter, single);
 	return query;
 }
 
@@ -286,7 +378,7 @@ fetch_rows(const Fetch *fetch, Snapshot snapshot, RowCallback on_row, void *arg)
 		Spool *fetched = spool_create(fetch->inner);
 
 		remote_copy(fetch->source, fetch->inner_sql, fetch->inner, spool_row, fetched);
-		statement.inputs[0] = (Input){"delta_load remote", fetched};
+		statement.inputs[0] = (Input){REMOTE_ROWS, fetched};
 		sql_run(statement);
 		spool_end(fetched);
 	}
@@ -301,7 +393,7 @@ explain_fetch(Reading *reading, const Fetch *fetch)
 				  (Statement){.sql = fetch->outer_sql && !remote ? fetch->outer_sql : fetch->inner_sql,
 							  .params = fetch->params});
 	if (remote && fetch->outer_sql)
-		explain_line(reading->sink->explanation, psprintf("Then here: %s", fetch->outer_sql));
+		explain_sql(reading->sink->explanation, "Then here", fetch->outer_sql);
 }
 
 /* The scan once for each range; NIL if it is read in one piece. */
@@ -315,10 +407,7 @@ fetches_by_range(Reading *reading, const SourceScan *scan)
 		SourceScan part = *scan;
 
 		part.where = sql_and(scan->where, range);
-
-		ScanQuery query = build_query(reading->load, &part);
-
-		fetches = lappend(fetches, memcpy(palloc(sizeof(Fetch)), &query.fetch, sizeof(Fetch)));
+		fetches = lappend(fetches, &build_query(reading->load, &part)->fetch);
 	}
 	return fetches;
 }
@@ -331,13 +420,12 @@ scan_tuples(Reading *reading, const SourceScan *scan)
 	Load *load = reading->load;
 	List *columns = list_truncate(scan_columns(load, scan), list_length(load->map.mapped));
 
-	sql_run((Statement){
-		.sql = inner_query(load, scan, columns, load->map.filter ? load->map.filter->sql : NULL, true),
-		.params = scan->params,
-		.snapshot = scope_snapshot(reading->scope, scan->source),
-		.on_tuple = reading->sink->put_tuple,
-		.arg = reading->sink,
-		.expects = columns});
+	sql_run((Statement){.sql = inner_query(load, scan, columns, load->map.filter, true),
+						.params = scan->params,
+						.snapshot = scope_snapshot(reading->scope, scan->source),
+						.on_tuple = reading->sink->put_tuple,
+						.arg = reading->sink,
+						.expects = columns});
 }
 
 /* The callback may overwrite the row. */
@@ -346,19 +434,19 @@ scan_run(Reading *reading, const SourceScan *scan, RowCallback on_row, void *arg
 {
 	Snapshot snapshot = scope_snapshot(reading->scope, scan->source);
 	List *ranges = fetches_by_range(reading, scan);
-	ScanQuery query = build_query(reading->load, scan);
+	ScanQuery *query = build_query(reading->load, scan);
 
-	query.on_row = on_row;
-	query.arg = arg;
+	query->on_row = on_row;
+	query->arg = arg;
 	if (reading->sink->explanation)
 	{
 		if (ranges)
 			explain_line(reading->sink->explanation, psprintf("Up to %d workers read %d ranges, such as:",
 															  reading->load->workers, list_length(ranges)));
-		explain_fetch(reading, ranges ? llast(ranges) : &query.fetch);
+		explain_fetch(reading, ranges ? llast(ranges) : &query->fetch);
 	}
-	else if (ranges == NIL || !parallel_fetch(reading, ranges, arrange_row, &query))
-		fetch_rows(&query.fetch, snapshot, arrange_row, &query);
+	else if (ranges == NIL || !parallel_fetch(reading, ranges, arrange_row, query))
+		fetch_rows(&query->fetch, snapshot, arrange_row, query);
 }
 
 /* Passes the rows of a scan to the sink. */

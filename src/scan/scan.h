@@ -35,6 +35,7 @@ typedef struct Fetch
 
 extern SourceScan scan_of(Source *source);
 extern char *scan_from(const Load *load, const SourceScan *scan);
+extern char *scan_free_name(const char *wanted, const List *taken, const char *expressions);
 extern List *scan_columns(const Load *load, const SourceScan *scan);
 extern void fetch_rows(const Fetch *fetch, Snapshot snapshot, RowCallback on_row, void *arg);
 extern void scan_run(Reading *reading, const SourceScan *scan, RowCallback on_row, void *arg);

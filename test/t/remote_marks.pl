@@ -82,6 +82,51 @@ subtest 'a foreign table with other types' => sub {
     $db->same('SELECT zoned FROM zoneless', 'SELECT zoned FROM reverse', 'the reverse is exact');
 };
 
+subtest 'partitions and sequences on the other server' => sub {
+    $origin->sql(<<~'SQL');
+        CREATE TABLE parts (k int, n serial) PARTITION BY LIST (k);
+        CREATE TABLE part1 PARTITION OF parts FOR VALUES IN (1);
+        CREATE TABLE part2 (LIKE parts);
+        CREATE VIEW shown AS TABLE parts;
+        INSERT INTO parts SELECT 1 FROM generate_series(1, 3);
+        SQL
+    $db->borrow('origin', qw(parts shown));
+    $db->sql('CREATE VIEW wrapped AS TABLE origin.parts');
+
+    my %sources = (p_table => 'origin.parts', p_view => 'origin.shown', p_wrapped => 'wrapped');
+    my $loads   = "FROM delta_load.status WHERE name ~ '^p_'";
+    $db->define($_, $sources{$_}, "delta_column => 'n'") for sort keys %sources;
+
+    for my $case (
+        [ 'CREATE TABLE part3 PARTITION OF parts FOR VALUES IN (3); INSERT INTO parts VALUES (3)', 0 ],
+        [ 'INSERT INTO part2 VALUES (2, 1); ALTER TABLE parts ATTACH PARTITION part2 FOR VALUES IN (2)', 3 ],
+        [   'ALTER TABLE parts DETACH PARTITION part2; INSERT INTO part2 VALUES (2, 2);'
+                . 'ALTER TABLE parts ATTACH PARTITION part2 FOR VALUES IN (2)', 3
+        ],
+        [ 'TRUNCATE parts RESTART IDENTITY; INSERT INTO parts SELECT 1 FROM generate_series(1, 9)', 3 ])
+    {
+        my ($change, $doubted) = @$case;
+        $db->sql("SELECT count(delta_load.run(name, $_)) $loads") for qw(true false false);
+        $origin->sql($change);
+        $db->sql("SELECT count(delta_load.run(name)) $loads");
+        $db->gives("SELECT count(*) $loads AND state = 'needs reload'", $doubted, $change);
+    }
+    $db->sql("SELECT delta_load.drop_load('$_')") for keys %sources;
+};
+
+subtest 'a constraint that the other server does not enforce' => sub {
+    $origin->sql('CREATE TABLE unchecked (n int PRIMARY KEY); INSERT INTO unchecked VALUES (7)');
+    $db->sql(<<~'SQL');
+        CREATE TABLE family (n int);
+        CREATE FOREIGN TABLE unchecked (CHECK (n IS NOT NULL AND n < 5)) INHERITS (family) SERVER origin;
+        CREATE VIEW relatives AS TABLE family;
+        SQL
+    $db->define('trusting', 'relatives', "delta_column => 'n', write_mode => 'append'");
+    $db->load('trusting') for 1 .. 2;
+    $origin->sql('INSERT INTO unchecked VALUES (8)');
+    $db->loads_same('trusting', 'relatives', 'the planner does not skip the table');
+};
+
 subtest 'a cascading standby' => sub {
     my ($middle, $leaf) = map { Remote->new($_) } qw(middle leaf);
 

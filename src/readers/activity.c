@@ -1,14 +1,23 @@
 /*
  * The open transactions that could still commit rows below a value that is visible now. One statement asks
- * each server, and needs no privilege there. A blocker is stored as "<place> <kind> <detail>":
+ * each server, and needs no privilege there.
  *
- *     v pid vxid   a session's transaction; if it ends, it may have been prepared
- *     s pid time   all that a session had begun by then. That can be several transactions: those of a
- * procedure share statement_timestamp(), and those of one query message share now() as well h pid time   the
- * same for a session whose start times are hidden. It is followed until it is seen outside a transaction, or
- * until that time, and then its transaction is p xid        a prepared transaction t time       a standby
- * sees no transaction before its first write, so it waits to replay a commit of that time... x xid ...and
- * then for all transactions below this id to end
+ * A blocker is stored as the number of its server, a letter for its kind, and the details:
+ *
+ *     v pid vxid   A session's transaction. When it leaves the session, it may have been prepared.
+ *
+ *     s pid time   All that a session had begun by that time. That can be several transactions: those of
+ *                  a procedure share statement_timestamp(), and those of one message share now() too.
+ *
+ *     h pid time   The same for a session whose start times are hidden. It is followed until it is seen
+ *                  outside a transaction, or until that time, when it turns into a "v".
+ *
+ *     p xid        A prepared transaction.
+ *
+ *     t time       A standby sees no transaction before its first write. So it first waits until it has
+ *                  replayed a commit of that time, when the blocker turns into an "x".
+ *
+ *     x xid        All of the primary's transactions below this id.
  */
 #include "delta_load.h"
 
@@ -31,20 +40,22 @@ typedef struct Session
 /* A server, and the relations on it that matter. */
 typedef struct Place
 {
-	const Source *source;
-	char *relations;
-	bool writers_only;
+	const Source *source; /* NULL for this server */
+	char *relations;      /* as an array literal */
+	bool writers_only;    /* only transactions that write to them count */
 
+	/* The rest is what the latest look found. */
 	bool standby;
 	TimestampTz clock;
 	TimestampTz replayed_to; /* the time of the last commit that a standby has replayed, or DT_NOBEGIN */
-	int64 xmin;
+	int64 xmin;              /* all transactions below this id have ended */
 	int64 next_xid;
 	List *open;     /* all transactions, as blockers */
 	List *sessions; /* Session: those of this database that may still write */
-	List *blocking;
+	List *blocking; /* those of the transactions that are in the way, as blockers */
 } Place;
 
+/* The columns of activity_sql. Those from AT_NAME on describe one transaction or session. */
 enum
 {
 	AT_START,
@@ -63,6 +74,8 @@ enum
 };
 
 /*
+ * Follows the CTE "behind", and returns a row for each open transaction or running statement.
+ *
  * Sessions are read before locks: a transaction that is prepared in between then shows in one of the two.
  *
  * A hidden session that holds no lock may be just between two transactions of one statement, so if $2 is set
@@ -95,11 +108,14 @@ static const char *const activity_sql =
 	"    low, low + age((low % 4294967296)::text::xid), busy.*"
 	"  FROM txid_snapshot_xmin(txid_current_snapshot()) AS low LEFT JOIN busy ON true";
 
-/* `relations` are names or OIDs on the server of `source`; NULL stands for this server. */
+/*
+ * Adds the server of `source`, or this one if that is NULL, to those that are asked. `relations` are names
+ * or OIDs on that server. With `writers_only`, only the transactions that write to them count there.
+ */
 void
 activity_watch(Activity *activity, const Source *source, List *relations, bool writers_only)
 {
-	Place *place = palloc0(sizeof(Place));
+	Place *place = palloc(sizeof(Place));
 
 	*place =
 		(Place){.source = source, .relations = texts_to_literal(relations), .writers_only = writers_only};
@@ -118,12 +134,14 @@ is_remote(const Place *place)
 	return place->source && place->source->remote;
 }
 
+/* Says whether the blocker, given without its server's number, has a pid as its first detail. */
 static bool
 names_session(const char *blocker)
 {
 	return blocker[0] == 'v' || blocker[0] == 's' || blocker[0] == 'h';
 }
 
+/* Returns a blocker, given without its server's number, in words for the user. */
 static char *
 describe_one(const Place *place, const char *blocker)
 {
@@ -138,24 +156,27 @@ describe_one(const Place *place, const char *blocker)
 					is_remote(place) ? psprintf(" of %s", relation_label(place->source->relid)) : "");
 }
 
+/* Lowers the earliest start to `start`. The blocker that began then is NULL if it is the run itself. */
 static void
 note_start(Activity *activity, const Place *place, TimestampTz start, const char *blocker)
 {
-	if (place->writers_only || start >= activity->horizon)
+	if (place->writers_only || start >= activity->earliest_start)
 		return;
-	activity->horizon = start;
+	activity->earliest_start = start;
 	activity->oldest = blocker ? describe_one(place, blocker) : NULL;
 }
 
-/* The time to allow for what a server does not show. */
+/* Returns the time to allow for what a server does not show, in microseconds. */
 static int64
 unseen_margin(void)
 {
 	return setting_standby_margin * USECS_PER_SEC;
 }
 
-/* Returns the blocker that stands for the session, or NULL if it is in the way only when it writes to the
- * source. */
+/*
+ * Records the session in a row of activity_sql. Returns the blocker that stands for it, or NULL if it is in
+ * the way only when it writes to the source.
+ */
 static char *
 note_session(Activity *activity, Place *place, char **row)
 {
@@ -181,20 +202,24 @@ note_session(Activity *activity, Place *place, char **row)
 	if (self && !activity->self_blocks)
 		return NULL;
 	place->sessions = lappend(place->sessions, session);
+
+	/* Without its start, nothing says which times the session may still write. */
 	if (session->hidden && activity->uses_clock)
 	{
-		activity->horizon_suffices = false;
+		activity->starts_suffice = false;
 		return blocker;
 	}
 	return activity->all_block ? blocker : NULL;
 }
 
+/* Records a row of activity_sql, and adds it to the place's blockers if it is in the way. */
 static void
 note_transaction(Activity *activity, Place *place, char **row)
 {
 	char *name = row[AT_NAME];
 	char *blocker = NULL;
 
+	/* Our own connection to another server only reads. */
 	if (is_true(row[AT_SELF]) && is_remote(place))
 		return;
 	if (name)
@@ -205,7 +230,7 @@ note_transaction(Activity *activity, Place *place, char **row)
 	/* A prepared transaction can write no more, but it may have written to a table that a function reads. */
 	if (is_true(row[AT_WRITES]) || (activity->indirect && is_true(row[AT_WRITES_ANY]) && name[0] == 'p'))
 	{
-		activity->horizon_suffices = false;
+		activity->starts_suffice = false;
 		if (blocker == NULL)
 			blocker = name;
 	}
@@ -213,7 +238,10 @@ note_transaction(Activity *activity, Place *place, char **row)
 		place->blocking = lappend(place->blocking, blocker);
 }
 
-/* All that is visible on a standby was committed by the time of the last commit that it has replayed. */
+/*
+ * Records the one blocker of a standby. All that is visible there was committed by the time of the last
+ * commit that it has replayed, so the transactions that matter had begun by then.
+ */
 static void
 note_standby(Activity *activity, Place *place)
 {
@@ -221,17 +249,18 @@ note_standby(Activity *activity, Place *place)
 
 	place->blocking = list_make1(psprintf("t %s", int_text(visible_to + unseen_margin())));
 	note_start(activity, place, visible_to + CLOCK_MARGIN, linitial(place->blocking));
-	activity->horizon_suffices = false;
+	activity->starts_suffice = false;
 }
 
+/* Asks each watched server for its open transactions, and replaces what an earlier look found. */
 void
 activity_look(Activity *activity)
 {
 	char *sql = psprintf("WITH %s%s", relations_behind_sql, activity_sql);
 	const char *follows_sessions = activity->all_block || activity->uses_clock ? "t" : "f";
 
-	activity->horizon = DT_NOEND;
-	activity->horizon_suffices = activity->uses_clock;
+	activity->earliest_start = DT_NOEND;
+	activity->starts_suffice = activity->uses_clock;
 	each (Place, place, activity->places)
 	{
 		/* The list of sessions would otherwise stay as this transaction first saw it. */
@@ -260,6 +289,7 @@ activity_look(Activity *activity)
 	}
 }
 
+/* Returns the blockers that the latest look found, in their stored form. */
 List *
 activity_blockers(const Activity *activity)
 {
@@ -271,7 +301,7 @@ activity_blockers(const Activity *activity)
 	return blockers;
 }
 
-/* What a blocker of kind "s" or "h" has become; NULL if its session has moved on. */
+/* Returns what a blocker of kind "s" or "h" has become, or NULL if its session has moved on. */
 static char *
 follow_session(const Place *place, char *blocker)
 {
@@ -290,7 +320,10 @@ follow_session(const Place *place, char *blocker)
 	return NULL;
 }
 
-/* What has to end now for the blocker to have ended. */
+/*
+ * Returns the blockers that still have to end before an earlier one counts as ended. That is the blocker
+ * itself if nothing has changed, and NIL if it is gone.
+ */
 static List *
 successors(const Place *place, char *blocker)
 {
@@ -302,6 +335,8 @@ successors(const Place *place, char *blocker)
 	/* An id from the future comes from another cluster. */
 	if (blocker[0] == 'x')
 		return place->xmin < number && number <= place->next_xid ? list_make1(blocker) : NIL;
+
+	/* A server that has become a standby cannot show how the old primary's transactions ended. */
 	if (place->standby)
 		return place->blocking;
 	if (has_text(place->open, blocker))
@@ -323,15 +358,20 @@ successors(const Place *place, char *blocker)
 	return prepared;
 }
 
+/*
+ * Splits a stored blocker into its server's number and the rest, and returns that server. The number is
+ * clamped because the load may have watched more servers when the blocker was stored.
+ */
 static Place *
 place_of(const Activity *activity, const char *blocker, int *number, char **rest)
 {
+	Assert(activity->places != NIL);
 	*number = Min((int) strtol(blocker, rest, 10), list_length(activity->places) - 1);
 	(*rest)++;
 	return list_nth(activity->places, *number);
 }
 
-/* Those of earlier blockers that are still in the way at the latest look. */
+/* Returns what is left of earlier blockers at the latest look. */
 List *
 activity_remaining(const Activity *activity, const List *blockers)
 {
@@ -349,6 +389,7 @@ activity_remaining(const Activity *activity, const List *blockers)
 	return remaining;
 }
 
+/* Says whether a stored blocker is the run's own session. */
 static bool
 is_own(const Activity *activity, const char *blocker)
 {
@@ -359,7 +400,7 @@ is_own(const Activity *activity, const char *blocker)
 	return !is_remote(place) && names_session(rest) && strtol(rest + 2, NULL, 10) == MyProcPid;
 }
 
-/* Could they all end within milliseconds? */
+/* Says whether there are blockers, and all are other sessions, which may well end within milliseconds. */
 bool
 activity_worth_polling(const Activity *activity, const List *blockers)
 {
@@ -369,7 +410,8 @@ activity_worth_polling(const Activity *activity, const List *blockers)
 	return blockers != NIL;
 }
 
-/* Names the blockers for status.held_by. The run's own transaction is named only if no other is in the way.
+/*
+ * Names the blockers for status.held_by. The run's own transaction is named only if no other is in the way.
  */
 char *
 activity_describe(const Activity *activity, const List *blockers)

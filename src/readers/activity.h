@@ -6,22 +6,21 @@
 
 typedef struct Activity
 {
-	/* Set by the caller. Transactions that write to the source always block. */
-	List *places;
-	bool all_block;        /* so does every open transaction of the database */
-	bool uses_clock;       /* so do those whose start is hidden */
-	bool indirect;         /* so does every prepared one, since a function may read any table */
+	/* The caller sets these. Transactions that write to the source always block. */
+	List *places;          /* the servers to ask; see activity_watch() */
+	bool all_block;        /* every open transaction of the database blocks */
+	bool uses_clock;       /* the value is a time, so transactions whose start is hidden block */
+	bool indirect;         /* a function may read any table, so prepared transactions that wrote block */
 	bool self_blocks;      /* the run's own transaction may write to the source after the run */
 	TimestampTz own_start; /* the earliest time that the run's own session may still write */
 
-	/* Set by activity_look(). */
-	TimestampTz horizon;   /* no open transaction or statement with a known start began before this */
-	char *oldest;          /* in words; NULL if it is our own */
-	bool horizon_suffices; /* every blocker has a known start, and has not written to the source yet */
+	/* activity_look() sets these. */
+	TimestampTz earliest_start; /* of the open transactions and statements whose start is known */
+	char *oldest;               /* names the one that began then; NULL if it is our own */
+	bool starts_suffice;        /* every blocker has a known start, and has not written to the source yet */
 } Activity;
 
-/* A time is settled only once it is this old, which allows for rounding and for small steps of
- * the clock. */
+/* A time is settled only once it is this old. That allows for rounding and for small steps of the clock. */
 #define CLOCK_MARGIN (2 * USECS_PER_SEC)
 
 extern void activity_watch(Activity *activity, const Source *source, List *relations, bool writers_only);

@@ -1,4 +1,6 @@
-/* Delta type full: all rows. It has a position only between the batches of one pass, which goes by the key.
+/*
+ * Delta type full: every run reads all rows. The load has a position only between the batches of one pass,
+ * which goes through the source in key order.
  */
 #include "delta_load.h"
 
@@ -22,7 +24,10 @@ static const Field full_fields[] = {
 
 static const RecordType full_position_type = {"shard_position", sizeof(FullPosition), full_fields};
 
-/* Rows with one key should meet in one batch, so the load's key comes first if it is not unique. */
+/*
+ * Returns the names of the source columns by which a pass goes, or NIL if there is no key. Rows with one key
+ * should meet in one batch, so the load's key is preferred if it is not unique.
+ */
 static List *
 order_columns(const Load *load, const Source *source)
 {
@@ -33,6 +38,7 @@ order_columns(const Load *load, const Source *source)
 	return source->primary_key ? source->primary_key : linitial(source->unique_keys);
 }
 
+/* Abandons the pass that is under way, so that the next read starts at the beginning. */
 static void
 forget_pass(const Reading *reading, FullPosition *position)
 {
@@ -41,7 +47,10 @@ forget_pass(const Reading *reading, FullPosition *position)
 	position->sweep.mark_open = position->sweep.swept = false;
 }
 
-/* A pass that is under way keeps the order that it began with; if that is gone, it starts over. */
+/*
+ * Decides whether a pass that is under way goes on. It keeps the order that it began with, and has to start
+ * over if one of those columns is gone.
+ */
 static void
 full_prepare(Reading *reading, Shard *shard)
 {
@@ -54,8 +63,10 @@ full_prepare(Reading *reading, Shard *shard)
 		position->sweep.mark = position->order_names = NIL;
 	}
 
-	/* Where a repeat does no harm, what an unfinished pass has read is read again: at once, or after its
-	 * batches. */
+	/*
+	 * The rows that an unfinished pass has read may have changed since. Where a repeat does no harm they are
+	 * read again: at once in a run without batches, and otherwise in a further pass.
+	 */
 	if (!reading->load->policy.doubles_repeats &&
 		(position->sweep.mark || position->sweep.ledger_rows > 0 || position->sweep.swept))
 	{
@@ -70,6 +81,7 @@ full_prepare(Reading *reading, Shard *shard)
 									   position->sweep.mark == NIL && position->sweep.ledger_rows == 0;
 }
 
+/* Reads the whole shard, or the next batch of the pass. */
 static void
 full_read(Reading *reading, Shard *shard)
 {
@@ -91,6 +103,7 @@ full_read(Reading *reading, Shard *shard)
 	position->sweep.swept = sweep_read(reading, shard, &sweep);
 }
 
+/* Ends the pass once no shard has another batch. */
 static void
 full_store(Reading *reading, Shard *shard, RunRecord *record)
 {

@@ -26,7 +26,7 @@ struct Digester
 	pg_cryptohash_ctx *hash;
 };
 
-/* Digests the `indexes` of rows that have `columns`. */
+/* Prepares to digest rows that have `columns`, by the values at `indexes`. */
 Digester *
 digester_create(const List *columns, List *indexes)
 {
@@ -49,7 +49,7 @@ digester_create(const List *columns, List *indexes)
 	return digester;
 }
 
-/* A value digests alike before and after its column is widened, and in every time zone. */
+/* Appends a value in a form that stays the same when its column is widened, and in every time zone. */
 static void
 add_value(StringInfo bytes, Datum value, Oid type, FmgrInfo *output)
 {
@@ -109,7 +109,7 @@ digester_end(Digester *digester)
 	pg_cryptohash_free(digester->hash);
 }
 
-/* uuid is the server's type for 16 bytes that sort as bytes. */
+/* Returns the column of a spool of digests. uuid is the server's type for 16 bytes that sort as bytes. */
 List *
 digest_columns(void)
 {
@@ -129,6 +129,7 @@ unpack_chunk(Row row, void *spool)
 	}
 }
 
+/* Returns the position's stored digests, in order. */
 Spool *
 ledger_read(const SweptPosition *position)
 {
@@ -153,6 +154,7 @@ ledger_forget(SweptPosition *position)
 	position->ledger_columns = NIL;
 }
 
+/* Replaces the position's stored digests. */
 void
 ledger_write(SweptPosition *position, Spool *sorted_digests)
 {
@@ -188,7 +190,7 @@ ledger_write(SweptPosition *position, Spool *sorted_digests)
 	spool_end(chunks);
 }
 
-/* Rows without a value are in the tail of every mark. */
+/* Keeps only the digests of rows whose value is NULL, since those are in the tail of every mark. */
 void
 ledger_keep_null_valued(SweptPosition *position)
 {

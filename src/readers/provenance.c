@@ -9,8 +9,7 @@
 #include "readers/provenance.h"
 #include "readers/settle.h"
 
-/* Returns the facts of the source column that is the whole delta value, or NULL if there is no such column.
- */
+/* Returns the facts of the source column that is the whole delta value, or NULL if there is none. */
 static ColumnFacts *
 sole_column(const Load *load, const Source *source)
 {
@@ -78,8 +77,10 @@ value_is_an_instant(const Load *load, const Source *source)
 							  "|CURRENT_TIMESTAMP([(][0-6][)])?)?$')");
 }
 
-/* Says why the sequence behind the delta value gives out values below earlier ones. Returns NULL if it does
- * not. */
+/*
+ * Says why the sequence behind the delta value gives out values below earlier ones. Returns NULL if it does
+ * not.
+ */
 char *
 sequence_disorder(const Load *load, const Source *source)
 {
@@ -99,6 +100,7 @@ sequence_disorder(const Load *load, const Source *source)
 	return NULL;
 }
 
+/* Reports a way in which rows may arrive below the mark, as a warning or a notice. */
 static void
 report_disorder(const Load *load, int level, const char *problem)
 {
@@ -107,7 +109,10 @@ report_disorder(const Load *load, int level, const char *problem)
 				"%s", problem);
 }
 
-/* Most uuids and texts have no relation to the order of writing, unless their default says otherwise. */
+/*
+ * Warns of a uuid or text as the delta value. Most have no relation to the order of writing, unless their
+ * default reads the clock.
+ */
 static void
 warn_of_unordered_type(const Load *load)
 {
@@ -125,6 +130,7 @@ warn_of_unordered_type(const Load *load)
 			"values of type %s may not grow with time", format_type_be(value->type));
 }
 
+/* Says whether the source is a materialized view, or reads one. */
 static bool
 is_materialized(const Load *load)
 {
@@ -134,6 +140,16 @@ is_materialized(const Load *load)
 		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_MATVIEW)
 			return true;
 	return false;
+}
+
+/* Says whether logical replication fills the source, or a table behind it. */
+static bool
+is_subscribed(const Source *source)
+{
+	char *sql = psprintf("WITH %s SELECT 1 FROM behind JOIN pg_subscription_rel ON srrelid = relid LIMIT 1",
+						 relations_behind_sql);
+
+	return source_catalog_query(source, sql, TEXTS(texts_to_literal(list_make1(source->name)))) != NIL;
 }
 
 /* Tells whoever defines the load what may put rows below its mark. */
@@ -158,15 +174,12 @@ provenance_warn(const Load *load)
 		report_disorder(load, NOTICE,
 						"the source is a materialized view, which gets late commits out of order");
 	each (Source, source, load->source.shards)
-		if (is_true(first_value(source_catalog_query(
-				source,
-				psprintf(
-					"WITH %s SELECT EXISTS (SELECT FROM behind JOIN pg_subscription_rel ON srrelid = relid)",
-					relations_behind_sql),
-				TEXTS(texts_to_literal(list_make1(source->name)))))))
+		if (is_subscribed(source))
 			report_disorder(
 				load, NOTICE,
 				"the source is filled by a subscription, which delivers late commits out of order");
+
+	/* Run ids do rise in commit order, and the loads of other roles are not the caller's to know of. */
 	each (Definition, upstream, upstream_of(load->def, all_definitions()))
 		if (may_administer(upstream) && !upstream->command &&
 			!same_text(upstream->run_id_column, load->def->delta_column))
@@ -179,6 +192,7 @@ provenance_warn(const Load *load)
 		}
 }
 
+/* Refuses a column of a foreign table that has a time zone here and none on its server. */
 static void
 check_zone_of(const Load *load, const Source *source, const ColumnFacts *facts)
 {

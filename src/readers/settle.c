@@ -1,13 +1,13 @@
 /*
  * How far a watermark may move. A value is settled when no row can appear below it any more:
  *
- * 1. Read the highest value.
- * 2. List the open transactions of the database, since any of them may have taken a lower value that it has
- * yet to write. Fewer will do where provenance.c can prove where the value comes from: those that use its
- * sequence, or for an instant those that write to the source. A time also goes no further than the start of
- * the oldest one.
- * 3. If none is in the way, the value is settled for a snapshot taken from here on. Otherwise it is kept as a
- * candidate, for the first run that finds those transactions gone.
+ *     1. Read the highest value.
+ *     2. List the open transactions of the database, since any of them may have taken a lower value that it
+ *        has yet to write. Fewer will do where provenance.c can prove where the value comes from: those that
+ *        use its sequence, or for an instant those that write to the source. A time also goes no further
+ *        than the start of the oldest transaction.
+ *     3. If none is in the way, the value is settled for a snapshot taken from here on. Otherwise it is kept
+ *        as a candidate, for the first run that finds those transactions gone.
  *
  * Settling late costs only reading the tail again, so every doubt is resolved that way.
  */
@@ -47,6 +47,7 @@ static const Field settled_fields[] = {
 
 const RecordType settled_position_type = {"shard_position", sizeof(SettledPosition), settled_fields};
 
+/* Returns the type of the delta value's first part. */
 static Oid
 leading_type(const Load *load)
 {
@@ -59,7 +60,10 @@ type_is_number(Oid type)
 	return type_is_integer(type) || type == NUMERICOID || type == FLOAT4OID || type == FLOAT8OID;
 }
 
-/* Also keeps look_back(), which acts as the catalog's owner, to built-in types. */
+/*
+ * Refuses a lookback that does not suit the delta value. This also keeps look_back(), which acts as the
+ * catalog's owner, to built-in types.
+ */
 static void
 check_lookback(const Load *load)
 {
@@ -76,17 +80,22 @@ check_lookback(const Load *load)
 
 	char *amount = canonical_value(load->name, "lookback", typed, clock ? INTERVALOID : NUMERICOID);
 
+	/* The letters are those of NaN, Infinity and an interval's infinity. */
 	if (strchr(amount, '-') || strpbrk(amount, "NIf"))
 		option_error(load->name, "Say how far below the mark rows may still appear.",
 					 "lookback must be finite and not negative");
 }
 
-/* Finds the foreign tables that are read through their wrappers. */
+/*
+ * Finds the foreign tables that are read through their wrappers. Those of postgres_fdw are watched for open
+ * transactions, and any other makes the load blind.
+ */
 static void
 find_wrapped_tables(Load *load)
 {
 	ListCell *cell;
 
+	/* A foreign table that is read directly has no local relations behind it. */
 	if (!load->source.sharded && ((Source *) linitial(load->source.shards))->remote)
 		return;
 	foreach (cell, relations_behind(load->source.relations, false))
@@ -105,6 +114,7 @@ find_wrapped_tables(Load *load)
 	}
 }
 
+/* Does the part of resolving that all readers with a mark share. The reader has set the delta value. */
 void
 settle_resolve(Load *load)
 {
@@ -118,10 +128,12 @@ settle_resolve(Load *load)
 }
 
 /*
- * The highest value, of those that stand in relation `symbol` to `limit`:
+ * Returns the highest value, or NIL if there is none. With a `limit`, only the values that stand in relation
+ * `symbol` to it count. It also sets settling->has_nulls.
  *
- *     SELECT EXISTS (<NULL values>), top.* FROM (SELECT) AS one LEFT JOIN (<values, falling> LIMIT 1) AS top
- * ON true
+ *     SELECT EXISTS (<NULL values>) AS has_nulls, top.*
+ *     FROM (SELECT) AS one
+ *     LEFT JOIN (SELECT <values>, true AS found FROM <source> ORDER BY <values> DESC LIMIT 1) AS top ON true
  */
 List *
 settle_probe(Reading *reading, Settling *settling, const char *symbol, const List *limit, Snapshot snapshot)
@@ -180,6 +192,7 @@ settle_probe(Reading *reading, Settling *settling, const char *symbol, const Lis
 	return top;
 }
 
+/* Returns the value less the load's lookback. An integer stops at the lowest value of its type. */
 static char *
 look_back(const Load *load, const char *value)
 {
@@ -194,7 +207,10 @@ look_back(const Load *load, const char *value)
 	return first_value(catalog_query(sql, TEXTS(value, load->def->lookback)));
 }
 
-/* If the clock shows `local` twice in the load's time zone, the start of that stretch. */
+/*
+ * Says whether the clock shows `local` twice in the load's time zone, and if so sets the start of that
+ * stretch.
+ */
 static bool
 in_repeated_hour(Timestamp local, Timestamp *start)
 {
@@ -212,8 +228,7 @@ in_repeated_hour(Timestamp local, Timestamp *start)
 	return local >= *start && local < time_t_to_timestamptz(boundary + before);
 }
 
-/* Can another row come to have this time, once its writers have ended? Whole seconds suggest a coarse clock.
- */
+/* Says whether a later row may get the same time. Whole seconds suggest a coarse clock. */
 static bool
 time_may_recur(const char *text)
 {
@@ -260,7 +275,7 @@ mark_for(const Load *load, const Source *source, List *values)
 	return mark;
 }
 
-/* A time as a delta value. Values without a zone count as being in the load's. */
+/* Returns a time in the form of a delta value. Values without a zone count as being in the load's. */
 static List *
 as_delta_value(const Load *load, TimestampTz time)
 {
@@ -274,14 +289,17 @@ as_delta_value(const Load *load, TimestampTz time)
 	return values;
 }
 
-/* Can the run's transaction go on to write to the source? Not in sync, in a worker, or in a SELECT on its
- * own. */
+/*
+ * Says whether the run's transaction can go on to write to the source. It cannot in sync, in a worker, or in
+ * a SELECT on its own.
+ */
 static bool
 may_write_later(const RunRequest *request)
 {
 	return !request->batched && (!request->commits_soon || request->in_routine);
 }
 
+/* Returns an Activity that watches every server on which rows can be written to the shard's source. */
 static Activity
 watch_writers(const Reading *reading, const Source *source, const Settling *settling)
 {
@@ -299,10 +317,13 @@ watch_writers(const Reading *reading, const Source *source, const Settling *sett
 	if (reading->request->in_routine)
 		activity.own_start = Min(activity.own_start, GetCurrentStatementStartTimestamp());
 	foreach (cell, load->source.relations)
-		local = lappend(local,
-						int_text(load->source.sharded && !source->remote && foreach_current_index(cell) == 0
-									 ? source->relid
-									 : lfirst_oid(cell)));
+		local = lappend(local, int_text(lfirst_oid(cell)));
+
+	/* The first relation is the source. A local shard need not wait for the writers of its siblings. */
+	if (load->source.sharded && source->remote == NULL)
+		linitial(local) = int_text(source->relid);
+
+	/* Rows may reach a foreign shard through a local transaction that writes to its parent. */
 	if (source->remote == NULL || load->source.sharded)
 		activity_watch(&activity, NULL, local, source->remote != NULL);
 	if (source->remote)
@@ -315,7 +336,10 @@ watch_writers(const Reading *reading, const Source *source, const Settling *sett
 	return activity;
 }
 
-/* Most transactions are short, and a few milliseconds here save reading the delta a second time. */
+/*
+ * Waits briefly for the blockers to end, and returns those that are left. Most transactions are short, and a
+ * few milliseconds here save reading the delta a second time.
+ */
 static List *
 poll_blockers(Activity *activity, List *blockers)
 {
@@ -330,9 +354,11 @@ poll_blockers(Activity *activity, List *blockers)
 	return blockers;
 }
 
+/* Stores the mark that is due once the blockers have ended. An empty mark clears the candidate. */
 static void
 set_candidate(SettledPosition *position, Mark mark, List *blockers)
 {
+	Assert(mark.values != NIL || blockers == NIL);
 	position->candidate = mark.values;
 	position->candidate_open = mark.open;
 	position->blockers = blockers;
@@ -340,17 +366,20 @@ set_candidate(SettledPosition *position, Mark mark, List *blockers)
 }
 
 /*
- * An old snapshot may lack the rows of a transaction that has ended by now. Under one, a candidate waits for
- * a transaction that began after its blockers were seen gone.
+ * Promotes the candidate to *settled if its blockers have ended, and otherwise notes those that are left.
+ *
+ * An old snapshot may lack the rows of a transaction that has ended by now. Under one, the candidate waits
+ * for a run whose transaction began after the blockers were seen gone.
  */
 static void
 advance_candidate(SettledPosition *position, const Activity *activity, bool old_snapshot, Mark *settled)
 {
 	Mark candidate = {position->candidate, position->candidate_open};
 	List *remaining = activity_remaining(activity, position->blockers);
+	bool began_after_blockers =
+		position->blockers == NIL && GetCurrentTransactionStartTimestamp() > position->listed_at;
 
-	if (remaining == NIL && (!old_snapshot || (position->blockers == NIL &&
-											   GetCurrentTransactionStartTimestamp() > position->listed_at)))
+	if (remaining == NIL && (!old_snapshot || began_after_blockers))
 	{
 		*settled = candidate;
 		set_candidate(position, (Mark){0}, NIL);
@@ -359,7 +388,10 @@ advance_candidate(SettledPosition *position, const Activity *activity, bool old_
 		set_candidate(position, candidate, remaining);
 }
 
-/* NaN and Infinity would put the mark above every number to come. */
+/*
+ * Returns the highest value other than NaN and Infinity, which would put the mark above every number to
+ * come.
+ */
 static List *
 finite_top(Reading *reading, Settling *settling)
 {
@@ -372,15 +404,15 @@ finite_top(Reading *reading, Settling *settling)
 }
 
 /*
- * Times that lie before every open transaction in any time zone need not wait for those transactions. That
- * keeps the bulk of a first load out of the open tail.
+ * Settles the times that lie before every open transaction in any time zone, since they need not wait for
+ * those transactions. That keeps the bulk of a first load out of the open tail.
  */
 static void
 settle_distant_past(Reading *reading, Shard *shard, Settling *settling, const Activity *activity)
 {
 	Load *load = reading->load;
 	SettledPosition *position = settled_position(shard);
-	List *limit = list_truncate(as_delta_value(load, activity->horizon - ZONE_SPREAD), 1);
+	List *limit = list_truncate(as_delta_value(load, activity->earliest_start - ZONE_SPREAD), 1);
 
 	if (!mark_is_higher(load, &settling->scan, (Mark){limit, true}, settling->settled))
 		return;
@@ -398,7 +430,10 @@ settle_distant_past(Reading *reading, Shard *shard, Settling *settling, const Ac
 		set_candidate(position, (Mark){0}, NIL);
 }
 
-/* Reads the highest value that may be loaded into settling->top. It has to come before the run's snapshot. */
+/*
+ * Begins the settling of a shard, by reading the highest value that may be loaded into settling->top. This
+ * has to precede the run's snapshot, so that the snapshot shows all that the value was read from.
+ */
 void
 settle_find_top(Reading *reading, Shard *shard, Settling *settling)
 {
@@ -409,8 +444,10 @@ settle_find_top(Reading *reading, Shard *shard, Settling *settling)
 	settling->top = settle_probe(reading, settling, "<=", settling->ceiling, NULL);
 }
 
-/* Decides how far the mark may rise, in the Settling that is the shard's plan, and keeps the position's
- * candidate. */
+/*
+ * Decides how far the mark may rise, and keeps the position's candidate up to date. The answer goes into the
+ * Settling that is the shard's plan. This has to precede the run's snapshot.
+ */
 void
 settle(Reading *reading, Shard *shard)
 {
@@ -425,16 +462,20 @@ settle(Reading *reading, Shard *shard)
 		return;
 
 	Activity activity = watch_writers(reading, shard->source, settling);
+
+	/* postgres_fdw keeps its first snapshot for the whole transaction, as REPEATABLE READ does. */
 	bool old_snapshot =
 		mark_setup(load)->watched || (shard->source->remote == NULL && IsolationUsesXactSnapshot());
 
 	activity_look(&activity);
 
-	List *horizon = activity.uses_clock ? as_delta_value(load, activity.horizon - CLOCK_MARGIN) : NIL;
+	/* An open transaction may still write any time since its start. */
+	List *latest_safe =
+		activity.uses_clock ? as_delta_value(load, activity.earliest_start - CLOCK_MARGIN) : NIL;
 
-	if (horizon && settling->top && compare_bounds(load, scan, settling->top, horizon) > 0)
+	if (latest_safe && settling->top && compare_bounds(load, scan, settling->top, latest_safe) > 0)
 	{
-		wanted = mark_for(load, shard->source, settle_probe(reading, settling, "<=", horizon, NULL));
+		wanted = mark_for(load, shard->source, settle_probe(reading, settling, "<=", latest_safe, NULL));
 		holder = activity.oldest ? activity.oldest : CLOCK_HOLDS;
 	}
 
@@ -446,8 +487,10 @@ settle(Reading *reading, Shard *shard)
 		blockers = poll_blockers(&activity, blockers);
 	if (position->candidate)
 		advance_candidate(position, &activity, old_snapshot, &settling->settled);
-	if (blockers && activity.horizon_suffices && !old_snapshot)
+	if (blockers && activity.starts_suffice && !old_snapshot)
 		settle_distant_past(reading, shard, settling, &activity);
+
+	/* An earlier candidate is not replaced, or a steady stream of writers would hold the mark for ever. */
 	if (rises && mark_is_higher(load, scan, wanted, settling->settled))
 	{
 		if (blockers == NIL && !old_snapshot)
@@ -464,7 +507,9 @@ settle(Reading *reading, Shard *shard)
 		reading->holders = add_text_once(reading->holders, holder);
 }
 
-/* Reads the tail of `scan`, whose values are those that were settled. */
+/*
+ * Passes the new rows of the tail to the sink, and moves the mark. `scan` has the values that were settled.
+ */
 void
 settle_read(Reading *reading, Shard *shard, const Settling *settling, SourceScan scan)
 {
@@ -478,6 +523,8 @@ settle_read(Reading *reading, Shard *shard, const Settling *settling, SourceScan
 
 	if (mark_is_higher(load, &settling->scan, top, (Mark){position->highest, false}))
 		position->highest = settling->top;
+
+	/* There is nothing to read if the tail was empty, is still empty, and the mark stays. */
 	if (!exhaustive && !settling->has_nulls && position->sweep.ledger_rows == 0 &&
 		!mark_is_higher(load, &settling->scan, top, mark_of(&position->sweep)) &&
 		!mark_is_higher(load, &settling->scan, settling->settled, mark_of(&position->sweep)))
@@ -497,6 +544,7 @@ settle_read(Reading *reading, Shard *shard, const Settling *settling, SourceScan
 		position->replay_until = NIL;
 }
 
+/* Returns the mark as text for status, or NULL if there is none. */
 char *
 settle_describe(const Position *position)
 {

@@ -19,10 +19,10 @@ typedef struct MarkSetup
 typedef struct SettledPosition
 {
 	SweptPosition sweep;
-	List *highest;      /* the highest value that a run has seen */
-	List *replay_until; /* after a rewind: rows up to here were delivered before */
-	List *candidate;    /* becomes the mark once `blockers` have ended */
-	bool candidate_open;
+	List *highest;         /* the highest value that a run has seen */
+	List *replay_until;    /* after a rewind: rows up to here were delivered before */
+	List *candidate;       /* becomes the mark once `blockers` have ended */
+	bool candidate_open;   /* as Mark.open */
 	List *blockers;        /* see activity.c */
 	TimestampTz listed_at; /* when they last changed */
 	List *fingerprint;     /* facts about the source that reveal a truncation or a restarted sequence */
@@ -32,13 +32,14 @@ typedef struct SettledPosition
 
 extern const RecordType settled_position_type;
 
+/* What a run finds out about one shard's values. It is the shard's plan. */
 typedef struct Settling
 {
 	SourceScan scan;    /* values and FROM item */
 	List *ceiling;      /* from max_expression */
 	List *top;          /* the highest value that may be loaded */
 	bool has_nulls;     /* some row's value is NULL */
-	bool top_was_drawn; /* the column's own sequence has come as far as `top` */
+	bool top_was_drawn; /* the column's own sequence was seen to give out `top` */
 	char *members;      /* the source's partitions and children at the last run; see members.c */
 	Mark settled;       /* where the mark may go */
 } Settling;

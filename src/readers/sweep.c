@@ -31,8 +31,10 @@ typedef struct Pass
 	Mark cut_at;
 } Pass;
 
-/* A row that is delivered again because other columns changed is an update to some writers, a double to
- * others. */
+/*
+ * Returns the source columns that tell delivered rows apart. A row that is delivered again because a column
+ * outside the key changed is an update to some writers, but a double to others.
+ */
 static List *
 identity_columns(const Load *load)
 {
@@ -50,7 +52,10 @@ sweep_discard_ledger(const Reading *reading, SweptPosition *position)
 	position->ledger_rows = 0;
 }
 
-/* A ledger can be read only with the columns that it was made from. */
+/*
+ * Discards a ledger that was made from other columns than the load now needs, and gives up the position if
+ * rows would be doubled by that.
+ */
 void
 sweep_check_ledger(Reading *reading, Shard *shard)
 {
@@ -143,7 +148,10 @@ note_tie(Pass *pass, Row row, const pg_uuid_t *digest)
 	put_digest(pass->ties, digest);
 }
 
-/* `row` is the first that the batch has no room for. Rows come in order, those with a NULL value first. */
+/*
+ * Ends the batch before `row`, the first that it has no room for, and chooses the mark to resume from. Rows
+ * come in order, those with a NULL value first.
+ */
 static void
 end_batch(Pass *pass, Row row, bool in_tail)
 {
@@ -165,7 +173,10 @@ end_batch(Pass *pass, Row row, bool in_tail)
 		pass->cut_at = (Mark){value_texts(pass, slot_row(pass->tied_value)), false};
 }
 
-/* `digest` is NULL if it has not been computed. */
+/*
+ * Notes a row in the next ledger as needed, and passes it on if it is new. `digest` is NULL if it has not
+ * been computed.
+ */
 static void
 take_row(Pass *pass, Row row, const pg_uuid_t *digest, bool delivered)
 {
@@ -210,7 +221,7 @@ stream_row(Row row, void *arg)
 	take_row(pass, row, NULL, false);
 }
 
-/* The identity columns have served once the digest is made. */
+/* Returns how many columns of a row are spooled. The identity columns have served once the digest is made. */
 static int
 held_width(const Pass *pass)
 {
@@ -234,8 +245,10 @@ hold_row(Row row, void *arg)
 	spool_put(pass->held, pass->held_row);
 }
 
-/* The numbers of the rows that the ledger knows, sorted. An entry that no row matches is kept only if one
- * might. */
+/*
+ * Returns the sorted numbers of the rows that the ledger knows. With `keep_unmatched`, entries that no row
+ * matches go into the next ledger, because the scan has not seen the whole tail.
+ */
 static Spool *
 match_ledger(Pass *pass, const SweptPosition *position, bool keep_unmatched)
 {
@@ -302,7 +315,10 @@ read_against_ledger(Pass *pass, const SweptPosition *position)
 	spool_end(pass->held);
 }
 
-/* Whatever the ledger hides, one row more than the budget shows whether another batch is due. */
+/*
+ * Limits the scan to the tail and to the batch. It reads as many more rows as the ledger may hide, and one
+ * further row to show whether another batch is due.
+ */
 static void
 bound_scan(const Reading *reading, const SweptPosition *position, Sweep *sweep)
 {
@@ -351,7 +367,7 @@ hand_over_settled(Reading *reading, SweptPosition *position, const Sweep *sweep)
 	position->mark_open = sweep->settled.open;
 }
 
-/* Returns whether it reached the end. */
+/* Passes the tail's new rows to the sink, and moves the mark. Returns false if another batch is due. */
 bool
 sweep_read(Reading *reading, Shard *shard, Sweep *sweep)
 {

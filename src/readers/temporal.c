@@ -28,18 +28,22 @@ added_column(const Load *load, const char *wanted)
 	return scan_free_name(wanted, lappend(column_names(load->source.columns), load->source.alias), NULL);
 }
 
-/* History table, start column and end column, if the periods extension keeps the source's history. */
+/*
+ * Returns the history table, the start column and the end column, if the periods extension keeps the
+ * source's history. Returns NULL otherwise.
+ */
 static char **
 versioning_of(const Source *source)
 {
-	List *rows =
-		!source->has_periods
-			? NIL
-			: source_catalog_query(
-				  source,
-				  "SELECT history_table_name::regclass::text, start_column_name::text, end_column_name::text "
-				  "FROM periods.system_versioning JOIN periods.periods USING (table_name, period_name) WHERE table_name = $1::regclass",
-				  TEXTS(source->name));
+	if (!source->has_periods)
+		return NULL;
+
+	List *rows = source_catalog_query(
+		source,
+		"SELECT history_table_name::regclass::text, start_column_name::text, end_column_name::text"
+		" FROM periods.system_versioning JOIN periods.periods USING (table_name, period_name)"
+		" WHERE table_name = $1::regclass",
+		TEXTS(source->name));
 
 	return rows ? linitial(rows) : NULL;
 }
@@ -56,12 +60,14 @@ is_versioned(const Load *load)
 	return !load->source.sharded && versioning_of(linitial(load->source.shards));
 }
 
+/* Says whether the period is one range column, and not a start and an end column. */
 static bool
 is_range(const Load *load)
 {
 	return list_length(load->source.period) == 1;
 }
 
+/* Returns the SQL for the start or the end of the period, in the row that is called `alias`. */
 static char *
 period_bound(const Load *load, const char *alias, bool end)
 {
@@ -71,6 +77,7 @@ period_bound(const Load *load, const char *alias, bool end)
 	return is_range(load) ? psprintf("pg_catalog.%s(%s)", end ? "upper" : "lower", reference) : reference;
 }
 
+/* Finds the source's period columns, and makes the period's start the delta value. */
 static void
 resolve_period(Load *load, char **versioning)
 {
@@ -80,9 +87,14 @@ resolve_period(Load *load, char **versioning)
 	if (names == NIL && versioning)
 		names =
 			list_make2(source_local_name(source, versioning[1]), source_local_name(source, versioning[2]));
-	each (Column, column, names ? NIL : load->source.columns)
-		if (column->type == TSTZRANGEOID)
-			load->source.period = lappend(load->source.period, column);
+	if (names == NIL)
+	{
+		each (Column, column, load->source.columns)
+			if (column->type == TSTZRANGEOID)
+				load->source.period = lappend(load->source.period, column);
+	}
+
+	/* A name is NULL if the foreign table lacks a column that the other server's period has. */
 	if (names ? list_length(names) > 2 || has_text(names, NULL) : list_length(load->source.period) != 1)
 		option_error(load->name,
 					 "Set period_columns to the source's start and end columns, or to its range column.",
@@ -104,6 +116,7 @@ resolve_period(Load *load, char **versioning)
 	load->map.value = list_make1(value);
 }
 
+/* Finds and describes the history table, which has to be on the source's server. */
 static void
 resolve_history(Load *load, char **versioning)
 {
@@ -151,12 +164,14 @@ temporal_resolve(Load *load)
 	settle_resolve(load);
 }
 
+/* Returns the names of the source columns that the load's key reads. */
 static List *
 key_names(const Load *load)
 {
 	return columns_read_by(columns_at(load->map.mapped, load->map.key));
 }
 
+/* Checks the history table, and stores in the definition what was found without being named. */
 static void
 temporal_define(Load *load)
 {
@@ -171,6 +186,10 @@ temporal_define(Load *load)
 	provenance_warn(load);
 }
 
+/*
+ * Returns a scan of the union of two queries, whose delta value is their CHANGED_AT column. `history` may be
+ * NULL.
+ */
 static SourceScan
 scan_over(const Load *load, Source *source, const char *current, const char *history)
 {
@@ -184,6 +203,7 @@ scan_over(const Load *load, Source *source, const char *current, const char *his
 	return scan;
 }
 
+/* Says whether the source still has a current row that began at or below the mark. */
 static bool
 has_rows_below_mark(const Load *load, const Shard *shard)
 {
@@ -199,8 +219,9 @@ has_rows_below_mark(const Load *load, const Shard *shard)
 }
 
 /*
- * TRUNCATE leaves no history, but it does give the table a new file. So do VACUUM FULL and a restore. That is
- * harmless where keys can be compared; elsewhere another origin or a surviving row clears the suspicion.
+ * Sets position->emptied if the source may have been truncated. TRUNCATE leaves no history, but it does give
+ * the table a new file. So do VACUUM FULL and a restore. A false alarm is harmless where keys can be
+ * compared; elsewhere another origin or a surviving row clears the suspicion.
  */
 static void
 notice_truncation(Reading *reading, Shard *shard)
@@ -209,24 +230,23 @@ notice_truncation(Reading *reading, Shard *shard)
 	Source *source = shard->source;
 	List *before = settled_position(shard)->fingerprint;
 	List *fingerprint = list_make1(source->origin);
+	char *sql = psprintf("WITH %s SELECT pg_relation_filenode(relid) FROM behind JOIN pg_class ON oid = relid"
+						 " WHERE relkind = 'r' ORDER BY 1",
+						 relations_behind_sql);
 
-	each (
-		char *, file,
-		source_catalog_query(
-			source,
-			psprintf(
-				"WITH %s SELECT pg_relation_filenode(relid) FROM behind JOIN pg_class ON oid = relid WHERE relkind = 'r' ORDER BY 1",
-				relations_behind_sql),
-			TEXTS(texts_to_literal(list_make1(source->name)))))
+	each (char *, file, source_catalog_query(source, sql, TEXTS(texts_to_literal(list_make1(source->name)))))
 		fingerprint = lappend(fingerprint, file[0]);
 	settled_position(shard)->fingerprint = fingerprint;
 	if (has_all_texts(fingerprint, before))
 		return;
+
+	/* If the source had several files, a surviving row says nothing about the one that is gone. */
 	shard->position->emptied |=
 		load->policy.can_compare_keys || (same_text(linitial(before), source->origin) &&
 										  (list_length(before) > 2 || !has_rows_below_mark(load, shard)));
 }
 
+/* Finds the latest start or end of a version, and checks for a truncation. */
 static void
 temporal_prepare(Reading *reading, Shard *shard)
 {
@@ -244,7 +264,10 @@ temporal_prepare(Reading *reading, Shard *shard)
 	reading->outline.nets_exactly = true;
 }
 
-/* The needed columns of `table`, in the source's types; NULL for those that are not among `names`. */
+/*
+ * Returns a select list of the needed columns of `table`, in the source's types. Those that are not among
+ * `names` are NULL.
+ */
 static char *
 select_needed(const Load *load, const List *needed, const Source *table, const List *names)
 {
@@ -263,7 +286,10 @@ select_needed(const Load *load, const List *needed, const Source *table, const L
 	return join_texts(items, ", ");
 }
 
-/* One that ends before it begins is included: it may have been delivered while it was current. */
+/*
+ * Returns a query for the versions in the history table. One that ends before it begins is included, because
+ * it may have been delivered while it was current.
+ */
 static char *
 ended_versions(const Load *load, const List *needed)
 {
@@ -278,7 +304,10 @@ ended_versions(const Load *load, const List *needed)
 					source_relation(load->source.history), start, end);
 }
 
-/* A row for each key that has no current version: when its last version ended and its first began. */
+/*
+ * Returns a query with a row for each key that has no current version, which says when its last version
+ * ended and its first began. `recent` limits the ends. Returns NULL if the load has no key.
+ */
 static char *
 deleted_keys(const Load *load, const Source *source, const List *needed, const char *recent)
 {
@@ -300,9 +329,10 @@ deleted_keys(const Load *load, const Source *source, const List *needed, const c
 }
 
 /*
- * Is the row the delete of a key that was never delivered? So it is if the key began after all that runs have
- * seen or set_watermark() has passed over, or if it ended before the first load. For the later batches of
- * that, replay_until keeps the value that was settled for the first.
+ * Returns the condition that a row is the delete of a key that was never delivered, or NULL if no row can
+ * be. That is so if the key began after all that runs have seen or set_watermark() has passed over, or if it
+ * ended before the first load. For the later batches of that load, replay_until keeps the value that was
+ * settled for the first.
  */
 static char *
 unborn(const Reading *reading, SettledPosition *position, const Settling *settling, Params *params)
@@ -329,6 +359,23 @@ unborn(const Reading *reading, SettledPosition *position, const Settling *settli
 	return sql_and(psprintf("%s IS NOT NULL", ENDED(reading->load)), condition);
 }
 
+/*
+ * Returns the SQL that follows a version's end to test whether it lies in the tail. A first load has no
+ * deletes to deliver, but it reads those above the settled value so that they enter the ledger.
+ */
+static char *
+recent_end(const SettledPosition *position, const Settling *settling, Params *params, Oid type)
+{
+	bool started = position->sweep.base.started;
+	List *since = started ? position->sweep.mark : settling->settled.values;
+
+	if (since == NIL)
+		return "IS NOT NULL";
+	return psprintf("OPERATOR(pg_catalog.%s) %s",
+					started && !position->sweep.mark_open ? ">" : ">=", param(params, linitial(since), type));
+}
+
+/* Reads the tail of the current rows, together with either the ended versions or the deleted keys. */
 static void
 temporal_read(Reading *reading, Shard *shard)
 {
@@ -338,13 +385,7 @@ temporal_read(Reading *reading, Shard *shard)
 	Oid type = ((Column *) linitial(load->map.value))->type;
 	Params *params = source_params(shard->source);
 	List *needed = list_copy(load->source.needed);
-	List *since = position->sweep.base.started ? position->sweep.mark : settling->settled.values;
 	char *start = period_bound(load, "c", false);
-	char *recent = since && !load->policy.keeps_periods
-					   ? psprintf("OPERATOR(pg_catalog.%s) %s",
-								  position->sweep.base.started && !position->sweep.mark_open ? ">" : ">=",
-								  param(params, linitial(since), type))
-					   : "IS NOT NULL";
 
 	each (char, name, position->sweep.ledger_columns)
 		needed = add_text_once(needed, name);
@@ -353,10 +394,10 @@ temporal_read(Reading *reading, Shard *shard)
 		psprintf("SELECT %s, %s AS %s, %s AS %s, NULL::%s AS %s\n      FROM %s AS c",
 				 select_needed(load, needed, shard->source, needed), start, CHANGED_AT(load), start,
 				 BEGAN(load), sql_type(type, -1), ENDED(load), source_relation(shard->source));
-	SourceScan scan =
-		scan_over(load, shard->source, current,
-				  load->policy.keeps_periods ? ended_versions(load, needed)
-											 : deleted_keys(load, shard->source, needed, recent));
+	char *history = load->policy.keeps_periods ? ended_versions(load, needed)
+											   : deleted_keys(load, shard->source, needed,
+															  recent_end(position, settling, params, type));
+	SourceScan scan = scan_over(load, shard->source, current, history);
 
 	scan.params = params;
 	if (load->policy.keeps_periods)
@@ -371,8 +412,7 @@ temporal_read(Reading *reading, Shard *shard)
 	}
 	settle_read(reading, shard, settling, scan);
 
-	/* "Began after the highest value" must mean "never delivered", so that value is read under the run's
-	 * snapshot. */
+	/* unborn() takes a key that began above `highest` for undelivered, so that must cover this snapshot. */
 	if (reading->scope->snapshot && reading->sink->moves_position && !load->policy.keeps_periods)
 	{
 		List *top = settle_probe(reading, settling, NULL, NIL, reading->scope->snapshot);

@@ -16,7 +16,7 @@
 #include "readers/sweep.h"
 #include "readers/watermark.h"
 
-/* The parts of position->fingerprint. */
+/* The parts of position->fingerprint, apart from the last one that members.c keeps. */
 enum
 {
 	FINGERPRINT_ORIGIN,
@@ -39,6 +39,7 @@ enum
 	SEQUENCE_PARTS
 };
 
+/* Adds a part to the load's delta value. `option` names its origin in errors. */
 static void
 add_part(Load *load, const Column *column, const char *option)
 {
@@ -52,6 +53,7 @@ add_part(Load *load, const Column *column, const char *option)
 	load->map.value = lappend(load->map.value, value);
 }
 
+/* Parses max_expression, and keeps it as a query that returns the type of the delta value. */
 static void
 resolve_maximum(Load *load)
 {
@@ -72,6 +74,7 @@ watermark_is_implied(const Definition *def)
 	return def->delta_column || def->delta_expression;
 }
 
+/* Builds the delta value from the load's options. */
 static void
 watermark_resolve(Load *load)
 {
@@ -111,6 +114,7 @@ watermark_resolve(Load *load)
 	settle_resolve(load);
 }
 
+/* Makes the checks that are due only when the load is defined or changed. */
 static void
 watermark_define(Load *load)
 {
@@ -119,7 +123,10 @@ watermark_define(Load *load)
 	provenance_warn(load);
 }
 
-/* pg_sequence_last_value() would lock it as a writer does, and so hold back the marks of other loads. */
+/*
+ * Returns the last value that a local sequence gave out. pg_sequence_last_value() would lock the sequence as
+ * a writer does, and so hold back the marks of other loads.
+ */
 static char *
 last_value_of(Oid relid)
 {
@@ -135,7 +142,8 @@ last_value_of(Oid relid)
 	return value;
 }
 
-/* Returns the SQL for a sequence's last value. This server's is read by last_value_of(), so it gives the OID.
+/*
+ * Returns the SQL for a sequence's last value. On this server it gives the OID instead, for last_value_of().
  */
 static const char *
 last_value_sql(const Source *source)
@@ -191,6 +199,7 @@ read_fingerprint(const Load *load, Source *source)
 	ColumnFacts *facts = value->plain && is_whole ? source_facts(source, value->plain) : NULL;
 	char *hidden = NULL;
 
+	/* The facts name the sequence only for a table's own column. */
 	if ((is_whole || value->type == NUMERICOID) && (facts == NULL || source->is_view))
 		hidden = read_hidden_sequences(load, source);
 	if (facts == NULL)
@@ -212,19 +221,24 @@ read_fingerprint(const Load *load, Source *source)
 					   list_make2(source->remote ? row[4] : NULL, hidden));
 }
 
+/* Returns a part of a fingerprint, or NULL if that is too old or too short to have it. */
 static char *
 fingerprint_part(const List *fingerprint, int part)
 {
 	return part < list_length(fingerprint) ? list_nth(fingerprint, part) : NULL;
 }
 
+/* Compares two whole numbers that are given as text. It is false if either is unknown. */
 static bool
 is_lower(const char *a, const char *b)
 {
 	return a && b && strtoi64(a, NULL, 10) < strtoi64(b, NULL, 10);
 }
 
-/* RESTART gives a sequence a new file, as does a change of its options; setval() only lowers its value. */
+/*
+ * Says whether the column's numbering has started again since the position's fingerprint was taken. RESTART
+ * gives a sequence a new file, as does a change of its options; setval() only lowers its value.
+ */
 static bool
 numbering_restarted(const SettledPosition *position, const List *now, const List *top)
 {
@@ -234,11 +248,15 @@ numbering_restarted(const SettledPosition *position, const List *now, const List
 
 	for (int i = 0; i < FINGERPRINT_PARTS; i++)
 		same[i] = same_text(fingerprint_part(then, i), fingerprint_part(now, i));
+
+	/* The sequence has fallen into the range of values that were loaded. */
 	if (is_lower(last_value, list_nth(then, FINGERPRINT_LAST_VALUE)) &&
 		is_lower(last_value, linitial(position->highest)))
 		return true;
 	if (same[FINGERPRINT_ORIGIN] && !same[FINGERPRINT_SEQUENCE_FILE] && same[FINGERPRINT_SEQUENCE_OPTIONS])
 		return true;
+
+	/* With no sequence to read, a new file that holds only lower values is the sign of a refill. */
 	return last_value == NULL && same[FINGERPRINT_ORIGIN] && !same[FINGERPRINT_TABLE_FILE] && top &&
 		   is_lower(linitial(top), linitial(position->highest));
 }
@@ -295,7 +313,9 @@ sequence_trails_mark(const SettledPosition *position, const List *now)
 		   is_lower(last_value, linitial(position->highest));
 }
 
-/* Says why rows may have appeared below the mark since the position's fingerprint was taken, or returns NULL.
+/*
+ * Says why rows may have appeared below the mark since the position's fingerprint was taken. Returns NULL if
+ * nothing suggests that.
  */
 static char *
 reason_for_doubt(const Load *load, const Shard *shard, const List *now, const List *top)
@@ -361,6 +381,7 @@ notice_restart(Reading *reading, Shard *shard, Settling *settling)
 		position->fingerprint = fingerprint;
 }
 
+/* Finds the shard's highest value, and checks that its numbering has not started again. */
 static void
 watermark_prepare(Reading *reading, Shard *shard)
 {

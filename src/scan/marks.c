@@ -5,7 +5,10 @@
 
 #include "scan/marks.h"
 
-/* The first parts decide by `>` or `<`, the last by `symbol`. For operators that live in different schemas.
+/*
+ * Returns a row comparison written out part by part, from `index` on. The first parts decide by `>` or `<`,
+ * and the last by `symbol`. ROW() takes one operator name, so it cannot serve operators of different
+ * schemas.
  */
 static char *
 spelled_out(const SourceScan *scan, const char *symbol, const List *params, int index)
@@ -21,13 +24,18 @@ spelled_out(const SourceScan *scan, const char *symbol, const List *params, int 
 					spelled_out(scan, symbol, params, index + 1));
 }
 
-/* ROW(a, b) > ROW($1, $2), over as many values as `bound` has. */
+/*
+ * Returns a condition such as ROW(a, b) > ROW($1, $2), over as many parts of the value as `bound` has. It
+ * adds to the scan's parameters.
+ */
 char *
 sql_compare(const SourceScan *scan, const char *symbol, const List *bound)
 {
 	List *sides = NIL;
 	List *params = NIL;
 	List *operators = NIL;
+
+	Assert(bound != NIL && list_length(bound) <= list_length(scan->values));
 
 	each (char, text, bound)
 	{
@@ -46,13 +54,17 @@ sql_compare(const SourceScan *scan, const char *symbol, const List *bound)
 					join_texts(params, ", "));
 }
 
-/* NULL if everything is. Says nothing of rows with a NULL value. */
+/*
+ * Returns the condition that a row lies above the mark, or NULL if all do. Rows whose value is NULL are left
+ * to the caller.
+ */
 char *
 sql_in_tail(const SourceScan *scan, Mark mark)
 {
 	return mark.values ? sql_compare(scan, mark.open ? ">=" : ">", mark.values) : NULL;
 }
 
+/* Compares two texts as values of one part of the delta value, and returns a number as strcmp() does. */
 static int
 compare_part(const Load *load, const SourceScan *scan, const Column *value, const char *a, const char *b)
 {
@@ -61,12 +73,14 @@ compare_part(const Load *load, const SourceScan *scan, const Column *value, cons
 
 	/* Only the other server knows its collations and types. The empty subquery lends the literal both. */
 	if (scan->source->remote && (OidIsValid(value->collation) || value->type >= FirstGenbkiObjectId))
-		return pg_strtoint32(first_value(source_rows(
-			scan->source,
-			(Statement){
-				.sql = psprintf(
-					"SELECT (a > b)::int - (a < b)::int FROM (SELECT coalesce(v, %s), coalesce(v, %s) FROM (SELECT (SELECT %s FROM %s LIMIT 0)) AS t(v)) AS t(a, b)",
-					quote_literal_cstr(a), quote_literal_cstr(b), value->sql, scan_from(load, scan))})));
+	{
+		char *sql = psprintf("SELECT (a > b)::int - (a < b)::int\n"
+							 "FROM (SELECT coalesce(model, %s) AS a, coalesce(model, %s) AS b\n"
+							 "      FROM (SELECT (SELECT %s FROM %s LIMIT 0) AS model) AS typed) AS pair",
+							 quote_literal_cstr(a), quote_literal_cstr(b), value->sql, scan_from(load, scan));
+
+		return pg_strtoint32(first_value(source_rows(scan->source, (Statement){.sql = sql})));
+	}
 
 	Datum datums[] = {text_to_datum(a, value->type), text_to_datum(b, value->type)};
 	bool null = false;
@@ -74,7 +88,7 @@ compare_part(const Load *load, const SourceScan *scan, const Column *value, cons
 	return compare_values(value, (Row){&datums[0], &null}, (Row){&datums[1], &null}, 0);
 }
 
-/* By the parts that both have, in the source's order. */
+/* Compares two values by the parts that both have, in the source's order. */
 int
 compare_bounds(const Load *load, const SourceScan *scan, const List *a, const List *b)
 {
@@ -85,6 +99,7 @@ compare_bounds(const Load *load, const SourceScan *scan, const List *a, const Li
 	return order;
 }
 
+/* Says whether mark `a` leaves fewer values in the tail than mark `b`. */
 bool
 mark_is_higher(const Load *load, const SourceScan *scan, Mark a, Mark b)
 {
@@ -95,6 +110,8 @@ mark_is_higher(const Load *load, const SourceScan *scan, Mark a, Mark b)
 
 	if (order != 0)
 		return order > 0;
+
+	/* A shorter mark lies below all values that begin with it if it is open, and otherwise above them. */
 	if (list_length(a.values) != list_length(b.values))
 		return list_length(a.values) < list_length(b.values) ? !a.open : b.open;
 	return b.open && !a.open;

@@ -20,6 +20,7 @@
 #define QUEUE_BYTES ((Size) 256 * 1024)
 #define COLUMN_PARTS 6 /* the texts that columns_literal() writes for a column */
 
+/* The entries of the shared memory segment. */
 enum
 {
 	KEY_NEXT_RANGE = 1,
@@ -39,6 +40,7 @@ enum
 	JOB_OUTER_SQL
 };
 
+/* A worker's end of its tuple queue. */
 typedef struct Sender
 {
 	DestReceiver *queue;
@@ -47,6 +49,7 @@ typedef struct Sender
 
 PGDLLEXPORT void delta_load_range_worker(dsm_segment *segment, shm_toc *toc);
 
+/* Returns columns as an array literal, for a worker to read with literal_columns(). */
 static char *
 columns_literal(const List *columns)
 {
@@ -60,6 +63,7 @@ columns_literal(const List *columns)
 	return texts_to_literal(texts);
 }
 
+/* Returns the columns that columns_literal() wrote. */
 static List *
 literal_columns(const char *literal)
 {
@@ -79,6 +83,10 @@ literal_columns(const char *literal)
 	return columns;
 }
 
+/*
+ * Returns all that a worker needs to run the fetches, as one text. They differ only in their SQL. For a
+ * remote source this exports the leader's snapshot there.
+ */
 static char *
 job_text(const List *fetches)
 {
@@ -107,12 +115,14 @@ job_text(const List *fetches)
 	return texts_to_literal(lappend(lappend(job, texts_to_literal(inner)), texts_to_literal(outer)));
 }
 
+/* Returns the columns of the rows that a fetch yields. */
 static List *
 outputs_of(const Fetch *fetch)
 {
 	return fetch->outer ? fetch->outer : fetch->inner;
 }
 
+/* Sends a row from a worker to the leader. */
 static void
 send_row(Row row, void *arg)
 {
@@ -127,6 +137,7 @@ send_row(Row row, void *arg)
 				errmsg("the leader no longer takes rows"));
 }
 
+/* Is the main function of a worker. It takes the next unread range until none is left. */
 void
 delta_load_range_worker(dsm_segment *segment, shm_toc *toc)
 {
@@ -168,7 +179,7 @@ delta_load_range_worker(dsm_segment *segment, shm_toc *toc)
 	sender.queue->rShutdown(sender.queue);
 }
 
-/* Returns the leader's end of a queue for each worker that may be launched. */
+/* Puts the job in shared memory. Returns the leader's end of a queue for each worker that may be launched. */
 static List *
 share_job(ParallelContext *context, const char *job)
 {
@@ -198,23 +209,24 @@ share_job(ParallelContext *context, const char *job)
 	return queues;
 }
 
+/* Spools the rows from the workers' queues until all workers have detached. */
 static void
-gather(List *readers, Spool *rows)
+gather(List *receivers, Spool *rows)
 {
-	while (readers)
+	while (receivers)
 	{
 		bool any = false;
 		ListCell *cell;
 
 		CHECK_FOR_INTERRUPTS();
-		foreach (cell, readers)
+		foreach (cell, receivers)
 		{
 			bool done;
 			MinimalTuple tuple = TupleQueueReaderNext(lfirst(cell), true, &done);
 
 			any |= tuple || done;
 			if (done)
-				readers = foreach_delete_current(readers, cell);
+				receivers = foreach_delete_current(receivers, cell);
 			if (tuple == NULL)
 				continue;
 			tuplestore_puttupleslot(rows->store, ExecStoreMinimalTuple(tuple, rows->out, false));
@@ -228,11 +240,11 @@ gather(List *readers, Spool *rows)
 	}
 }
 
-/* False if no worker could be had. */
+/* Has workers read all ranges into `rows`. Returns false if no worker could be launched. */
 static bool
 read_in_workers(const Reading *reading, const char *job, int workers, Spool *rows)
 {
-	List *readers = NIL;
+	List *receivers = NIL;
 
 	PushActiveSnapshot(reading->scope->snapshot);
 	EnterParallelMode();
@@ -244,12 +256,12 @@ read_in_workers(const Reading *reading, const char *job, int workers, Spool *row
 	for (int i = 0; i < context->nworkers_launched; i++)
 	{
 		shm_mq_set_handle(list_nth(queues, i), context->worker[i].bgwhandle);
-		readers = lappend(readers, CreateTupleQueueReader(list_nth(queues, i)));
+		receivers = lappend(receivers, CreateTupleQueueReader(list_nth(queues, i)));
 	}
 
-	bool launched = readers != NIL;
+	bool launched = receivers != NIL;
 
-	gather(readers, rows);
+	gather(receivers, rows);
 	WaitForParallelWorkersToFinish(context);
 	DestroyParallelContext(context);
 	ExitParallelMode();
@@ -257,6 +269,7 @@ read_in_workers(const Reading *reading, const char *job, int workers, Spool *row
 	return launched;
 }
 
+/* The arguments and the result of attempt_reading(). */
 typedef struct Attempt
 {
 	Reading *reading;
@@ -265,6 +278,7 @@ typedef struct Attempt
 	bool done;
 } Attempt;
 
+/* Reads in workers. It runs in a subtransaction, so that the leader can read for itself after an error. */
 static void
 attempt_reading(void *arg)
 {
@@ -275,7 +289,10 @@ attempt_reading(void *arg)
 						Min(attempt->reading->load->workers, list_length(attempt->fetches)), attempt->rows);
 }
 
-/* Returns false, having passed on no row, if the caller has to read for itself. */
+/*
+ * Runs the fetches in workers and passes on their rows. Returns false, having passed on no row, if the
+ * caller has to read for itself.
+ */
 bool
 parallel_fetch(Reading *reading, const List *fetches, RowCallback on_row, void *arg)
 {
@@ -285,7 +302,7 @@ parallel_fetch(Reading *reading, const List *fetches, RowCallback on_row, void *
 		AllocSetContextCreate(CurrentMemoryContext, "delta_load range row", ALLOCSET_DEFAULT_SIZES);
 	Row row;
 
-	/* What the server raises when a user's function does something that a parallel worker may not. */
+	/* That code means that a user's function did something that a parallel worker may not. */
 	if (error && error->sqlerrcode != ERRCODE_INVALID_TRANSACTION_STATE)
 		ReThrowError(error);
 	if (error)

@@ -14,7 +14,10 @@
 /* With an index a range costs only its own rows, and more ranges than workers even out their work. */
 #define RANGES_PER_WORKER 4
 
-/* NULL if there is nothing to split by. */
+/*
+ * Returns the column to split by: partition_column, the key's first column or delta_column. Returns NULL if
+ * there is none.
+ */
 static Column *
 split_column(const Load *load)
 {
@@ -26,7 +29,7 @@ split_column(const Load *load)
 	return name ? value_column(source_column(load, name, "partition_column"), load->source.alias) : NULL;
 }
 
-/* In the column's order, each once. */
+/* Returns partition_bounds in the column's order, without duplicates. */
 static List *
 given_bounds(const Load *load, const SourceScan *scan)
 {
@@ -48,6 +51,7 @@ given_bounds(const Load *load, const SourceScan *scan)
 	return sorted;
 }
 
+/* Returns a scan whose value is the column to split by. */
 static SourceScan
 split_scan(const Load *load, Source *source, const Column *column)
 {
@@ -57,13 +61,18 @@ split_scan(const Load *load, Source *source, const Column *column)
 	return scan;
 }
 
-/* Workers cannot share the snapshot that a wrapper holds on another server. */
+/*
+ * Says whether a local source reads a foreign table. Workers cannot share the snapshot that its wrapper
+ * holds on the other server.
+ */
 static bool
 reads_through_wrapper(const Source *source)
 {
 	ListCell *cell;
 
-	foreach (cell, source->remote ? NIL : relations_behind(list_make1_oid(source->relid), false))
+	if (source->remote)
+		return false;
+	foreach (cell, relations_behind(list_make1_oid(source->relid), false))
 		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
 			return true;
 	return false;
@@ -96,6 +105,10 @@ calls_unsafe_function(const Load *load, const Source *source)
 	return max_parallel_hazard(linitial_node(Query, queries)) != PROPARALLEL_SAFE;
 }
 
+/*
+ * Checks workers, partition_column and partition_bounds when a load is defined, and says where they will
+ * have no effect.
+ */
 void
 parallel_check(const Load *load)
 {
@@ -117,75 +130,99 @@ parallel_check(const Load *load)
 
 	given_bounds(load, &scan);
 	if (load->workers == 1)
+	{
 		load_report(NOTICE, load->name, ERRCODE_SUCCESSFUL_COMPLETION, "Set workers to 2 or more.",
 					"%s has no effect with one worker",
 					def->partition_column ? "partition_column" : "partition_bounds");
-	each (Source, source, load->workers > 1 ? load->source.shards : NIL)
+		return;
+	}
+	each (Source, source, load->source.shards)
 		if (reads_through_wrapper(source))
 			option_error(load->name, "Remove workers, or name a postgres_fdw table itself as the source.",
 						 "workers cannot share one snapshot of %s, which is read through a wrapper",
 						 source->name);
-	if (load->workers > 1 && calls_unsafe_function(load, linitial(load->source.shards)))
+	if (calls_unsafe_function(load, linitial(load->source.shards)))
 		load_report(NOTICE, load->name, ERRCODE_SUCCESSFUL_COMPLETION,
 					"Mark the functions that it calls PARALLEL SAFE if they are, or remove workers.",
 					"one process will read the source, because an expression is not parallel safe");
-	if (load->workers > 1 && load->batch_size > 0)
+	if (load->batch_size > 0)
 		load_report(NOTICE, load->name, ERRCODE_SUCCESSFUL_COMPLETION,
 					"Call run for a first load that workers read.",
 					"sync reads each batch of batch_size rows in one process");
 }
 
-/* From the planner's histogram; for want of one, from the column itself. */
+/*
+ * Returns the planner's histogram of the scan's column. Returns NIL if there is none, or if the scan orders
+ * the column in another way.
+ */
+static List *
+read_histogram(const Load *load, const SourceScan *scan)
+{
+	Column *column = linitial(scan->values);
+	ColumnFacts *facts = source_facts(scan->source, column->plain);
+	Params *params = source_params(scan->source);
+
+	Assert(facts != NULL);
+	if (!same_text(column->sql, sql_column(load->source.alias, column->plain)))
+		return NIL;
+
+	char *sql =
+		psprintf("SELECT histogram_bounds::pg_catalog.text\n"
+				 "FROM pg_catalog.pg_stats\n"
+				 "WHERE pg_catalog.format('%%I.%%I', schemaname, tablename) OPERATOR(pg_catalog.=) %s\n"
+				 "  AND attname OPERATOR(pg_catalog.=) %s\n"
+				 "ORDER BY inherited DESC",
+				 param(params, scan->source->name, TEXTOID), param(params, facts->real_name, NAMEOID));
+
+	return literal_to_texts(
+		first_value(source_rows(scan->source, (Statement){.sql = sql, .params = params})));
+}
+
+/*
+ * Returns bounds that split the column into at most `ranges` parts of about equal size. They come from the
+ * planner's histogram, or for want of one from the column itself.
+ */
 static List *
 found_bounds(const Reading *reading, const SourceScan *scan, int ranges)
 {
-	Source *source = scan->source;
 	Column *column = linitial(scan->values);
-	ColumnFacts *facts = source_facts(source, column->plain);
-	Params *params = source_params(source);
+	List *histogram = read_histogram(reading->load, scan);
 	List *fractions = NIL;
 	List *bounds = NIL;
-	List *histogram = NIL;
 
-	Assert(facts != NULL);
-	if (same_text(column->sql, sql_column(reading->load->source.alias, column->plain)))
-		histogram = literal_to_texts(first_value(source_rows(
-			source,
-			(Statement){
-				.params = params,
-				.sql = psprintf(
-					"SELECT histogram_bounds::pg_catalog.text FROM pg_catalog.pg_stats WHERE pg_catalog.format('%%I.%%I', schemaname, tablename) OPERATOR(pg_catalog.=) %s "
-					"AND attname OPERATOR(pg_catalog.=) %s ORDER BY inherited DESC",
-					param(params, source->name, TEXTOID), param(params, facts->real_name, NAMEOID))})));
 	for (int i = 1; i < ranges; i++)
 	{
 		fractions = lappend(fractions, psprintf("%f", (double) i / ranges));
 		if (histogram)
 			bounds = add_text_once(bounds, list_nth(histogram, i * list_length(histogram) / ranges));
 	}
+
+	/* percentile_disc() returns an array, so the type needs to have one. */
 	if (histogram || !OidIsValid(get_array_type(column->type)))
 		return bounds;
-	each (
-		char, bound,
-		literal_to_texts(first_value(source_rows(
-			source,
-			(Statement){
-				.snapshot = reading->scope->snapshot,
-				.sql = psprintf(
-					"SELECT pg_catalog.percentile_disc('{%s}'::float8[]) WITHIN GROUP (ORDER BY %s) FROM %s",
-					join_texts(fractions, ","), column->sql, scan_from(reading->load, scan))}))))
+
+	Statement statement = {
+		.snapshot = reading->scope->snapshot,
+		.sql = psprintf(
+			"SELECT pg_catalog.percentile_disc('{%s}'::float8[]) WITHIN GROUP (ORDER BY %s)\nFROM %s",
+			join_texts(fractions, ","), column->sql, scan_from(reading->load, scan))};
+
+	each (char, bound, literal_to_texts(first_value(source_rows(scan->source, statement))))
 		bounds = add_text_once(bounds, bound);
 	return bounds;
 }
 
-/* Conditions that together cover every row once; NIL if the scan is not to be split. Adds to scan->params. */
+/*
+ * Returns conditions that together cover every row once, or NIL if the scan is not to be split. It adds to
+ * scan->params.
+ */
 List *
 parallel_ranges(Reading *reading, const SourceScan *scan)
 {
 	Load *load = reading->load;
-
 	List *ranges = NIL;
 
+	/* Workers return rows in no order, and pay off only for a plain scan of the whole source. */
 	if (load->workers == 1 || !reading->whole || scan->from || scan->limit > 0 || scan->ordered ||
 		scan->keys_only || IsInParallelMode() || reads_through_wrapper(scan->source) ||
 		calls_unsafe_function(load, scan->source))

@@ -59,8 +59,10 @@ shards_describe(const Load *load, const List *shards)
 	return marks ? join_texts(marks, "; ") : NULL;
 }
 
-/* Takes a load back to its start. The reader may remember how far it had come, to tell a replay from a
- * change. */
+/*
+ * Takes a load back to its start. The reader may remember how far it had come, to tell a replay from a
+ * change.
+ */
 void
 shards_rewind(int32 load_id, const Reader *reader)
 {

@@ -17,8 +17,7 @@
 #include "scan/scan.h"
 #include "source/copy.h"
 
-/* The relation that holds another server's rows for the outer query. No user's table is likely to be hidden
- * by it. */
+/* Holds another server's rows for the outer query. The name is unlikely to hide a user's table. */
 #define REMOTE_ROWS "delta_load remote"
 
 /* A select list that is being built. */
@@ -35,6 +34,7 @@ static const char *const extra_names[SCAN_EXTRAS] = {
 	[EXTRA_UNBORN] = "unborn",     [EXTRA_OPEN] = "in_tail",
 };
 
+/* A scan that is being run, and how its query's outputs become the rows that readers and sinks know. */
 typedef struct ScanQuery
 {
 	Fetch fetch;
@@ -45,12 +45,14 @@ typedef struct ScanQuery
 	void *arg;
 } ScanQuery;
 
+/* Returns a scan of all rows of the source, for the caller to narrow down. */
 SourceScan
 scan_of(Source *source)
 {
 	return (SourceScan){.source = source, .params = source_params(source)};
 }
 
+/* Returns the scan's FROM item. */
 char *
 scan_from(const Load *load, const SourceScan *scan)
 {
@@ -59,6 +61,10 @@ scan_from(const Load *load, const SourceScan *scan)
 			   : psprintf("%s AS %s", source_relation(scan->source), quote_identifier(load->source.alias));
 }
 
+/*
+ * Returns a copy of the column. If it is a plain source column, its SQL is qualified with the source's
+ * alias.
+ */
 static Column *
 on_source(const Load *load, const Column *column)
 {
@@ -69,6 +75,7 @@ on_source(const Load *load, const Column *column)
 	return copy;
 }
 
+/* Returns the column for one of the facts that a reader can add to a row. */
 static Column *
 extra_column(const Load *load, const SourceScan *scan, Extra extra)
 {
@@ -82,7 +89,10 @@ extra_column(const Load *load, const SourceScan *scan, Extra extra)
 	return column;
 }
 
-/* The columns of the scan's rows. One without SQL is always NULL; only a user's expression has `reads`. */
+/*
+ * Returns the columns of the scan's rows: the mapped ones, those of order_by, the extras, the delta value
+ * and the identity. A column without SQL is always NULL.
+ */
 List *
 scan_columns(const Load *load, const SourceScan *scan)
 {
@@ -188,6 +198,7 @@ select_list(const Load *load, const List *columns)
 	return sql.data;
 }
 
+/* Returns the ORDER BY clause, or "". `single` says that the query may hold users' expressions. */
 static char *
 order_clause(const Load *load, const SourceScan *scan, bool single)
 {
@@ -210,7 +221,11 @@ order_clause(const Load *load, const SourceScan *scan, bool single)
 	return items ? psprintf("\nORDER BY %s", join_texts(items, ", ")) : "";
 }
 
-/* SELECT <columns> FROM <source> WHERE <reader's condition> AND <filter> ORDER BY <values> LIMIT <limit> */
+/*
+ * Returns the query that runs where the source lives:
+ *
+ *     SELECT <columns> FROM <source> WHERE <reader's condition> AND <filter> ORDER BY <values> LIMIT <limit>
+ */
 static char *
 inner_query(const Load *load, const SourceScan *scan, const List *columns, const Column *filter, bool single)
 {
@@ -234,14 +249,17 @@ inner_reference(SelectList *inner, const char *alias, const Column *column)
  * Builds both queries of a scan whose users' expressions cannot be part of the inner one:
  *
  *     SELECT fetched.<column>, CASE WHEN fetched.live THEN <expression> END, NOT fetched.live AS outside
- *     FROM (SELECT fetched.*, <filter> AS live FROM (<inner query>) AS fetched, <source row> OFFSET 0) AS
- * fetched, <source row>
+ *     FROM (SELECT fetched.*, <filter> AS live
+ *           FROM (<inner query>) AS fetched, <source row>
+ *           OFFSET 0) AS fetched,
+ *          <source row>
  *
- * The source row is a LATERAL subquery that has the source's name, and the columns that the expressions read.
+ * The source row is a LATERAL subquery that has the source's name, and the columns that the expressions
+ * read.
  *
- * The filter becomes a flag instead of a WHERE clause: that keeps the inner query's order and count, on which
- * batches rely, and lets a row that has left the filter count as deleted. Expressions are evaluated for live
- * rows only, except the key of a row that may be a delete.
+ * The filter becomes a flag instead of a WHERE clause: that keeps the inner query's order and count, on
+ * which batches rely, and lets a row that has left the filter count as deleted. Expressions are evaluated
+ * for live rows only, except the key of a row that may be a delete.
  */
 static void
 build_outer(const Load *load, const SourceScan *scan, ScanQuery *query, List *columns, List *expressions,
@@ -340,6 +358,7 @@ build_query(const Load *load, const SourceScan *scan)
 	return query;
 }
 
+/* Spreads a row of the query over the scan's columns, and passes it on. */
 static void
 arrange_row(Row row, void *arg)
 {
@@ -356,7 +375,7 @@ arrange_row(Row row, void *arg)
 	query->on_row(query->row, query->arg);
 }
 
-/* A remote source's transaction has begun. */
+/* Runs a fetch and passes on its rows. For a remote source, the caller has begun the transaction there. */
 void
 fetch_rows(const Fetch *fetch, Snapshot snapshot, RowCallback on_row, void *arg)
 {
@@ -384,6 +403,7 @@ fetch_rows(const Fetch *fetch, Snapshot snapshot, RowCallback on_row, void *arg)
 	}
 }
 
+/* Describes a fetch in the sink's explanation. */
 static void
 explain_fetch(Reading *reading, const Fetch *fetch)
 {
@@ -396,7 +416,7 @@ explain_fetch(Reading *reading, const Fetch *fetch)
 		explain_sql(reading->sink->explanation, "Then here", fetch->outer_sql);
 }
 
-/* The scan once for each range; NIL if it is read in one piece. */
+/* Returns a Fetch for each range of the scan, or NIL if it is read in one piece. */
 static List *
 fetches_by_range(Reading *reading, const SourceScan *scan)
 {
@@ -412,23 +432,10 @@ fetches_by_range(Reading *reading, const SourceScan *scan)
 	return fetches;
 }
 
-/* Just the mapped columns of a local source. If they are all its columns, the executor hands on its tuples as
- * they are. */
-static void
-scan_tuples(Reading *reading, const SourceScan *scan)
-{
-	Load *load = reading->load;
-	List *columns = list_truncate(scan_columns(load, scan), list_length(load->map.mapped));
-
-	sql_run((Statement){.sql = inner_query(load, scan, columns, load->map.filter, true),
-						.params = scan->params,
-						.snapshot = scope_snapshot(reading->scope, scan->source),
-						.on_tuple = reading->sink->put_tuple,
-						.arg = reading->sink,
-						.expects = columns});
-}
-
-/* The callback may overwrite the row. */
+/*
+ * Runs a scan under the scope's snapshot, or only describes it if the sink wants that. The callback may
+ * overwrite the row.
+ */
 void
 scan_run(Reading *reading, const SourceScan *scan, RowCallback on_row, void *arg)
 {
@@ -463,12 +470,22 @@ scan_to_sink(Reading *reading, const SourceScan *scan)
 bool
 scan_tuples_to_sink(Reading *reading, const SourceScan *scan)
 {
+	Load *load = reading->load;
 	Sink *sink = reading->sink;
 
 	if (!reading->whole || reading->outline.limited || scan->source->remote || scan->from ||
-		reading->load->workers > 1 || sink->takes_tuples == NULL || !sink->takes_tuples(sink, scan->source))
+		load->workers > 1 || sink->takes_tuples == NULL || !sink->takes_tuples(sink, scan->source))
 		return false;
-	scan_tuples(reading, scan);
+
+	List *columns = list_truncate(scan_columns(load, scan), list_length(load->map.mapped));
+
+	/* If these are all of the source's columns, the executor hands on its tuples as they are. */
+	sql_run((Statement){.sql = inner_query(load, scan, columns, load->map.filter, true),
+						.params = scan->params,
+						.snapshot = scope_snapshot(reading->scope, scan->source),
+						.on_tuple = sink->put_tuple,
+						.arg = sink,
+						.expects = columns});
 	return true;
 }
 

@@ -5,21 +5,21 @@
 #include "load/row.h"
 #include "scan/reading.h"
 
-/* A query on one source. Its SQL runs where the source lives, and knows the source's rows as load->alias. */
+/* A query on one source. Its SQL runs where the source lives, and calls its rows load->source.alias. */
 typedef struct SourceScan
 {
 	Source *source;
 	Params *params;
-	char *from; /* NULL for the source itself */
-	char *where;
-	List *values;   /* Column */
-	List *identity; /* names of source columns */
-	char *extras[SCAN_EXTRAS];
-	bool ordered;   /* by the values */
-	bool has_nulls; /* among the values; those rows come first */
-	int64 limit;
-	bool keys_only;
-	bool unfiltered;
+	char *from;                /* NULL for the source itself */
+	char *where;               /* the reader's condition, or NULL */
+	List *values;              /* Column: the parts of the delta value */
+	List *identity;            /* names of the source columns that go into a digest */
+	char *extras[SCAN_EXTRAS]; /* SQL for each Extra; NULL if it is not wanted */
+	bool ordered;              /* by the values */
+	bool has_nulls;            /* among the values; those rows come first */
+	int64 limit;               /* 0 if there is none */
+	bool keys_only;            /* mapped columns outside the key come as NULL */
+	bool unfiltered;           /* the load's filter does not apply */
 } SourceScan;
 
 /* A scan as SQL. */
@@ -27,9 +27,9 @@ typedef struct Fetch
 {
 	Source *source;
 	Params *params;
-	List *inner; /* Column */
-	char *inner_sql;
-	List *outer;
+	List *inner;     /* Column: the outputs of inner_sql */
+	char *inner_sql; /* runs where the source lives */
+	List *outer;     /* Column: the outputs of outer_sql */
 	char *outer_sql; /* NULL if the inner query says it all */
 } Fetch;
 

@@ -11,6 +11,7 @@
 #include "remote/query.h"
 #include "scan/scope.h"
 
+/* Returns an empty scope in the current memory context, which has to outlast its runs. */
 ReadScope *
 scope_create(void)
 {
@@ -20,6 +21,7 @@ scope_create(void)
 	return scope;
 }
 
+/* Adds a load, so that its source is locked before the scope's snapshots are taken. */
 void
 scope_add(ReadScope *scope, Load *load)
 {
@@ -29,7 +31,11 @@ scope_add(ReadScope *scope, Load *load)
 	MemoryContextSwitchTo(caller);
 }
 
-/* The catalog shows the files as the transaction's snapshot knows them, the function as they are. */
+/*
+ * Raises a serialization error if a table of the load has a new file since the transaction's snapshot, to
+ * which it would look empty. pg_class shows the file as that snapshot knows it, and pg_relation_filenode()
+ * as it is now.
+ */
 static void
 refuse_rewritten_tables(const Load *load)
 {
@@ -71,6 +77,7 @@ begin_on_remote(const ReadScope *scope, Remote *remote)
 	remote_begin(remote, tables, NULL);
 }
 
+/* Takes ACCESS SHARE locks on the load's source and the relations behind it, until the transaction ends. */
 static void
 lock_local_tables(const Load *load)
 {
@@ -126,6 +133,7 @@ scope_drop_snapshots(ReadScope *scope)
 		remote_end(remote);
 }
 
+/* Releases the scope's snapshots and connections. */
 void
 scope_close(ReadScope *scope)
 {

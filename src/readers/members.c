@@ -9,8 +9,6 @@
  */
 #include "delta_load.h"
 
-#include "catalog/pg_inherits.h"
-
 #include "catalog/query.h"
 #include "load/values.h"
 #include "readers/members.h"
@@ -81,7 +79,8 @@ links_sql(const Load *load, const Source *holder)
 static char *
 list_members(const Load *load, const Source *holder)
 {
-	if (!holder->remote && !holder->is_view && !load->source.sharded && !has_subclass(holder->relid))
+	/* Most sources are plain tables, and for a remote one this saves a round trip. */
+	if (!holder->has_children && !holder->is_view && !load->source.sharded)
 		return "";
 	return first_value(source_catalog_query(
 		holder,

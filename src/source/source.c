@@ -47,7 +47,7 @@ static const char *const describe_sql =
 	"     AND has_table_privilege(c.oid, 'SELECT'))::text,"
 	"    EXISTS (SELECT FROM pg_extension WHERE extname = 'periods')::text,"
 	"    EXISTS (SELECT FROM pg_extension WHERE extname = 'delta_load' AND has_schema_privilege(extnamespace, 'USAGE')"
-	"            AND NOT pg_is_in_recovery())::text, (relkind = 'v')::text]"
+	"            AND NOT pg_is_in_recovery())::text, (relkind = 'v')::text, relhassubclass::text]"
 	"  FROM pg_class c WHERE oid = $1::regclass "
 	"UNION ALL SELECT 1, attnum, ARRAY[attname::text, base::text,"
 	"    format_type(atttypid, atttypmod), (typtype = 'e')::text, (attname NOT IN (TABLE nullable))::text,"
@@ -176,6 +176,7 @@ describe(Oid relid, Remote *remote, const char *name)
 			source->has_periods = says(items, 2);
 			source->has_capture = says(items, 3);
 			source->is_view = says(items, 4);
+			source->has_children = says(items, 5);
 		}
 	}
 	return source;

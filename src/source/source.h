@@ -31,6 +31,7 @@ typedef struct Source
 	char *origin;   /* changes when the table is restored or made anew */
 	bool lockable;  /* LOCK TABLE accepts it from this role */
 	bool is_view;
+	bool has_children; /* it may have partitions or child tables */
 	bool has_periods;  /* the periods extension is installed beside it */
 	bool has_capture;  /* delta_load is installed there, and the role can use it */
 	List *facts;       /* ColumnFacts */

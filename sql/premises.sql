@@ -12,6 +12,13 @@ INSERT INTO base VALUES (1, 10), (2, 20);
 CREATE FUNCTION twice(n int) RETURNS int RETURN n * 2;
 CREATE VIEW inner_view AS SELECT id, n FROM base;
 CREATE VIEW v AS SELECT id, twice(n) AS n FROM inner_view;
+CREATE FUNCTION fourfold(n int) RETURNS int IMMUTABLE RETURN twice(twice(n));
+CREATE VIEW nested AS SELECT id, fourfold(n) AS n FROM base;
+CREATE TABLE parts (LIKE base) PARTITION BY RANGE (id);
+CREATE TABLE part PARTITION OF parts DEFAULT;
+INSERT INTO parts TABLE base;
+CREATE TABLE periodic (id int PRIMARY KEY, period tstzrange);
+CREATE TABLE past (LIKE periodic);
 
 -- Prints the state after the change and a run, and then whether a reload makes the target right.
 CREATE FUNCTION after(source text, options text, change text) RETURNS text LANGUAGE plpgsql AS $$
@@ -45,6 +52,31 @@ FROM (VALUES
     ('s', $$delta_column => 'id'$$, 'ALTER TABLE s ALTER n SET NOT NULL'),
     ('s', $$delta_type => 'trigger', on_schema_change => 'ignore'$$, 'ALTER TABLE s ALTER prices TYPE numeric(6, 0)[]'),
     ('s', $$delta_type => 'trigger'$$, 'ALTER TABLE s ALTER prices TYPE numeric(7, 2)[]'),
+    ('s', $$delta_column => 'id', write_mode => 'append'$$, 'ALTER TABLE s ALTER id SET DEFAULT 0; CREATE INDEX ON s (n)'),
+    ('s', $$delta_type => 'trigger'$$, 'ALTER TABLE s ALTER n SET NOT NULL; CREATE INDEX ON s (n)'),
+    ('s', $$delta_column => 'id', write_mode => 'append'$$, 'ALTER TABLE s ALTER n TYPE bigint, ALTER id TYPE bigint'),
+    ('s', $$delta_column => 'id', write_mode => 'append'$$, 'ALTER TABLE s ALTER n TYPE bigint USING n * 100'),
+    ('s', $$delta_column => 'id', write_mode => 'history'$$,
+        'ALTER TABLE s ALTER n TYPE int USING n * 100; ALTER TABLE s ALTER n SET NOT NULL, ADD more int'),
+    ('s', $$delta_column => 'id'$$, 'ALTER TABLE s ALTER n TYPE numeric(11, 1)'),
+    ('s', $$delta_column => 'id'$$, 'ALTER TABLE s ALTER n TYPE numeric(10, 1)'),
+    ('parts', $$delta_column => 'id', write_mode => 'append'$$, 'ALTER TABLE parts ALTER n TYPE int USING n * 100'),
+    ('v', $$delta_column => 'id', write_mode => 'append'$$, 'CREATE OR REPLACE VIEW inner_view AS SELECT 1 AS id, 1 AS n;
+        DROP VIEW nested; ALTER TABLE base ALTER n TYPE int USING n * 100;
+        CREATE OR REPLACE VIEW inner_view AS SELECT id, n FROM base'),
+    -- Functions that are called by others, or by the load itself.
+    ('nested', $$delta_column => 'id'$$, 'CREATE OR REPLACE FUNCTION twice(n int) RETURNS int RETURN n * 3'),
+    ('base', $$delta_type => 'trigger', columns => '{"id": "id", "n": "fourfold(n)"}'$$,
+        'CREATE OR REPLACE FUNCTION twice(n int) RETURNS int RETURN n * 3'),
+    ('base', $$delta_column => 'id', write_mode => 'append', columns => '{"id": "id", "n": "fourfold(n)"}'$$,
+        'CREATE OR REPLACE FUNCTION twice(n int) RETURNS int RETURN n + n'),
+    ('base', $$delta_column => 'id', write_mode => 'append', columns => '{"id": "id", "n": "fourfold(n)"}'$$,
+        $$CREATE SCHEMA other; CREATE FUNCTION other.fourfold(int) RETURNS int RETURN 4; UPDATE loads SET search_path = 'other'$$),
+    ('base', $$delta_column => 'id', filter => 'twice(n) > 25'$$, 'CREATE OR REPLACE FUNCTION twice(n int) RETURNS int RETURN n * 3'),
+    -- The target.
+    ('base', $$delta_column => 'id'$$, 'ALTER TABLE t DROP n; ALTER TABLE t ADD n int'),
+    ('base', $$delta_column => 'id'$$, 'ALTER TABLE t DROP id; ALTER TABLE t ADD id int UNIQUE'),
+    ('base', $$delta_column => 'id', run_id_column => 'run'$$, 'ALTER TABLE t DROP run'),
     -- Labels and fields, in a copy of the same type, in text, and in each kind of position.
     ('s', $$delta_column => 'id'$$, $$ALTER TYPE stage RENAME VALUE 'new' TO 'open'$$),
     ('s', $$delta_column => 'id', columns => '{"id": "id", "stages": "stages::text"}'$$,
@@ -61,7 +93,17 @@ FROM (VALUES
     ('s', $$delta_column => 'day'$$, $$ALTER TABLE s DROP CONSTRAINT s_pkey; SELECT run('l'); ALTER TABLE s ADD PRIMARY KEY (id, n)$$),
     ('s', $$delta_column => 'day'$$, $$ALTER TABLE s DROP CONSTRAINT s_pkey, ADD PRIMARY KEY (id, n); INSERT INTO s (id, n) VALUES (1, 11);
         ALTER TABLE t DROP CONSTRAINT t_pkey; UPDATE loads SET key_columns = '{id,n}'$$),
+    ('s', $$delta_column => 'day'$$, 'ALTER TABLE s DROP CONSTRAINT s_pkey, ALTER n SET NOT NULL, ADD UNIQUE (id, n)'),
+    ('s', $$delta_column => 'day'$$, 'ALTER TABLE s DROP CONSTRAINT s_pkey, ALTER id DROP NOT NULL, ADD UNIQUE (id, n)'),
+    ('s', $$delta_column => 'day'$$, $$ALTER TABLE s DROP CONSTRAINT s_pkey, ALTER id DROP NOT NULL, ADD UNIQUE (id);
+        ALTER TABLE t DROP CONSTRAINT t_pkey, ALTER id DROP NOT NULL, ADD UNIQUE (id);
+        INSERT INTO s (id, n) VALUES (NULL, 1); SELECT run('l'); INSERT INTO s (id, n) VALUES (NULL, 2)$$),
+    ('s', $$delta_column => 'day'$$, 'ALTER TABLE s DROP CONSTRAINT s_pkey, ALTER id DROP NOT NULL, ADD UNIQUE (id)'),
+    ('s', $$delta_column => 'day'$$, 'ALTER TABLE s ADD UNIQUE (id, n)'),
+    ('s', $$delta_column => 'day'$$, 'CREATE TABLE child () INHERITS (s); INSERT INTO child (id) VALUES (1)'),
+    ('v', $$delta_column => 'n', key_columns => '{id}'$$, 'ALTER TABLE base DROP CONSTRAINT base_pkey, ADD PRIMARY KEY (id, n)'),
     -- Names.
+    ('periodic', $$history_table => 'past'$$, 'ALTER TABLE past RENAME TO old; CREATE TABLE past (LIKE old)'),
     ('base', $$delta_column => 'id'$$, 'ALTER TABLE base RENAME TO old; CREATE TABLE base (LIKE old)'),
     ('base', $$delta_column => 'id'$$, $$ALTER TABLE base RENAME TO b; SELECT run('l'); ALTER TABLE b RENAME TO c; CREATE TABLE b ()$$),
     ('base', $$delta_column => 'id'$$, $$ALTER TABLE base RENAME TO old; CREATE TABLE base AS TABLE old; UPDATE loads SET source = 'base'$$),
@@ -82,6 +124,14 @@ SELECT go('l');
 SELECT state('l');
 SELECT drop_load('l');
 DROP TABLE t;
+
+-- An edit warns when it takes away the run ids that the next load of a chain reads.
+BEGIN;
+SELECT create_load('up', 'parts', 'middle', delta_column => 'id', run_id_column => 'run');
+SELECT create_load('down', 'middle', 'last', delta_type => 'run_id', delta_column => 'run');
+SET LOCAL client_min_messages = warning;
+UPDATE loads SET run_id_column = NULL WHERE name = 'up';
+ROLLBACK;
 
 -- Rewrites that keep the values ask for nothing.
 SELECT create_load('l', 's', 't', delta_column => 'id', write_mode => 'append', tracking_table => 'seen'), go('l');

@@ -4,6 +4,32 @@
 -- dropped, and nothing is granted or revoked on them: that would make users' grants part of the extension, and so
 -- leave them out of dumps. A new column of a dumped table needs a default or NULL, since older dumps lack it.
 
+-- Other roles may have been allowed to create functions in the extension's schema.
+SET LOCAL search_path = pg_catalog, pg_temp;
+
+-- The writers of tracked tables read delta_load.capture, and would queue up behind a lock that waits. So the locks
+-- are taken in short attempts, for as long as the caller's lock_timeout allows.
+DO $$
+DECLARE
+    patience text := current_setting('lock_timeout');
+    began timestamptz := clock_timestamp();
+BEGIN
+    PERFORM set_config('lock_timeout', '50ms', true);
+    LOOP
+        BEGIN
+            LOCK delta_load.definition, delta_load.state, delta_load.shard_position, delta_load.ledger,
+                 delta_load.known_value, delta_load.announcement, delta_load.capture;
+            EXIT;
+        EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+            IF patience <> '0' AND clock_timestamp() > began + patience::interval THEN
+                RAISE;
+            END IF;
+        END;
+        PERFORM pg_sleep(0.2);
+    END LOOP;
+    PERFORM set_config('lock_timeout', patience, true);
+END $$;
+
 -- References to users' tables. With regclass, one table that a dump leaves out fails the restore of all loads.
 
 CREATE TYPE delta_load.relation;
@@ -60,11 +86,13 @@ CREATE INDEX definition_tracking_table ON delta_load.definition (tracking_table)
 ALTER TABLE delta_load.state
     ADD source_names text[],
     ADD target_names text[],
+    ADD history_names text[],
     ADD shape_key text[],
     ADD shape_premises text[];
 
 UPDATE delta_load.state
-SET source_names = ARRAY[source::regclass::text], target_names = nullif(ARRAY[target::regclass::text], '{NULL}')
+SET source_names = ARRAY[source::regclass::text], target_names = nullif(ARRAY[target::regclass::text], '{NULL}'),
+    history_names = nullif(ARRAY[history_table::regclass::text], '{NULL}')
 FROM delta_load.definition WHERE definition.load_id = state.load_id;
 
 -- src/writers/logged.c finds these columns by their position.
@@ -75,6 +103,14 @@ CREATE TABLE delta_load.logged_delete (
     PRIMARY KEY (load_id, digest)
 );
 SELECT pg_catalog.pg_extension_config_dump('delta_load.logged_delete', '');
+
+CREATE TABLE delta_load.note (
+    load_id integer NOT NULL,
+    rewritten boolean NOT NULL,
+    columns text[]
+);
+CREATE INDEX note_load_id ON delta_load.note (load_id);
+SELECT pg_catalog.pg_extension_config_dump('delta_load.note', '');
 
 -- Functions that the views need.
 
@@ -118,6 +154,8 @@ SELECT name,
                || delta_load.name_taken_from(source, source_names) || ' now',
            'its target was renamed, and another table has the name '
                || delta_load.name_taken_from(target, target_names) || ' now',
+           'its history_table was renamed, and another table has the name '
+               || delta_load.name_taken_from(history_table, history_names) || ' now',
            CASE WHEN unfinished IS NOT NULL THEN 'more batches of the ' || unfinished || ' run are due' END,
            CASE WHEN active AND schedule IS NOT NULL THEN delta_load.scheduler_problem(owner) END), '') AS reason,
        CASE WHEN mine THEN mark END AS mark,
@@ -149,7 +187,7 @@ DECLARE
         'delta_load.relation_in(cstring)', 'delta_load.relation_out(delta_load.relation)',
         'delta_load.relation_recv(internal)', 'delta_load.relation_send(delta_load.relation)',
         'delta_load.scheduler_problem(oid)', 'delta_load.name_taken_from(oid, text[])'];
-    new_tables regclass[] := '{delta_load.logged_delete}';
+    new_tables regclass[] := '{delta_load.note, delta_load.logged_delete}';
     statement text;
 BEGIN
     FOR statement IN
@@ -180,6 +218,7 @@ COMMENT ON FUNCTION delta_load.name_taken_from IS 'Internal: a former name of a 
 
 COMMENT ON COLUMN delta_load.state.source_names IS 'The qualified names that the source has had.';
 COMMENT ON COLUMN delta_load.state.target_names IS 'The qualified names that the target has had.';
+COMMENT ON COLUMN delta_load.state.history_names IS 'The qualified names that the history table has had.';
 COMMENT ON COLUMN delta_load.state.shape_key IS 'The key, if the source has kept it unique.';
 COMMENT ON COLUMN delta_load.state.shape_premises IS
     'The view definitions, enum labels and the like under which the rows were read.';
@@ -189,3 +228,8 @@ COMMENT ON COLUMN delta_load.logged_delete.load_id IS 'The load.';
 COMMENT ON COLUMN delta_load.logged_delete.digest IS
     'Of the key''s text. All zeros says that the deletes which the log had before have their rows here.';
 COMMENT ON COLUMN delta_load.logged_delete.returned IS 'A row of the key has been logged since its last delete.';
+
+COMMENT ON TABLE delta_load.note IS 'Internal: values have changed in rows that a load has read. Its next run sees to it.';
+COMMENT ON COLUMN delta_load.note.load_id IS 'The load.';
+COMMENT ON COLUMN delta_load.note.rewritten IS 'ALTER TABLE computed the values. If false, a load upstream filled them in.';
+COMMENT ON COLUMN delta_load.note.columns IS 'The source columns; NULL if any of them may be concerned.';

@@ -2,8 +2,10 @@
 #include "delta_load.h"
 
 #include "api/consequences.h"
+#include "load/graph.h"
+#include "load/reader.h"
 #include "load/writer.h"
-#include "run/drift.h"
+#include "run/shape.h"
 
 /* Returns the first option with that effect in which the definitions differ, or NULL. */
 static const char *
@@ -25,30 +27,27 @@ changes_only_operation(const Definition *before, const Definition *def)
 	return true;
 }
 
-static void
-ask_for_reload(State *state, const char *option)
-{
-	state->need_reload = true;
-	state->reload_reason = psprintf("%s was changed", option);
-}
-
-/* An option that only follows the new name of its source column has not changed. */
+/* Returns the former definition with its columns' present names, since following a rename is no change. */
 static Definition *
 with_new_names(const Load *load, const Definition *old, const State *state)
 {
 	Definition *renamed = record_copy(&definition_type, old);
 
-	renamed->delta_column = drift_new_name(load, state, old->delta_column);
-	renamed->aux_column = drift_new_name(load, state, old->aux_column);
-	renamed->alternate_column = drift_new_name(load, state, old->alternate_column);
-	each (char, name, old->columns ? NIL : old->key_columns)
+	renamed->delta_column = shape_new_name(load, state, old->delta_column);
+	renamed->aux_column = shape_new_name(load, state, old->aux_column);
+	renamed->alternate_column = shape_new_name(load, state, old->alternate_column);
+	if (old->columns)
+		return renamed;
+	each (char, name, old->key_columns)
 		if (!has_text(load->def->key_columns, name))
-			lfirst(list_nth_cell(renamed->key_columns, index_of(name))) = drift_new_name(load, state, name);
+			lfirst(list_nth_cell(renamed->key_columns, index_of(name))) = shape_new_name(load, state, name);
 	return renamed;
 }
 
-/* Decides about the options marked MAY_CHANGE_ROWS. Returns one under whose former value the load wrote other
- * rows than it would now; NULL if none. */
+/*
+ * Decides about the options marked MAY_CHANGE_ROWS. Returns one under whose former value the load wrote other
+ * rows than it would now, or NULL.
+ */
 static const char *
 changed_behaviour(const Load *load, const Definition *before)
 {
@@ -79,7 +78,20 @@ changed_behaviour(const Load *load, const Definition *before)
 	return NULL;
 }
 
-/* What a changed definition means for what has been loaded. */
+/* Warns of the loads that find new rows by the run ids which this load no longer writes. */
+static void
+warn_of_lost_run_ids(const Definition *before)
+{
+	each (Definition, other, all_definitions())
+		if (same_text(other->delta_column, before->run_id_column) && get_rel_name(other->source) &&
+			upstream_of(other, list_make1((Definition *) before)))
+			load_report(WARNING, before->name, ERRCODE_WARNING,
+						"Set run_id_column again, or give that load another delta_column.",
+						"%s will miss new rows, since it finds them by column \"%s\"", load_label(other),
+						before->run_id_column);
+}
+
+/* Asks for a reload and forgets the position, if the edit calls for it. The caller holds the load's lock. */
 void
 apply_consequences(const Load *load, const Definition *old, State *state)
 {
@@ -94,15 +106,20 @@ apply_consequences(const Load *load, const Definition *old, State *state)
 		state->source_names = NIL;
 	if (def->target != before->target)
 		state->target_names = NIL;
+	if (def->history_table != before->history_table)
+		state->history_names = NIL;
+	if (before->run_id_column && !same_text(def->run_id_column, before->run_id_column))
+		warn_of_lost_run_ids(before);
 	if (moved)
 		forget_positions(def->load_id);
 	else if (load->reader->edited)
 		load->reader->edited(def, before);
 	if (moved || reshaped)
-		drift_accept(load, state);
+		shape_accept(load, state);
 	if (!state->started || !(moved || reshaped))
 		return;
-	ask_for_reload(state, moved ? moved : reshaped);
+	state->need_reload = true;
+	state->reload_reason = psprintf("%s was changed", moved ? moved : reshaped);
 	if (moved)
 	{
 		state->position_lost = load->writer->doubles_repeats && !load->policy.whole_source;

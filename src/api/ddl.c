@@ -27,6 +27,7 @@
 #include "capture/shadow.h"
 #include "capture/track.h"
 #include "catalog/lock.h"
+#include "catalog/note.h"
 #include "catalog/query.h"
 #include "run/registry.h"
 #include "util/inheritance.h"
@@ -41,33 +42,35 @@ typedef enum Happening
 	TRIGGER_ALTERED,
 } Happening;
 
-typedef struct Note
+/* What the object access hook has seen. */
+typedef struct Event
 {
 	Happening what;
-	SubTransactionId subtransaction;
-	Oid relid;
-	Oid other;            /* the parent, or the trigger */
-	List *filled_part_of; /* of a dropped table with rows: its tracked ancestors */
-} Note;
+	SubTransactionId subtransaction; /* it is forgotten if this one aborts */
+	Oid relid;                       /* the table concerned */
+	Oid other;                       /* the parent, or the trigger */
+	List *filled_part_of;            /* of a dropped table with rows: its tracked ancestors */
+} Event;
 
 static object_access_hook_type next_hook;
 static Oid trigger_function;
 static List *recomputed; /* names of the columns to which the current ALTER TABLE gives other values */
-static List *notes;      /* in TopTransactionContext */
+static List *events;     /* in TopTransactionContext */
 
-static Note *
-take_note(Happening what, Oid relid, Oid other)
+/* Notes what has happened, for the end of the command. */
+static Event *
+add_event(Happening what, Oid relid, Oid other)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
-	Note *note = palloc(sizeof(Note));
+	Event *event = palloc(sizeof(Event));
 
-	*note = (Note){what, GetCurrentSubTransactionId(), relid, other, NIL};
-	notes = lappend(notes, note);
+	*event = (Event){what, GetCurrentSubTransactionId(), relid, other, NIL};
+	events = lappend(events, event);
 	MemoryContextSwitchTo(caller);
-	return note;
+	return event;
 }
 
-/* False unless it is a capture trigger. */
+/* Reads the fixed part of a trigger's row. Returns false unless it is a capture trigger. */
 static bool
 read_trigger(Oid id, FormData_pg_trigger *trigger)
 {
@@ -102,7 +105,7 @@ search_for_rows(void *arg)
 	table_close(table, NoLock);
 }
 
-/* A damaged table counts as filled, so that it can still be dropped. */
+/* Says whether the table has rows. A damaged one counts as filled, so that it can still be dropped. */
 static bool
 may_have_rows(Oid relid)
 {
@@ -143,6 +146,7 @@ follow_foreign_table(Oid relid, Oid table, bool dropped)
 	}
 }
 
+/* Notes a relation that is about to be dropped, with what can only be known while it exists. */
 static void
 note_drop(Oid relid)
 {
@@ -157,13 +161,14 @@ note_drop(Oid relid)
 		follow_foreign_table(relid, relid, true);
 
 	List *emptied = kind == RELKIND_RELATION ? tracked_tables_emptied_by(relid) : NIL;
-	Note *note = take_note(RELATION_DROPPED, relid, InvalidOid);
+	Event *event = add_event(RELATION_DROPPED, relid, InvalidOid);
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 
-	note->filled_part_of = list_copy(emptied);
+	event->filled_part_of = list_copy(emptied);
 	MemoryContextSwitchTo(caller);
 }
 
+/* The object access hook. It runs in the middle of a command, as the role that issued it. */
 static void
 object_accessed(ObjectAccessType access, Oid class, Oid id, int column, void *arg)
 {
@@ -179,11 +184,12 @@ object_accessed(ObjectAccessType access, Oid class, Oid id, int column, void *ar
 			note_drop(id);
 	}
 	else if (class == InheritsRelationId && access == OAT_POST_ALTER)
-		take_note(PARENT_CHANGED, id, ((ObjectAccessPostAlter *) arg)->auxiliary_id);
+		add_event(PARENT_CHANGED, id, ((ObjectAccessPostAlter *) arg)->auxiliary_id);
 	else if (class == TriggerRelationId && read_trigger(id, &trigger))
-		take_note(access == OAT_DROP ? TRIGGER_DROPPED : TRIGGER_ALTERED, trigger.tgrelid, id);
+		add_event(access == OAT_DROP ? TRIGGER_DROPPED : TRIGGER_ALTERED, trigger.tgrelid, id);
 }
 
+/* Returns the captures of those of the tables that still exist. */
 static List *
 captures_of(const List *relids)
 {
@@ -200,6 +206,7 @@ captures_of(const List *relids)
 	return captures;
 }
 
+/* Lets a load go on without its dropped tracking table. This waits for a run of the load. */
 static void
 forget_tracking_table(int32 load_id)
 {
@@ -231,47 +238,50 @@ has_announcements(Oid relid)
 	return found;
 }
 
+/* Drops the loads, the capture and the announcements of a dropped table. */
 static void
-follow_drop(const Note *note)
+follow_drop(const Event *event)
 {
-	each (Capture, capture, captures_of(note->filled_part_of))
+	each (Capture, capture, captures_of(event->filled_part_of))
 		shadow_write_note(capture->shadow, OP_EMPTIED, NULL, NULL);
-	each (Definition, def, definitions_using(note->relid))
+	each (Definition, def, definitions_using(event->relid))
 	{
-		if (def->tracking_table == note->relid && get_rel_name(def->source) &&
+		if (def->tracking_table == event->relid && get_rel_name(def->source) &&
 			(!OidIsValid(def->target) || get_rel_name(def->target)))
 			forget_tracking_table(def->load_id);
-		if ((def->source != note->relid && def->target != note->relid && def->history_table != note->relid) ||
+		if ((def->source != event->relid && def->target != event->relid &&
+			 def->history_table != event->relid) ||
 			definition_by_id(def->load_id) == NULL)
 			continue;
 		ereport(NOTICE, errmsg("drop cascades to %s", load_label(def)));
 		remove_load(def, get_rel_name(def->source) == NULL);
 	}
 
-	Capture *capture = capture_of(note->relid);
+	Capture *capture = capture_of(event->relid);
 
 	if (capture)
 		capture_stop(capture);
-	if (has_announcements(note->relid))
+	if (has_announcements(event->relid))
 		catalog_query("DELETE FROM delta_load.announcement WHERE source = $1::oid",
-					  TEXTS(int_text(note->relid)));
+					  TEXTS(int_text(event->relid)));
 }
 
+/* Deals with a table that has become a partition or child, or has ceased to be one. */
 static void
-follow_parent(const Note *note)
+follow_parent(const Event *event)
 {
 	ListCell *cell;
 
-	if (get_rel_name(note->relid) == NULL)
+	if (get_rel_name(event->relid) == NULL)
 		return;
-	foreach (cell, with_descendants(note->relid))
+	foreach (cell, with_descendants(event->relid))
 		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
-			follow_foreign_table(lfirst_oid(cell), note->other, false);
-	each (Capture, capture, captures_of(with_ancestors(note->other)))
+			follow_foreign_table(lfirst_oid(cell), event->other, false);
+	each (Capture, capture, captures_of(with_ancestors(event->other)))
 	{
-		bool joined = list_member_oid(with_ancestors(note->relid), capture->source);
+		bool joined = list_member_oid(with_ancestors(event->relid), capture->source);
 
-		foreach (cell, find_all_inheritors(note->relid, ShareLock, NULL))
+		foreach (cell, find_all_inheritors(event->relid, ShareLock, NULL))
 		{
 			Relation table = relation_open(lfirst_oid(cell), NoLock);
 
@@ -280,33 +290,37 @@ follow_parent(const Note *note)
 			relation_close(table, NoLock);
 		}
 		if (joined)
-			install_triggers(capture, note->relid);
+			install_triggers(capture, event->relid);
 		else
-			remove_triggers(capture, note->relid);
+			remove_triggers(capture, event->relid);
 	}
 }
 
-/* ENABLE TRIGGER ALL leaves a trigger blind to logical replication, which its user cannot have meant. */
+/*
+ * Notes a gap if a capture trigger was dropped or disabled. ENABLE TRIGGER ALL leaves one blind to logical
+ * replication, which its user cannot have meant, so that is undone.
+ */
 static void
-follow_trigger(const Note *note)
+follow_trigger(const Event *event)
 {
 	FormData_pg_trigger trigger;
-	bool exists = read_trigger(note->other, &trigger);
+	bool exists = read_trigger(event->other, &trigger);
 
-	if (get_rel_name(note->relid) == NULL)
+	if (get_rel_name(event->relid) == NULL)
 		return;
-	each (Capture, capture, captures_of(with_ancestors(note->relid)))
+	each (Capture, capture, captures_of(with_ancestors(event->relid)))
 	{
 		if (exists && trigger.tgenabled == TRIGGER_FIRES_ON_ORIGIN)
-			install_triggers(capture, note->relid);
+			install_triggers(capture, event->relid);
 		else if ((!exists || trigger.tgenabled != TRIGGER_FIRES_ALWAYS) && capture_problem(capture))
 			shadow_write_note(capture->shadow, OP_GAP,
-							  psprintf("a capture trigger of %s was %s", sql_relation(note->relid),
+							  psprintf("a capture trigger of %s was %s", sql_relation(event->relid),
 									   exists ? "disabled" : "dropped"),
 							  NULL);
 	}
 }
 
+/* Gives the captures of a table the new name of a key column. */
 static void
 follow_rename(const RenameStmt *statement)
 {
@@ -325,27 +339,42 @@ follow_rename(const RenameStmt *statement)
 	}
 }
 
+/* Returns the loads whose source is the table, or has it as a partition or child. */
+static List *
+loads_over(Oid relid)
+{
+	List *loads = NIL;
+	ListCell *cell;
+
+	foreach (cell, with_ancestors(relid))
+		each (Definition, def, definitions_using(lfirst_oid(cell)))
+			if (def->source == lfirst_oid(cell))
+				loads = lappend(loads, def);
+	return loads;
+}
+
+/* Does a capture or a load read any rows of the table? */
 static bool
-holds_tracked_rows(Oid relid)
+holds_source_rows(Oid relid)
 {
 	ListCell *cell;
 
 	foreach (cell, with_descendants(relid))
-		if (captures_of(with_ancestors(lfirst_oid(cell))))
+		if (captures_of(with_ancestors(lfirst_oid(cell))) || loads_over(lfirst_oid(cell)))
 			return true;
 	return false;
 }
 
 /*
  * Says whether the command may give a column other values. A type that is only made wider keeps them. Looking
- * a type up can raise messages, so that is done only for a tracked table.
+ * a type up can raise messages, so that is done only for a source.
  */
 static bool
 changes_values(Oid relid, const AlterTableCmd *command)
 {
 	if (command->subtype != AT_AlterColumnType || get_attnum(relid, command->name) <= 0)
 		return sets_generation_expression(command);
-	if (!holds_tracked_rows(relid))
+	if (!holds_source_rows(relid))
 		return true;
 
 	ColumnDef *definition = castNode(ColumnDef, command->def);
@@ -360,6 +389,7 @@ changes_values(Oid relid, const AlterTableCmd *command)
 	return !type_widens(&before, &after);
 }
 
+/* Remembers the columns to which the statement gives other values, should it rewrite a table. */
 static void
 note_recomputed(const AlterTableStmt *statement)
 {
@@ -381,16 +411,19 @@ note_recomputed(const AlterTableStmt *statement)
 	}
 }
 
-/* Keys that were recorded before mean nothing afterwards, and may not even be of the new type. */
+/* Tells the loads and captures of a table that ALTER TABLE is about to compute other values for it. */
 static void
 follow_rewrite(Oid relid)
 {
 	if (recomputed == NIL)
 		return;
+	each (Definition, def, loads_over(relid))
+		note_leave(def->load_id, true, recomputed);
 	each (Capture, capture, captures_of(with_ancestors(relid)))
 	{
 		char *name = linitial(recomputed);
 
+		/* Keys that were recorded before mean nothing afterwards, and may not even be of the new type. */
 		each (char, key_column, capture->key_columns)
 			if (has_text(recomputed, key_column))
 				empty_shadow(capture);
@@ -408,39 +441,41 @@ refuse_schema_rename(const RenameStmt *statement)
 				errmsg("the schema of extension \"%s\" cannot be renamed", EXTENSION_NAME));
 }
 
+/* Acts on the events that were noted during the command. */
 static void
 command_ends(Node *command)
 {
-	List *taken = notes;
+	List *taken = events;
 
-	notes = NIL;
+	events = NIL;
 	if (IsA(command, RenameStmt) && ((RenameStmt *) command)->renameType == OBJECT_COLUMN)
 		follow_rename((RenameStmt *) command);
-	each (Note, note, taken)
+	each (Event, event, taken)
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (note->what == RELATION_DROPPED && get_rel_name(note->relid) == NULL)
-			follow_drop(note);
-		else if (note->what == PARENT_CHANGED)
-			follow_parent(note);
-		else if (note->what != RELATION_DROPPED)
-			follow_trigger(note);
+		if (event->what == RELATION_DROPPED && get_rel_name(event->relid) == NULL)
+			follow_drop(event);
+		else if (event->what == PARENT_CHANGED)
+			follow_parent(event);
+		else if (event->what != RELATION_DROPPED)
+			follow_trigger(event);
 	}
 }
 
 static void
 transaction_ends(XactEvent event, void *arg)
 {
-	notes = recomputed = NIL;
+	events = recomputed = NIL;
 }
 
 static void
 subtransaction_ends(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
 {
-	while (event == SUBXACT_EVENT_ABORT_SUB && notes && ((Note *) llast(notes))->subtransaction >= id)
-		notes = list_delete_last(notes);
+	while (event == SUBXACT_EVENT_ABORT_SUB && events && ((Event *) llast(events))->subtransaction >= id)
+		events = list_delete_last(events);
 }
 
+/* Installs the hook and the callbacks, once for each process. */
 static void
 start_watching(void)
 {
@@ -455,6 +490,7 @@ start_watching(void)
 	RegisterSubXactCallback(subtransaction_ends, NULL);
 }
 
+/* The function of all three event triggers. */
 Datum
 delta_load_watch_ddl(PG_FUNCTION_ARGS)
 {

@@ -13,6 +13,7 @@
 #include "api/options.h"
 #include "api/vetting.h"
 #include "catalog/lock.h"
+#include "catalog/note.h"
 #include "catalog/query.h"
 #include "load/expression.h"
 #include "load/graph.h"
@@ -238,7 +239,7 @@ create_load(Definition *def, Request *request)
 	State state = {.load_id = def->load_id, .need_reload = request->need_reload};
 
 	state.reload_reason = state.need_reload ? "need_reload was set by hand" : NULL;
-	drift_accept(load, &state);
+	shape_accept(load, &state);
 	connections_close(load->source.connections);
 	act_end(caller);
 	record_save(&definition_type, def);
@@ -363,6 +364,7 @@ remove_load(Definition *def, bool source_is_gone)
 	forget_positions(load_id);
 	catalog_query("DELETE FROM delta_load.run_log WHERE load_id = $1::int", TEXTS(int_text(load_id)));
 	logged_forget(load_id);
+	notes_forget(load_id);
 	release_source(def, source_is_gone);
 	scheduler_wake(def);
 }

@@ -4,37 +4,27 @@
 #include "catalog/state.h"
 
 static const Field state_fields[] = {
-	FIELD(State, INT4, load_id),
-	FIELD(State, BOOL, started),
-	FIELD(State, TEXT, unfinished),
-	FIELD(State, BOOL, need_reload),
-	FIELD(State, TEXT, reload_reason),
-	FIELD(State, BOOL, position_lost),
-	FIELD(State, TEXT, mark),
-	FIELD(State, TEXT, held_by),
-	FIELD(State, TIME, last_stamp),
-	FIELD(State, TIME, last_run),
-	FIELD(State, TIME, last_full_load),
-	FIELD(State, INT8, failures),
-	FIELD(State, TIME, last_failure),
-	FIELD(State, TEXT, last_error),
-	FIELD(State, TEXT, shape_origin),
-	FIELD(State, LIST, shape_names),
-	FIELD(State, LIST, shape_types),
-	FIELD(State, LIST, shape_numbers),
-	FIELD(State, LIST, shape_loaded),
-	FIELD(State, LIST, shape_remote),
-	FIELD(State, LIST, shape_key),
-	FIELD(State, LIST, shape_premises),
-	FIELD(State, LIST, source_names),
-	FIELD(State, LIST, target_names),
-	{NULL, 0, 0},
+	FIELD(State, INT4, load_id),        FIELD(State, BOOL, started),
+	FIELD(State, TEXT, unfinished),     FIELD(State, BOOL, need_reload),
+	FIELD(State, TEXT, reload_reason),  FIELD(State, BOOL, position_lost),
+	FIELD(State, TEXT, mark),           FIELD(State, TEXT, held_by),
+	FIELD(State, TIME, last_stamp),     FIELD(State, TIME, last_run),
+	FIELD(State, TIME, last_full_load), FIELD(State, INT8, failures),
+	FIELD(State, TIME, last_failure),   FIELD(State, TEXT, last_error),
+	FIELD(State, TEXT, shape_origin),   FIELD(State, LIST, shape_names),
+	FIELD(State, LIST, shape_types),    FIELD(State, LIST, shape_numbers),
+	FIELD(State, LIST, shape_loaded),   FIELD(State, LIST, shape_remote),
+	FIELD(State, LIST, shape_key),      FIELD(State, LIST, shape_premises),
+	FIELD(State, LIST, source_names),   FIELD(State, LIST, target_names),
+	FIELD(State, LIST, history_names),  {NULL, 0, 0},
 };
 
 const RecordType state_type = {"state", sizeof(State), state_fields};
 
-/* Refuses a transaction whose snapshot is older than the load's position, since it would not see the target's
- * rows. */
+/*
+ * Returns the load's latest state. It refuses a transaction whose snapshot is older than that, since it would
+ * not see the target's rows.
+ */
 State *
 state_of(const Definition *definition)
 {
@@ -48,8 +38,7 @@ state_of(const Definition *definition)
 	return state;
 }
 
-/* Notes that the load may have missed something. pg_monitor sees the reason, so it must hold no row values.
- */
+/* Asks for a reload. pg_monitor sees the reason, so it must hold no row values. */
 void
 state_doubt(State *state, const char *reason)
 {

@@ -360,8 +360,24 @@ list_needed(Load *load)
 	load->source.premises = NIL;
 	if (load->policy.whole_source)
 		return;
+
+	List *key =
+		load->policy.finds_by_key ? columns_read_by(columns_at(load->map.mapped, load->map.key)) : NIL;
+	List *premises = premises_of_expression(load->def->source, load->map.filter, NULL);
+
 	each (Source, source, load->source.shards)
-		load->source.premises = list_concat(load->source.premises, premises_of(source, load->source.needed));
+		premises =
+			list_concat(premises, premises_of(source, load->source.sharded ? sql_relation(source->relid) : "",
+											  load->source.needed, key));
+	if (load->source.history && load->source.history->remote)
+		premises = list_concat(premises, premises_of(load->source.history, "history", NIL, NIL));
+	each (Column, mapped, load->map.mapped)
+	{
+		premises = list_concat(premises, premises_of_expression(load->def->source, mapped, mapped->name));
+		if (load->target.name)
+			premises = lappend(premises, premise_of_target_column(load->def->target, mapped->name));
+	}
+	load->source.premises = premises;
 }
 
 /*

@@ -1,11 +1,11 @@
-/* Giving the rows that were loaded earlier their values of a column that is new to the load. */
+/* Comparing some columns of the loaded rows with the whole source, and setting them. */
 #ifndef DELTA_LOAD_RUN_FILL_H
 #define DELTA_LOAD_RUN_FILL_H
 
-#include "catalog/run_log.h"
-#include "scan/scope.h"
+#include "run/drift.h"
 
-extern void fill_columns(Load *load, ReadScope *scope, State *state, RunRecord *record,
-						 const List *source_names);
+extern List *columns_reading(const Load *load, const List *source_names);
+extern bool loaded_values_differ(Drift *drift, const List *indexes);
+extern void fill_columns(Drift *drift, const List *indexes);
 
 #endif

@@ -13,15 +13,16 @@
 
 typedef struct CachedLoad
 {
-	int32 load_id;
+	int32 load_id; /* the hash key */
 	Load *load;
-	MemoryContext context;
-	List *relids; /* NIL stands for all */
-	bool stale;
+	MemoryContext context; /* holds the load and `relids` */
+	List *relids;          /* the relations whose change makes it stale; NIL stands for all */
+	bool stale;            /* it has to be resolved again */
 } CachedLoad;
 
 static HTAB *cache;
 
+/* Counts invalidations, to reveal one that arrives while a load is being resolved. */
 static uint64 invalidations;
 
 static void
@@ -67,8 +68,8 @@ resolve(Definition *def, Connections *connections)
 }
 
 /*
- * A user's expression may draw on any table, also on one that is created later. A composite type is a
- * relation too, of which only the premises know.
+ * Returns the relations that the load rests on, or NIL for all. A user's expression may draw on any table,
+ * also on one that is created later. A composite type is a relation too, of which only the premises know.
  */
 static List *
 relids_rested_on(const Load *load)
@@ -97,7 +98,7 @@ remember(Load *load, MemoryContext context, uint64 invalidations_before)
 	*cached = (CachedLoad){load->def->load_id, load, context, relids, invalidations != invalidations_before};
 }
 
-/* An outer run may still be using the load, so its memory lasts until the transaction ends. */
+/* Takes a load out of the cache. An outer run may be using it, so its memory lasts for the transaction. */
 static void
 forget(CachedLoad *cached)
 {
@@ -116,7 +117,10 @@ forget_all(void)
 		forget(cached);
 }
 
-/* Loads that connect to other servers are resolved every time: nothing tells us of a change there. */
+/*
+ * Locks the load's tables and returns it resolved, as its owner. One that connects to other servers is
+ * resolved every time, since nothing tells us of a change there.
+ */
 Load *
 load_open(Definition *def, Connections *connections)
 {

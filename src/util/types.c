@@ -88,9 +88,14 @@ type_widens(const Column *from, const Column *to)
 	if (from_type == to_type ||
 		((from_type == VARCHAROID || from_type == TEXTOID) && (to_type == VARCHAROID || to_type == TEXTOID)))
 		return typmod_widens(to_type, from->typmod, to->typmod);
-	return type_is_integer(from_type) &&
-		   ((type_is_integer(to_type) && get_typlen(to_type) > get_typlen(from_type)) ||
-			(to_type == NUMERICOID && to->typmod < 0));
+	if (type_is_integer(from_type) && to_type == NUMERICOID)
+	{
+		int digits = from_type == INT2OID ? 5 : from_type == INT4OID ? 10 : 19;
+
+		return typmod_widens(NUMERICOID, (digits << 16) + VARHDRSZ, to->typmod);
+	}
+	return type_is_integer(from_type) && type_is_integer(to_type) &&
+		   get_typlen(to_type) > get_typlen(from_type);
 }
 
 /* Looks up a type by its name in SQL. Returns false if this server has no such type. */

@@ -63,4 +63,53 @@ for my $change ("ALTER TYPE mood RENAME VALUE 'fine' TO 'good'", "CREATE OR REPL
     $db->loads_same('moods', 'SELECT id, mood FROM shown', "it reloads after $change");
 }
 
+# Runs a load of a table of its own before and after a change on either server, and returns its state.
+sub state_after ($name, $there, $here = undef, $options = "delta_column => 'id'") {
+    $origin->sql("CREATE TABLE $name (id int PRIMARY KEY, n int); INSERT INTO $name VALUES (1, 1), (2, 2)");
+    $db->borrow('s_add', $name);
+    $db->define($name, "s_add.$name", "$options, write_mode => 'append'");
+    $db->load($name);
+    $origin->sql($there);
+    $db->sql($here) if $here;
+    $db->attempt("CALL delta_load.sync('$name')");
+    return $db->sql("SELECT concat_ws(': ', state, reason) FROM delta_load.status WHERE name = '$name'");
+}
+
+my $replaced = qr/^needs reload: .* is not the table that was read before/;
+$origin->sql('CREATE DATABASE twin');
+$origin->sql('CREATE TABLE moved (id int PRIMARY KEY, n int); INSERT INTO moved VALUES (1, 7), (2, 7)', db => 'twin');
+
+is(state_after('indexed', 'ALTER TABLE indexed ALTER n SET NOT NULL, ALTER id SET DEFAULT 0; CREATE INDEX ON indexed (n)'),
+    'ok', 'a constraint, a default and an index change no values');
+is(state_after('widened', 'ALTER TABLE widened ALTER n TYPE bigint'), 'ok', 'nor does a widening');
+like(state_after('scaled', 'ALTER TABLE scaled ALTER n TYPE bigint USING n * 100'),
+    qr/^needs reload: .*rewritten/, 'but USING does');
+like(
+    state_after(
+        'swapped', 'ALTER TABLE swapped RENAME TO former; CREATE TABLE swapped AS SELECT id, 7 AS n FROM former'),
+    $replaced,
+    'a table that is swapped by renaming');
+like(
+    state_after(
+        'pointed',
+        'CREATE TABLE other AS SELECT id, 7 AS n FROM pointed',
+        "ALTER TABLE s_add.pointed OPTIONS (SET table_name 'other')"),
+    $replaced,
+    'a foreign table that is pointed at another table');
+like(
+    state_after('halfway', 'ALTER TABLE halfway RENAME n TO m; INSERT INTO halfway VALUES (3, 3)',
+        'ALTER TABLE s_add.halfway RENAME n TO m; ALTER TABLE halfway RENAME n TO m'),
+    qr/^failing/, 'a rename that leaves column_name behind');
+$db->refuses("SELECT delta_load.run('halfway', reload => true)", qr/column_name/, 'is not accepted by a reload either');
+
+$origin->sql('CREATE TABLE periodic (id int PRIMARY KEY, period tstzrange); CREATE TABLE past (LIKE periodic)');
+$db->borrow('s_add', 'periodic', 'past');
+$db->define('periodic', 's_add.periodic', "history_table => 's_add.past'");
+$db->load('periodic');
+$origin->sql('ALTER TABLE past RENAME TO older; CREATE TABLE past (LIKE older)');
+like(($db->attempt(run('periodic')))[2], qr/past is not the table/, 'a history table that is swapped');
+
+like(state_after('moved', 'SELECT', "ALTER SERVER s_add OPTIONS (SET dbname 'twin')"),
+    qr/^needs reload/, 'a server that is pointed at another database');
+
 done_testing;

@@ -24,6 +24,33 @@ my $old = launch_at('old', 1, 32 * $page, "datestyle = 'SQL, DMY'", "timezone = 
 
 $old->sql('CREATE EXTENSION delta_load');
 $old->create_sources->leave_work(schedule => '1 s');
+$old->sql(<<~'SQL');
+    CREATE DATABASE viewed;
+    \c viewed
+    CREATE EXTENSION delta_load;
+    CREATE TABLE base AS SELECT 1 AS id, 'a'::varchar AS code;
+    CREATE FUNCTION twice(n int) RETURNS int RETURN n * 2;
+    CREATE VIEW kept AS SELECT id, code IN ('a', 'b') AS known FROM base;
+    CREATE VIEW replaced AS SELECT id, 1 AS n FROM base;
+    CREATE VIEW calling AS SELECT id, twice(id) AS n FROM base;
+    SELECT delta_load.create_load(v, v::regclass, v || '_copy', delta_column => 'id'), delta_load.run(v)
+    FROM unnest('{kept,replaced,calling}'::text[]) AS v;
+    CREATE DATABASE restored;
+    SQL
+
+# What the rows were read under survives a restore, so that a change before the first run is seen.
+my $viewed = $old->basedir . '/viewed.plain';
+system_or_bail('pg_dump', '-f', $viewed, $old->connstr('viewed'));
+$old->sql(<<~"SQL", db => 'restored');
+    \\i $viewed
+    RESET search_path;
+    CREATE OR REPLACE VIEW replaced AS SELECT id, 2 AS n FROM base;
+    CREATE OR REPLACE FUNCTION twice(n int) RETURNS int RETURN n * 3;
+    SQL
+$old->attempt('SELECT delta_load.run(name) FROM delta_load.loads', db => 'restored');
+is($old->sql('SELECT name, state FROM delta_load.status ORDER BY 1', db => 'restored'),
+    "calling|needs reload\nkept|ok\nreplaced|needs reload", 'a view or function that is replaced after a restore');
+
 my ($plain, $custom) = map { $old->backup_as($_) } qw(plain custom);
 $old->stop;
 

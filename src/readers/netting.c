@@ -112,9 +112,9 @@ changed_keys(const Netting *netting, Params *params, const char *from, const cha
 	StringInfoData sql;
 
 	initStringInfo(&sql);
-	appendStringInfo(&sql, "SELECT %s, pg_catalog.sum(step) AS %s\n    FROM (SELECT ", key, netting->net);
+	appendStringInfo(&sql, "SELECT %s, pg_catalog.sum(step) AS %s\n    FROM (SELECT", key, netting->net);
 	each (char, name, netting->key)
-		appendStringInfo(&sql, "%s AS %s, ", key_value(netting->load, netting->source, name),
+		appendStringInfo(&sql, " %s AS %s,", key_value(netting->load, netting->source, name),
 						 quote_identifier(list_nth(netting->changed, index_of(name))));
 	appendStringInfoString(
 		&sql, "\n        CASE WHEN operation OPERATOR(pg_catalog.=) 'I' THEN 1"

@@ -11,7 +11,6 @@
 #include "access/tableam.h"
 #include "commands/trigger.h"
 #include "storage/bufmgr.h"
-#include "utils/datum.h"
 #include "utils/guc.h"
 #include "utils/hsearch.h"
 

@@ -5,7 +5,6 @@
  */
 #include "delta_load.h"
 
-#include "access/genam.h"
 #include "access/heaptoast.h"
 #include "access/relation.h"
 #include "catalog/dependency.h"
@@ -13,7 +12,6 @@
 #include "catalog/pg_proc.h"
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
-#include "utils/fmgroids.h"
 #include "utils/syscache.h"
 
 #include "capture/buffer.h"
@@ -124,17 +122,14 @@ drop_stray_shadows(void)
 	Oid parent = catalog_relid("shadow");
 	List *tables = find_inheritance_children(parent, NoLock);
 	List *in_use = NIL;
-	ListCell *cell;
 	int dropped = 0;
 
 	if (restore_is_under_way())
 		return;
 	each (Capture, capture, record_find(&capture_type, NULL, 0))
 		in_use = lappend_oid(in_use, capture->shadow);
-	foreach (cell, list_difference_oid(tables, in_use))
+	foreach_oid (relid, list_difference_oid(tables, in_use))
 	{
-		Oid relid = lfirst_oid(cell);
-
 		if (dropped == MAX_STRAY_SHADOWS_AT_ONCE || !ConditionalLockRelationOid(relid, AccessExclusiveLock))
 			continue;
 
@@ -184,16 +179,14 @@ find_trigger(const Capture *capture, Relation table, bool for_truncate)
 static List *
 lock_gently(Oid relid, LOCKMODE mode)
 {
-	ListCell *cell;
-
 	LockRelationOid(relid, AccessShareLock);
 	if (get_rel_name(relid) == NULL)
 		return NIL;
-	foreach (cell, find_all_inheritors(relid, AccessShareLock, NULL))
+	foreach_oid (member, find_all_inheritors(relid, AccessShareLock, NULL))
 	{
 		LOCKTAG tag;
 
-		SET_LOCKTAG_RELATION(tag, MyDatabaseId, lfirst_oid(cell));
+		SET_LOCKTAG_RELATION(tag, MyDatabaseId, member);
 		WaitForLockers(tag, mode, false);
 	}
 	LockRelationOid(relid, mode);
@@ -231,11 +224,10 @@ void
 install_triggers(const Capture *capture, Oid relid)
 {
 	Acting caller = act_as_catalog_owner();
-	ListCell *cell;
 
-	foreach (cell, lock_gently(relid, ShareRowExclusiveLock))
+	foreach_oid (member, lock_gently(relid, ShareRowExclusiveLock))
 	{
-		Relation table = relation_open(lfirst_oid(cell), NoLock);
+		Relation table = relation_open(member, NoLock);
 
 		if (table->rd_rel->relkind == RELKIND_RELATION && !RELATION_IS_OTHER_TEMP(table))
 		{
@@ -251,12 +243,10 @@ install_triggers(const Capture *capture, Oid relid)
 void
 remove_triggers(const Capture *capture, Oid relid)
 {
-	ListCell *cell;
-
-	foreach (cell, lock_gently(relid, AccessExclusiveLock))
+	foreach_oid (member, lock_gently(relid, AccessExclusiveLock))
 		for (int for_truncate = 0; for_truncate <= 1; for_truncate++)
 		{
-			Relation table = relation_open(lfirst_oid(cell), NoLock);
+			Relation table = relation_open(member, NoLock);
 			Trigger *trigger = find_trigger(capture, table, for_truncate);
 			Oid id = trigger ? trigger->tgoid : InvalidOid;
 
@@ -272,11 +262,10 @@ stray_triggers(Oid relid)
 {
 	Oid function = capture_function();
 	List *found = NIL;
-	ListCell *cell;
 
-	foreach (cell, find_all_inheritors(relid, AccessShareLock, NULL))
+	foreach_oid (member, find_all_inheritors(relid, AccessShareLock, NULL))
 	{
-		Relation table = relation_open(lfirst_oid(cell), NoLock);
+		Relation table = relation_open(member, NoLock);
 		TriggerDesc *triggers = CopyTriggerDesc(table->trigdesc);
 
 		relation_close(table, NoLock);
@@ -285,7 +274,7 @@ stray_triggers(Oid relid)
 			Trigger *trigger = &triggers->triggers[i];
 
 			if (trigger->tgfoid == function && trigger->tgnargs == 1 && !trigger->tgisclone &&
-				capture_of_trigger(trigger, lfirst_oid(cell)) == NULL)
+				capture_of_trigger(trigger, member) == NULL)
 				found = lappend_oid(found, trigger->tgoid);
 		}
 	}
@@ -299,13 +288,11 @@ stray_triggers(Oid relid)
 bool
 remove_stray_triggers(Oid relid)
 {
-	ListCell *cell;
-
 	if (stray_triggers(relid) == NIL)
 		return false;
 	lock_gently(relid, AccessExclusiveLock);
-	foreach (cell, stray_triggers(relid))
-		drop_object(TriggerRelationId, lfirst_oid(cell), DROP_RESTRICT);
+	foreach_oid (trigger, stray_triggers(relid))
+		drop_object(TriggerRelationId, trigger, DROP_RESTRICT);
 	return true;
 }
 
@@ -346,16 +333,14 @@ capture_problem(const Capture *capture)
 char *
 capture_problem_among(const Capture *capture, const List *tables)
 {
-	ListCell *cell;
-
 	if (get_rel_name(capture->shadow) == NULL)
 		return "the source's shadow table was dropped";
 	each (char, name, capture->key_columns)
 		if (get_attnum(capture->source, name) == InvalidAttrNumber)
 			return psprintf("tracked key column \"%s\" was dropped", name);
-	foreach (cell, tables)
+	foreach_oid (relid, tables)
 	{
-		Relation table = relation_open(lfirst_oid(cell), NoLock);
+		Relation table = relation_open(relid, NoLock);
 		char *problem = problem_of_table(capture, table);
 
 		relation_close(table, NoLock);

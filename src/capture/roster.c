@@ -132,11 +132,10 @@ List *
 loads_reading(Oid relid)
 {
 	List *loads = NIL;
-	ListCell *cell;
 
-	foreach (cell, with_ancestors(relid))
-		each (Definition, def, definitions_using(lfirst_oid(cell)))
-			if (def->source == lfirst_oid(cell))
+	foreach_oid (source, with_ancestors(relid))
+		each (Definition, def, definitions_using(source))
+			if (def->source == source)
 				loads = lappend(loads, def);
 	return loads;
 }

@@ -146,11 +146,9 @@ index_serves_scans(Oid index)
 Oid
 shadow_index(Relation shadow)
 {
-	ListCell *cell;
-
-	foreach (cell, RelationGetIndexList(shadow))
-		if (index_serves_scans(lfirst_oid(cell)))
-			return lfirst_oid(cell);
+	foreach_oid (index, RelationGetIndexList(shadow))
+		if (index_serves_scans(index))
+			return index;
 	return InvalidOid;
 }
 

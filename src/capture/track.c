@@ -50,11 +50,8 @@ may_install(Oid source)
 static void
 check_trackable(Oid source)
 {
-	ListCell *cell;
-
-	foreach (cell, find_all_inheritors(source, AccessShareLock, NULL))
+	foreach_oid (relid, find_all_inheritors(source, AccessShareLock, NULL))
 	{
-		Oid relid = lfirst_oid(cell);
 		char kind = get_rel_relkind(relid);
 
 		if ((kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE) ||
@@ -307,8 +304,6 @@ retention_argument(FunctionCallInfo fcinfo)
 static void
 extend_key(Capture *capture, List *key)
 {
-	ListCell *cell;
-
 	/* This waits for the writers that use the old key, and keeps new ones out. */
 	install_triggers(capture, capture->source);
 	empty_shadow(capture);
@@ -316,8 +311,8 @@ extend_key(Capture *capture, List *key)
 	record_save(&capture_type, capture);
 	shadow_write_note(capture->shadow, OP_GAP,
 					  psprintf("the source's tracked key became (%s)", sql_names(key, NULL)), NULL);
-	foreach (cell, find_all_inheritors(capture->source, NoLock, NULL))
-		CacheInvalidateRelcacheByRelid(lfirst_oid(cell));
+	foreach_oid (relid, find_all_inheritors(capture->source, NoLock, NULL))
+		CacheInvalidateRelcacheByRelid(relid);
 	CommandCounterIncrement();
 	ereport(NOTICE, errmsg("the loads that read %s will need a reload", relation_label(capture->source)),
 			errhint("First give the new key to each load's key_columns, and to its target's unique index."));

@@ -171,12 +171,11 @@ static void
 refuse_amid_write(const Load *load, const Source *source)
 {
 	bool in_trigger = DatumGetInt32(OidFunctionCall0(F_PG_TRIGGER_DEPTH)) > 0;
-	ListCell *cell;
 
 	if (!in_trigger || !load->policy.doubles_repeats)
 		return;
-	foreach (cell, find_all_inheritors(source->relid, NoLock, NULL))
-		if (AfterTriggerPendingOnRel(lfirst_oid(cell)))
+	foreach_oid (member, find_all_inheritors(source->relid, NoLock, NULL))
+		if (AfterTriggerPendingOnRel(member))
 			load_error(load->name, ERRCODE_OBJECT_IN_USE, "Run it once outside the trigger.",
 					   "its first load or reload cannot run amid a write to its source");
 }

@@ -162,8 +162,6 @@ unsubscribe_remote(const Definition *def, Oid relid, bool at_commit)
 void
 trigger_release(const Definition *def, bool source_is_gone)
 {
-	ListCell *cell;
-
 	if (source_is_gone)
 		capture_release(def->source, def->reader_id, true);
 	else if (get_rel_name(def->source) == NULL)
@@ -174,12 +172,12 @@ trigger_release(const Definition *def, bool source_is_gone)
 				capture_release(capture->source, def->reader_id, true);
 	}
 	else
-		foreach (cell, find_all_inheritors(def->source, NoLock, NULL))
+		foreach_oid (relid, find_all_inheritors(def->source, NoLock, NULL))
 		{
-			if (is_postgres_fdw_table(lfirst_oid(cell)))
-				unsubscribe_remote(def, lfirst_oid(cell), false);
+			if (is_postgres_fdw_table(relid))
+				unsubscribe_remote(def, relid, false);
 			else
-				capture_release(lfirst_oid(cell), def->reader_id, true);
+				capture_release(relid, def->reader_id, true);
 		}
 }
 

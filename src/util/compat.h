@@ -57,6 +57,18 @@ typedef bool UpdatedIndexes;
 #define HAVE_LIBPQSRV_CANCEL
 #endif
 
+/* Loops over a list of OIDs. The server has this from version 17 on. */
+#ifndef foreach_oid
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define foreach_oid(var, list)                                                                               \
+	for (Oid var = InvalidOid, var##_once = 1; var##_once; var##_once = 0)                                   \
+		for (ForEachState var##_state = {(list), 0};                                                         \
+			 var##_state.i < list_length(var##_state.l) &&                                                   \
+			 (var = list_nth_oid(var##_state.l, var##_state.i), true);                                       \
+			 var##_state.i++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+#endif
+
 #if PG_VERSION_NUM < 180000
 #define begin_index_scan(heap, index, snapshot, keys) index_beginscan(heap, index, snapshot, keys, 0)
 #else

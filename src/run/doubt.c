@@ -349,8 +349,8 @@ check_key(Drift *drift)
 				   sql_names(load->def->key_columns, NULL));
 	if (problem == NULL)
 		return;
-	if (drift->request->reload || load->def->enable_reload ||
-		(!state->need_reload && key_is_shared(load, NULL)))
+	if (!drift->request->changes_nothing && (drift->request->reload || load->def->enable_reload ||
+											 (!state->need_reload && key_is_shared(load, NULL))))
 		load_error(
 			load->name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
 			"Change key_columns and the target's key to match. To keep one row of each key instead, set order_by.",

@@ -173,7 +173,8 @@ kept_in_history(const Load *load, const List *indexes)
 }
 
 /*
- * Brings the target's versions that meet `which` into line with the delta's, which are all open or all `ended`.
+ * Brings the target's versions that meet `which` into line with the delta's, which are all open or all
+ * `ended`.
  */
 static int64
 update_periods(Write *write, const char *which, bool ended)

@@ -15,9 +15,7 @@
 #include "delta_load.h"
 
 #include "access/genam.h"
-#include "access/relation.h"
 #include "catalog/indexing.h"
-#include "catalog/pg_am.h"
 #include "utils/fmgroids.h"
 #include "utils/uuid.h"
 
@@ -137,29 +135,6 @@ key_hashes(const Load *load, const char *rows)
 	return psprintf("SELECT %s\n  FROM %s", sql_key_hash(sql_key_list(load, delta_alias(load))), rows);
 }
 
-/* Can an index of the target find the rows of one key? */
-static bool
-key_is_indexed(const Write *write)
-{
-	const Load *load = write->load;
-	Relation target = relation_open(load->def->target, AccessShareLock);
-	char *first = ((Column *) list_nth(load->map.stored, linitial_int(load->map.key)))->name;
-	bool indexed = false;
-	ListCell *cell;
-
-	foreach (cell, RelationGetIndexList(target))
-	{
-		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
-
-		indexed |= index->rd_rel->relam == BTREE_AM_OID && index->rd_index->indisvalid &&
-				   RelationGetIndexPredicate(index) == NIL &&
-				   index->rd_index->indkey.values[0] == get_attnum(load->def->target, first);
-		index_close(index, NoLock);
-	}
-	relation_close(target, NoLock);
-	return indexed && !write->null_in_key[0];
-}
-
 /*
  * Returns a query with a row for each key in the log, of the delta's rows that meet `in_delta` or of the
  * log's rows that meet `in_log`. Either may be NULL.
@@ -205,9 +180,7 @@ key_states(const Write *write, const char *in_delta, const char *in_log)
 		appendStringInfo(sql, "%s, pg_catalog.age(%s) AS %s, %s AS %s", deleted_at,
 						 target_column(load, "xmin"), age, target_column(load, "ctid"), place);
 	appendStringInfo(sql, "\n    FROM %s%s", target_item(load), sql_where(sql_owned(load, in_log)));
-
-	/* OFFSET 0 makes the join probe the index key by key, whatever the log's statistics say. */
-	appendStringInfo(sql, "%s) AS log", in_delta && key_is_indexed(write) ? " OFFSET 0" : "");
+	appendStringInfoString(sql, ") AS log");
 	appendStringInfo(sql, "\n  WINDOW by_key AS (PARTITION BY %s)", key);
 	appendStringInfo(sql, "\n  ORDER BY %s, log." DELETED_AT " DESC NULLS LAST", key);
 	return sql->data;

@@ -43,7 +43,7 @@ empty_target(Write *write)
 	{
 		count_rows_before(write);
 		write->record->rows_deleted +=
-			change_run_alone(&change, psprintf("DELETE FROM %s", target_item(load)));
+			change_run_alone(&change, psprintf("DELETE FROM %s", target_item(load)), load->target.name);
 	}
 	else
 		delete_where(&change, NULL, sql_owned(load, NULL));

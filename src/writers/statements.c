@@ -5,8 +5,21 @@
  */
 #include "delta_load.h"
 
+#include "catalog/pg_inherits.h"
+
+#include "util/inheritance.h"
 #include "writers/cascade.h"
 #include "writers/statements.h"
+#include "writers/steering.h"
+
+/* A statement on its way through with_steering(). */
+typedef struct Job
+{
+	Statement statement;
+	Explanation *explanation; /* if set, it gets the plan under `title`, and nothing is run */
+	const char *title;
+	int64 rows; /* how many were changed or selected */
+} Job;
 
 /* Returns the parameters and inputs for one statement over the write's rows and `keys`, which may be NULL. */
 Change
@@ -23,7 +36,7 @@ has_work(const Write *write, const Spool *rows)
 }
 
 /* Returns the statement with its inputs. The context of an error shows only its verb and `table`. */
-Statement
+static Statement
 change_statement(const Change *change, const char *sql, const char *table)
 {
 	const Load *load = change->write->load;
@@ -34,32 +47,56 @@ change_statement(const Change *change, const char *sql, const char *table)
 					   .inputs = {{delta_alias(load), change->delta}, {keys_alias(load), change->keys}}};
 }
 
-static int64
-run_or_explain(const Change *change, const char *sql, bool hold_triggers)
+/* Returns the OIDs of a relation and of the tables that hold its rows, or NIL for InvalidOid. */
+static List *
+tables_of(Oid relid)
 {
-	Statement statement = change_statement(change, sql, change->write->load->target.name);
+	if (!OidIsValid(relid))
+		return NIL;
+	if (get_rel_relkind(relid) == RELKIND_VIEW)
+		return relations_behind(list_make1_oid(relid), false);
+	return has_subclass(relid) ? with_descendants(relid) : list_make1_oid(relid);
+}
 
-	if (change->write->explanation)
-	{
-		explain_query(change->write->explanation, NULL, "Write", statement);
-		return 0;
-	}
-	statement.hold_triggers = hold_triggers;
-	return (int64) sql_run(statement);
+static void
+do_job(void *arg)
+{
+	Job *job = arg;
+
+	if (job->explanation)
+		explain_query(job->explanation, NULL, job->title, job->statement);
+	else
+		job->rows = (int64) sql_run(job->statement);
+}
+
+/* Runs or explains a statement, with a plan that does not depend on the statistics of the load's tables. */
+static int64
+run_or_explain(const Change *change, Statement statement, const char *title)
+{
+	const Load *load = change->write->load;
+	Job job = {statement, change->write->explanation, title, 0};
+
+	with_steering(statement.sql,
+				  list_concat(tables_of(load->def->target), tables_of(load->def->tracking_table)),
+				  list_length(load->map.key), do_job, &job);
+	return job.rows;
 }
 
 /* Changes the target and returns the number of rows. AFTER triggers wait for write_as_one_statement(). */
 int64
 change_run(const Change *change, const char *sql)
 {
-	return run_or_explain(change, sql, true);
+	Statement statement = change_statement(change, sql, change->write->load->target.name);
+
+	statement.hold_triggers = change->write->explanation == NULL;
+	return run_or_explain(change, statement, "Write");
 }
 
-/* Like change_run(), but the AFTER triggers fire at the end of the statement. */
+/* Changes `table` and returns the number of rows. The AFTER triggers fire at the end of the statement. */
 int64
-change_run_alone(const Change *change, const char *sql)
+change_run_alone(const Change *change, const char *sql, const char *table)
 {
-	return run_or_explain(change, sql, false);
+	return run_or_explain(change, change_statement(change, sql, table), "Write");
 }
 
 /* Passes the rows of a query to `on_row`. It sees the target under the write's snapshot, if there is one. */
@@ -68,24 +105,30 @@ change_select(const Change *change, const char *sql, RowCallback on_row, void *a
 {
 	Statement statement = change_statement(change, sql, change->write->load->target.name);
 
-	if (change->write->explanation)
+	if (change->write->explanation == NULL)
 	{
-		explain_query(change->write->explanation, NULL, "Compare", statement);
-		return;
+		statement.on_row = on_row;
+		statement.arg = arg;
+		statement.snapshot = change->write->snapshot;
 	}
-	statement.on_row = on_row;
-	statement.arg = arg;
-	statement.snapshot = change->write->snapshot;
-	sql_run(statement);
+	run_or_explain(change, statement, "Compare");
+}
+
+static void
+note_found(Row row, void *found)
+{
+	*(bool *) found = true;
 }
 
 /* Does `SELECT FROM <from> WHERE <condition>` find a row? */
 bool
 change_finds_row(const Change *change, const char *from, const char *condition)
 {
-	char *sql = psprintf("SELECT FROM %s\n  WHERE %s\n  LIMIT 1", from, condition);
+	bool found = false;
 
-	return sql_rows(change_statement(change, sql, change->write->load->target.name)) != NIL;
+	change_select(change, psprintf("SELECT FROM %s\n  WHERE %s\n  LIMIT 1", from, condition), note_found,
+				  &found);
+	return found;
 }
 
 /* Appends a clause on a line of its own, unless `text` is NULL. */

@@ -45,7 +45,7 @@ static void
 track(Change *change, const char *sql)
 {
 	change->write->record->tracked_keys |=
-		sql_run(change_statement(change, sql, sql_relation(change->write->load->def->tracking_table))) > 0;
+		change_run_alone(change, sql, sql_relation(change->write->load->def->tracking_table)) > 0;
 }
 
 /*
@@ -73,12 +73,15 @@ tracking_finish(Write *write, Spool *keys)
 
 	appendStringInfo(by_key, "(SELECT %s, pg_catalog.bool_and(%s)", key, gone);
 
-	/* The end of a version may come a batch after the start of the next. */
+	/* The end of a version may come a batch after the start of the next, which is then open in the target. */
 	if (load->policy.keeps_periods)
-		append_clause(by_key, "AND",
-					  sql_none(target_item(load), sql_and(sql_same_key(write), sql_current(load))));
-	appendStringInfo(by_key, " AS %s", delta_column_name(load, extra_at(load, EXTRA_GONE)));
-	appendStringInfo(by_key, "\n    FROM %s GROUP BY %s) AS %s", delta, key, delta);
+		appendStringInfo(by_key, " AND pg_catalog.every(%s IS NULL)", target_column(load, VALID_FROM));
+	appendStringInfo(by_key, " AS %s\n    FROM %s", delta_column_name(load, extra_at(load, EXTRA_GONE)),
+					 delta);
+	if (load->policy.keeps_periods)
+		appendStringInfo(by_key, " LEFT JOIN %s\n      ON %s", target_item(load),
+						 sql_and(sql_same_key(write), sql_current(load)));
+	appendStringInfo(by_key, "\n    GROUP BY %s) AS %s", key, delta);
 
 	appendStringInfo(sql, "UPDATE %s AS seen", table);
 	appendStringInfo(sql, "\n  SET _last_seen = CASE WHEN %s THEN seen._last_seen ELSE %s END,", gone, now);

@@ -112,6 +112,9 @@ CREATE TABLE delta_load.note (
 CREATE INDEX note_load_id ON delta_load.note (load_id);
 SELECT pg_catalog.pg_extension_config_dump('delta_load.note', '');
 
+CREATE FUNCTION delta_load.disconnect()
+RETURNS integer LANGUAGE c AS 'MODULE_PATHNAME', 'delta_load_disconnect';
+
 -- Functions that the views need.
 
 CREATE FUNCTION delta_load.scheduler_problem(owner oid)
@@ -213,6 +216,7 @@ COMMENT ON FUNCTION delta_load.relation_in IS 'Internal: reads a delta_load.rela
 COMMENT ON FUNCTION delta_load.relation_out IS 'Internal: prints a delta_load.relation.';
 COMMENT ON FUNCTION delta_load.relation_recv IS 'Internal: reads a delta_load.relation in binary form.';
 COMMENT ON FUNCTION delta_load.relation_send IS 'Internal: sends a delta_load.relation in binary form.';
+COMMENT ON FUNCTION delta_load.disconnect IS 'Closes the connections to other servers that this session keeps between runs.';
 COMMENT ON FUNCTION delta_load.scheduler_problem(oid) IS 'Internal: why the schedules of one owner are not being kept.';
 COMMENT ON FUNCTION delta_load.name_taken_from IS 'Internal: a former name of a table that another table has now.';
 

@@ -1,7 +1,7 @@
 /*
  * Opening and closing connections. One lasts until remote_close(), the end of the transaction, the abort of
  * the subtransaction that opened it or the end of the memory context that it was opened in, whichever comes
- * first.
+ * first. After remote_close() its session may be kept for a later run; see kept.c.
  */
 #include "delta_load.h"
 
@@ -14,58 +14,76 @@
 #include "remote/credentials.h"
 #include "remote/farewell.h"
 #include "remote/hosts.h"
+#include "remote/kept.h"
 #include "remote/link.h"
 #include "remote/options.h"
-#include "remote/query.h"
+#include "remote/session.h"
 
 static dlist_head open_remotes = DLIST_STATIC_INIT(open_remotes);
 
-/* Closes the socket and frees all that libpq has allocated. */
+/* Frees all that libpq has allocated but the connection itself, which the caller has closed or passed on. */
 static void
-hang_up(Remote *remote)
+let_go(Remote *remote)
 {
-	Assert(remote->conn != NULL);
 	PQclear(remote->result);
 	PQfreemem(remote->copy_data);
-	PQfinish(remote->conn);
 	remote->result = NULL;
 	remote->copy_data = NULL;
 	remote->conn = NULL;
 	dlist_delete(&remote->link);
+}
+
+static void
+hang_up(Remote *remote)
+{
+	Assert(remote->conn != NULL);
+	PQfinish(remote->conn);
 	ReleaseExternalFD();
+	let_go(remote);
 }
 
 /*
- * Ends the remote transaction with `command` and hangs up, unless that has been done. This runs during
- * aborts, so it raises nothing. Hanging up alone would end the transaction too, but the server would log a
- * complaint, and a pooler would have to throw its session away.
+ * Ends the remote transaction, if one is open. This runs during aborts, so it raises nothing. Hanging up
+ * would end it too, but the server would log a complaint, and a pooler would have to throw its session away.
  */
 static void
-close_with(Remote *remote, const char *command)
+end_transaction(Remote *remote, const char *command)
 {
-	if (remote->conn == NULL)
-		return;
-
 	PGTransactionStatusType status = PQtransactionStatus(remote->conn);
 
 	if (status == PQTRANS_INTRANS || status == PQTRANS_INERROR)
 		end_transaction_quietly(remote->conn, command);
-	else if (status == PQTRANS_ACTIVE && remote->needs_cancel)
+	else if (status == PQTRANS_ACTIVE && remote->facts.needs_cancel)
 		cancel_quietly(remote->conn);
+}
+
+/* Closes a connection that its user has not closed, as after an error. Such a one is never kept. */
+static void
+abandon(Remote *remote)
+{
+	if (remote->conn == NULL)
+		return;
+	end_transaction(remote, "ROLLBACK");
 	hang_up(remote);
 }
 
-/* Commits the remote transaction, if one is open, and closes the connection. It raises no error. */
+/* Commits the remote transaction, if one is open, and keeps or closes the connection. */
 void
 remote_close(Remote *remote)
 {
-	close_with(remote, "COMMIT");
+	if (remote->conn == NULL)
+		return;
+	end_transaction(remote, "COMMIT");
+	if (kept_put(remote))
+		let_go(remote);
+	else
+		hang_up(remote);
 }
 
 static void
 close_with_memory(void *remote)
 {
-	close_with(remote, "ROLLBACK");
+	abandon(remote);
 }
 
 /*
@@ -82,7 +100,7 @@ close_since(SubTransactionId first)
 		Remote *remote = dlist_container(Remote, link, iter.cur);
 
 		if (remote->opened_in >= first)
-			close_with(remote, "ROLLBACK");
+			abandon(remote);
 	}
 }
 
@@ -157,15 +175,33 @@ static void
 log_notice(void *remote, const PGresult *notice)
 {
 	remote_note_idle_timeout(remote, notice);
-	ereport(LOG, errmsg("message from server \"%s\": %s", ((Remote *) remote)->server_name,
-						pchomp(PQresultErrorMessage(notice))));
+
+	/* It is no news that a server has ended a session which nobody was using. */
+	if (!((Remote *) remote)->unproven)
+		ereport(LOG, errmsg("message from server \"%s\": %s", ((Remote *) remote)->server_name,
+							pchomp(PQresultErrorMessage(notice))));
 }
 
-/* Begins a connection without waiting, and sees to it that an abort closes it. */
+/* Sees to it that an abort closes the connection that `remote` has just got. */
+static void
+adopt(Remote *remote)
+{
+	static bool callbacks_registered;
+
+	dlist_push_tail(&open_remotes, &remote->link);
+	PQsetNoticeReceiver(remote->conn, log_notice, remote);
+	if (!callbacks_registered)
+	{
+		RegisterXactCallback(transaction_event, NULL);
+		RegisterSubXactCallback(subtransaction_event, NULL);
+		callbacks_registered = true;
+	}
+}
+
+/* Begins a connection without waiting. */
 static void
 start_connecting(Remote *remote, const List *options)
 {
-	static bool callbacks_registered;
 	const char **keywords = palloc0((list_length(options) + 1) * sizeof(char *));
 	const char **values = palloc0((list_length(options) + 1) * sizeof(char *));
 
@@ -175,13 +211,7 @@ start_connecting(Remote *remote, const List *options)
 		keywords[index_of(option)] = option->defname;
 		values[index_of(option)] = defGetString(option);
 	}
-	if (!callbacks_registered)
-	{
-		RegisterXactCallback(transaction_event, NULL);
-		RegisterSubXactCallback(subtransaction_event, NULL);
-		callbacks_registered = true;
-	}
-	if (!AcquireExternalFD())
+	if (!AcquireExternalFD() && (kept_close_all() == 0 || !AcquireExternalFD()))
 		cannot_connect(remote, "There are too many open files on the local server.");
 
 	/* Expanding dbname would let it smuggle in options that only superusers may set. */
@@ -191,8 +221,7 @@ start_connecting(Remote *remote, const List *options)
 		ReleaseExternalFD();
 		cannot_connect(remote, "Out of memory.");
 	}
-	dlist_push_tail(&open_remotes, &remote->link);
-	PQsetNoticeReceiver(remote->conn, log_notice, remote);
+	adopt(remote);
 }
 
 /* Returns the connection's connect_timeout in seconds; 0 is no limit. */
@@ -249,11 +278,11 @@ finish_connecting(Remote *remote)
  * started again without that one.
  */
 static void
-log_in(Remote *remote)
+log_in(Remote *remote, const List *options)
 {
 	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(remote));
-	List *options = remote->options;
 
+	remote->idled_out = false;
 	start_connecting(remote, options);
 	while (!finish_connecting(remote))
 	{
@@ -265,7 +294,7 @@ log_in(Remote *remote)
 		start_connecting(remote, options);
 	}
 	credentials_check_used(remote->conn, options, remote->mapping);
-	remote->options = options_for_current_host(options, remote->conn);
+	remote->host_options = options_for_current_host(options, remote->conn);
 	MemoryContextSwitchTo(caller);
 }
 
@@ -276,39 +305,68 @@ void
 remote_reconnect(Remote *remote)
 {
 	hang_up(remote);
-	remote->idled_out = false;
-	log_in(remote);
+	log_in(remote, remote->host_options);
+}
+
+/* Replaces a kept connection that has turned out useless. The run knows nothing yet, so any host will do. */
+void
+remote_reopen(Remote *remote)
+{
+	abandon(remote);
+	log_in(remote, remote->options);
+	session_learn_facts(remote);
+}
+
+/* Takes a kept connection if there is one, and otherwise logs in. The rules for passwords hold either way. */
+static void
+take_or_log_in(Remote *remote)
+{
+	if (!kept_take(remote))
+	{
+		log_in(remote, remote->options);
+		session_learn_facts(remote);
+		return;
+	}
+	adopt(remote);
+	remote->unproven = true;
+	credentials_check_used(remote->conn, remote->options, remote->mapping);
+	remote->host_options = options_for_current_host(remote->options, remote->conn);
 }
 
 /*
  * Returns a connection to a foreign table's server. It logs in with the current role's user mapping, or else
- * the public one. Tables with the same mapping share one connection in `connections`.
+ * the public one. Tables with the same role and mapping share one connection in `connections`.
  */
 Remote *
 remote_connect(Oid relid, Connections *connections)
 {
 	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(connections));
+	uint64 generation = kept_generation();
 	ForeignServer *server = GetForeignServer(GetForeignTable(relid)->serverid);
 	UserMapping *mapping = GetUserMapping(GetUserId(), server->serverid);
 
 	each (Remote, shared, connections->open)
-		if (shared->mapping->umid == mapping->umid && shared->conn)
+		if (shared->mapping->umid == mapping->umid && shared->mapping->userid == mapping->userid &&
+			shared->conn)
 		{
 			MemoryContextSwitchTo(caller);
 			return shared;
 		}
 
 	Remote *remote = palloc0(sizeof(Remote));
+	DefElem *keeps = find_option(server->options, "keep_connections");
 
 	remote->connections = connections;
 	remote->server_name = server->servername;
 	remote->mapping = mapping;
 	remote->options = credentials_offer(libpq_options(server, mapping), server, mapping);
+	remote->login = nodeToString(remote->options);
+	remote->may_be_kept = keeps == NULL || defGetBoolean(keeps);
+	remote->generation = generation;
 	remote->opened_in = GetCurrentSubTransactionId();
 	remote->on_free = (MemoryContextCallback){.func = close_with_memory, .arg = remote};
 	MemoryContextRegisterResetCallback(CurrentMemoryContext, &remote->on_free);
-	log_in(remote);
-	remote_configure(remote);
+	take_or_log_in(remote);
 	connections->open = lappend(connections->open, remote);
 	MemoryContextSwitchTo(caller);
 	return remote;

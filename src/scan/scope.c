@@ -58,12 +58,15 @@ refuse_rewritten_tables(const Load *load)
 				   "%s was truncated or rewritten after this transaction took its snapshot", table);
 }
 
-/* Starts the transaction on another server, unless it has begun. It locks all tables that are read there. */
+/* Queues the start of the transaction on another server, unless it has begun. It locks all tables that are
+ * read there. */
 static void
 begin_on_remote(const ReadScope *scope, Remote *remote)
 {
 	List *tables = NIL;
 
+	if (remote_has_begun(remote))
+		return;
 	each (Load, load, scope->loads)
 	{
 		List *sources = list_copy(load->source.shards);
@@ -103,7 +106,10 @@ scope_snapshot(ReadScope *scope, const Source *source)
 {
 	Assert(scope->loads != NIL);
 	if (source->remote)
+	{
 		begin_on_remote(scope, source->remote);
+		remote_flush(source->remote);
+	}
 	if (scope->snapshot)
 		return scope->snapshot;
 	each (Load, load, scope->loads)

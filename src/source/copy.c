@@ -14,6 +14,7 @@
 #include "port/pg_bswap.h"
 
 #include "remote/link.h"
+#include "remote/message.h"
 #include "remote/query.h"
 #include "source/copy.h"
 

@@ -299,14 +299,15 @@ source_params(const Source *source)
 List *
 source_rows(const Source *source, Statement statement)
 {
-	return source->remote ? remote_query(source->remote, statement.sql, 0, NULL) : sql_rows(statement);
+	return source->remote ? remote_answer(source->remote, source->relid, statement.sql, 0, NULL)
+						  : sql_rows(statement);
 }
 
 /* Runs a fixed query about the catalogs on the source's server, with only pg_catalog on the search_path. */
 List *
 source_catalog_query(const Source *source, const char *sql, int count, const char **texts)
 {
-	return source->remote ? remote_query(source->remote, sql, count, texts)
+	return source->remote ? remote_answer(source->remote, source->relid, sql, count, texts)
 						  : catalog_query(sql, count, texts);
 }
 

@@ -10,6 +10,7 @@
 #include "utils/timeout.h"
 
 #include "catalog/lock.h"
+#include "remote/kept.h"
 #include "run/sync.h"
 #include "worker/board.h"
 #include "worker/handover.h"
@@ -340,6 +341,8 @@ delta_load_worker_main(Datum argument)
 		/* Autovacuum learns of the rows written only from these statistics. */
 		long flush_in = pgstat_report_stat(false);
 
-		nap = flush_in > 0 ? flush_in : -1;
+		nap = kept_close_unused();
+		if (flush_in > 0 && (nap < 0 || flush_in < nap))
+			nap = flush_in;
 	}
 }

@@ -161,6 +161,8 @@ subtest 'recovery' => sub {
         CREATE TRIGGER stumble BEFORE INSERT ON copy FOR EACH ROW EXECUTE FUNCTION stumble();
         SQL
     $caller->sql("BEGIN; $run; SELECT delta_load.pending('copy'); SELECT delta_load.explain('copy')");
+    $origin->eventually(Remote::visitors("state <> 'idle'"), 0, 'no transaction is left');
+    $caller->sql('SELECT delta_load.disconnect()');
     nothing_left();
     $caller->sql("PREPARE TRANSACTION 'run'; COMMIT PREPARED 'run'");
     $db->same('origin.gated', 'copy',

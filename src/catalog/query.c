@@ -32,6 +32,27 @@ catalog_query(const char *sql, int count, const char **texts)
 	return rows;
 }
 
+/*
+ * Does the same for a statement that looks a few objects up in the system catalogs. Planning one takes longer
+ * than running it, so that is done once. The plan uses indexes, since it has to stay good as the catalogs
+ * grow.
+ */
+List *
+system_query(const char *sql, int count, const char **texts)
+{
+	Acting caller = act_as_catalog_owner();
+
+	set_for_now("plan_cache_mode", "force_generic_plan");
+	set_for_now("enable_seqscan", "off");
+	set_for_now("enable_mergejoin", "off");
+	set_for_now("jit", "off");
+
+	List *rows = catalog_query(sql, count, texts);
+
+	act_end(caller);
+	return rows;
+}
+
 /* Runs a statement as sql_run() does. Its callback also runs as the owner of the private tables. */
 uint64
 catalog_run(Statement statement)

@@ -7,6 +7,7 @@
 
 extern Statement catalog_statement(const char *sql, int count, const char **texts);
 extern List *catalog_query(const char *sql, int count, const char **texts);
+extern List *system_query(const char *sql, int count, const char **texts);
 extern uint64 catalog_run(Statement statement);
 extern int64 catalog_next(const char *sequence);
 

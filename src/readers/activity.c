@@ -25,6 +25,7 @@
 
 #include "catalog/query.h"
 #include "readers/activity.h"
+#include "readers/local_activity.h"
 
 #define MAX_NAMED_BLOCKERS 3
 
@@ -54,24 +55,6 @@ typedef struct Place
 	List *sessions; /* Session: those of this database that may still write */
 	List *blocking; /* those of the transactions that are in the way, as blockers */
 } Place;
-
-/* The columns of activity_sql. Those from AT_NAME on describe one transaction or session. */
-enum
-{
-	AT_START,
-	AT_CLOCK,
-	AT_STANDBY,
-	AT_REPLAYED,
-	AT_XMIN,
-	AT_NEXT_XID,
-	AT_NAME,
-	AT_WRITES,
-	AT_WRITES_ANY,
-	AT_PID,
-	AT_BEGAN,
-	AT_HIDDEN,
-	AT_SELF
-};
 
 /*
  * Follows the CTE "behind", and returns a row for each open transaction or running statement.
@@ -252,6 +235,18 @@ note_standby(Activity *activity, Place *place)
 	activity->starts_suffice = false;
 }
 
+/* Returns the rows of activity_sql for this server. */
+static List *
+look_here(const Place *place, const char *sql, const char *follows_sessions)
+{
+	/* The list of sessions would otherwise stay as this transaction first saw it. */
+	pgstat_clear_backend_activity_snapshot();
+
+	List *rows = local_activity_rows(literal_to_texts(place->relations));
+
+	return rows ? rows : catalog_query(sql, TEXTS(place->relations, follows_sessions));
+}
+
 /* Asks each watched server for its open transactions, and replaces what an earlier look found. */
 void
 activity_look(Activity *activity)
@@ -263,13 +258,9 @@ activity_look(Activity *activity)
 	activity->starts_suffice = activity->uses_clock;
 	each (Place, place, activity->places)
 	{
-		/* The list of sessions would otherwise stay as this transaction first saw it. */
-		if (!is_remote(place))
-			pgstat_clear_backend_activity_snapshot();
-
 		List *rows = is_remote(place)
 						 ? source_catalog_query(place->source, sql, TEXTS(place->relations, follows_sessions))
-						 : catalog_query(sql, TEXTS(place->relations, follows_sessions));
+						 : look_here(place, sql, follows_sessions);
 		char **first = linitial(rows);
 
 		place->standby = is_true(first[AT_STANDBY]);

@@ -82,12 +82,12 @@ list_members(const Load *load, const Source *holder)
 	/* Most sources are plain tables, and for a remote one this saves a round trip. */
 	if (!holder->has_children && !holder->is_view && !load->source.sharded)
 		return "";
-	return first_value(source_catalog_query(
+	return source_catalog_fact(
 		holder,
 		psprintf("%s SELECT coalesce(string_agg(inhrelid || '/' || since, ' ' ORDER BY inhrelid, since), '')"
 				 " FROM links",
 				 links_sql(load, holder)),
-		TEXTS(texts_to_literal(list_make1(holder->name)))));
+		TEXTS(texts_to_literal(list_make1(holder->name))));
 }
 
 /*

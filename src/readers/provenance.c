@@ -37,7 +37,7 @@ is_stored_as_given(const Source *source, const ColumnFacts *facts, const char *t
 		"  coalesce(pg_get_expr(adbin, adrelid), typdefault, '') AS fill",
 		test);
 
-	return is_true(first_value(source_catalog_query(source, sql, TEXTS(source->name, facts->real_name))));
+	return is_true(source_catalog_fact(source, sql, TEXTS(source->name, facts->real_name)));
 }
 
 /*
@@ -109,6 +109,17 @@ report_disorder(const Load *load, int level, const char *problem)
 				"%s", problem);
 }
 
+/* Says whether the column's default calls a clock function. Printing a default is slow in a wide table. */
+static bool
+default_reads_clock(const Source *source, const ColumnFacts *facts)
+{
+	return is_true(source_catalog_fact(
+		source,
+		"SELECT pg_get_expr(adbin, adrelid) ~* 'now[(]|_timestamp|localtimestamp|current_date|uuidv7'"
+		" FROM pg_attrdef WHERE adrelid = $1::regclass AND adnum = $2::int2",
+		TEXTS(source->name, facts->number)));
+}
+
 /*
  * Warns of a uuid or text as the delta value. Most have no relation to the order of writing, unless their
  * default reads the clock.
@@ -122,7 +133,8 @@ warn_of_unordered_type(const Load *load)
 	bool preferred;
 
 	get_type_category_preferred(value->type, &category, &preferred);
-	if ((category == TYPCATEGORY_STRING || value->type == UUIDOID) && !(facts && facts->clock_default))
+	if ((category == TYPCATEGORY_STRING || value->type == UUIDOID) &&
+		!(facts && default_reads_clock(linitial(load->source.shards), facts)))
 		load_report(
 			WARNING, load->name, ERRCODE_WARNING,
 			"Rows that arrive below the mark are missed. Unless each new value sorts after all earlier ones, "

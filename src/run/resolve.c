@@ -2,12 +2,12 @@
 #include "delta_load.h"
 
 #include "utils/hsearch.h"
-#include "utils/syscache.h"
 
 #include "load/mapping.h"
 #include "run/registry.h"
 #include "run/resolve.h"
 #include "source/premises.h"
+#include "util/basis.h"
 
 #define MAX_CACHED_LOADS 2048
 
@@ -15,46 +15,18 @@ typedef struct CachedLoad
 {
 	int32 load_id; /* the hash key */
 	Load *load;
-	MemoryContext context; /* holds the load and `relids` */
-	List *relids;          /* the relations whose change makes it stale; NIL stands for all */
-	bool stale;            /* it has to be resolved again */
+	MemoryContext context; /* holds the load and its basis */
+	Basis basis;
 } CachedLoad;
 
 static HTAB *cache;
-
-/* Counts invalidations, to reveal one that arrives while a load is being resolved. */
-static uint64 invalidations;
-
-static void
-relation_changed(Datum arg, Oid relid)
-{
-	HASH_SEQ_STATUS scan;
-	CachedLoad *cached;
-
-	invalidations++;
-	hash_seq_init(&scan, cache);
-	while ((cached = hash_seq_search(&scan)) != NULL)
-		cached->stale |=
-			!OidIsValid(relid) || cached->relids == NIL || list_member_oid(cached->relids, relid);
-}
-
-static void
-object_changed(Datum arg, int cache_id, uint32 hash)
-{
-	relation_changed(arg, InvalidOid);
-}
 
 static void
 create_cache(void)
 {
 	HASHCTL control = {.keysize = sizeof(int32), .entrysize = sizeof(CachedLoad)};
-	static const int catalogs[] = {PROCOID,          TYPEOID,        OPEROID,  NAMESPACEOID,
-								   FOREIGNSERVEROID, USERMAPPINGOID, SEQRELID, ENUMOID};
 
 	cache = hash_create("delta_load loads", 16, &control, HASH_ELEM | HASH_BLOBS);
-	CacheRegisterRelcacheCallback(relation_changed, 0);
-	for (size_t i = 0; i < lengthof(catalogs); i++)
-		CacheRegisterSyscacheCallback(catalogs[i], object_changed, 0);
 }
 
 static Load *
@@ -86,16 +58,18 @@ relids_rested_on(const Load *load)
 }
 
 static void
-remember(Load *load, MemoryContext context, uint64 invalidations_before)
+remember(Load *load, MemoryContext context, Basis basis)
 {
 	MemoryContext caller = MemoryContextSwitchTo(context);
-	List *relids = relids_rested_on(load);
+
+	basis.relids = relids_rested_on(load);
+
 	CachedLoad *cached = hash_search(cache, &load->def->load_id, HASH_ENTER, NULL);
 
 	MemoryContextSwitchTo(caller);
 	load->source.connections = NULL;
 	MemoryContextSetParent(context, CacheMemoryContext);
-	*cached = (CachedLoad){load->def->load_id, load, context, relids, invalidations != invalidations_before};
+	*cached = (CachedLoad){load->def->load_id, load, context, basis};
 }
 
 /* Takes a load out of the cache. An outer run may be using it, so its memory lasts for the transaction. */
@@ -133,7 +107,7 @@ load_open(Definition *def, Connections *connections)
 
 	CachedLoad *cached = hash_search(cache, &def->load_id, HASH_FIND, NULL);
 
-	if (cached && !cached->stale && cached->load->def->stored.xmin == def->stored.xmin &&
+	if (cached && basis_holds(&cached->basis) && cached->load->def->stored.xmin == def->stored.xmin &&
 		ItemPointerEquals(&cached->load->def->stored.tid, &def->stored.tid))
 	{
 		load_check_source_rights(cached->load);
@@ -147,12 +121,12 @@ load_open(Definition *def, Connections *connections)
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "delta_load load", ALLOCSET_START_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
-	uint64 invalidations_before = invalidations;
+	Basis basis = basis_for_statements();
 	Load *load = resolve(record_copy(&definition_type, def), connections);
 
 	MemoryContextSwitchTo(caller);
 	load_check_source_rights(load);
 	if (!load->source.has_remotes && !load->source.sharded)
-		remember(load, context, invalidations_before);
+		remember(load, context, basis);
 	return load;
 }

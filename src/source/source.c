@@ -6,11 +6,14 @@
 #include "remote/query.h"
 #include "source/source.h"
 
+/* The test of relhassubclass, which OFFSET keeps in front, spares each leaf partition a scan of pg_inherits.
+ */
 const char *const relations_behind_sql =
 	"RECURSIVE behind(relid) AS ("
 	"  SELECT unnest($1::text::regclass[])::oid"
 	"  UNION SELECT next FROM behind, LATERAL ("
-	"    SELECT inhrelid FROM pg_inherits WHERE inhparent = relid"
+	"    (SELECT inhrelid FROM pg_inherits WHERE inhparent = relid"
+	"      AND (SELECT relhassubclass FROM pg_class WHERE oid = relid) OFFSET 0)"
 	"    UNION ALL SELECT refobjid FROM pg_class c, pg_rewrite r, pg_depend"
 	"      WHERE c.oid = relid AND relkind = 'v' AND ev_class = relid AND classid = 'pg_rewrite'::regclass"
 	"      AND objid = r.oid AND refclassid = 'pg_class'::regclass"
@@ -33,11 +36,10 @@ const char *const relations_behind_sql =
 static const char *const describe_sql =
 	"WITH RECURSIVE tree(relid) AS (SELECT $1::regclass::oid"
 	"    UNION SELECT inhrelid FROM tree, pg_inherits WHERE inhparent = relid),"
-	"  nullable(name) AS (SELECT attname FROM tree JOIN pg_class c ON c.oid = relid"
-	"    JOIN pg_attribute ON attrelid = relid AND attnum > 0"
-	"    WHERE (relid = $1::regclass OR relkind = 'f' OR NOT relispartition)"
-	"      AND (NOT attnotnull OR relkind = 'f' OR EXISTS (SELECT FROM pg_constraint"
-	"        WHERE conrelid = relid AND contype = 'n' AND NOT convalidated AND conkey[1] = attnum))),"
+	"  nullable(name) AS (SELECT attname FROM pg_class c, LATERAL (SELECT attname FROM pg_attribute"
+	"      WHERE attrelid = c.oid AND attnum > 0 AND (NOT attnotnull OR relkind = 'f' OR attnum IN ("
+	"        SELECT conkey[1] FROM pg_constraint WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated)) OFFSET 0) a"
+	"    WHERE c.oid = ANY (ARRAY(TABLE tree)) AND (c.oid = $1::regclass OR relkind = 'f' OR NOT relispartition)),"
 	"  types(number, base, kind, next) AS (SELECT attnum, t.oid, typtype, typbasetype"
 	"      FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = $1::regclass AND attnum > 0"
 	"    UNION ALL SELECT number, t.oid, typtype, typbasetype FROM types JOIN pg_type t ON t.oid = next)"
@@ -52,7 +54,6 @@ static const char *const describe_sql =
 	"UNION ALL SELECT 1, attnum, ARRAY[attname::text, base::text,"
 	"    format_type(atttypid, atttypmod), (typtype = 'e')::text, (attname NOT IN (TABLE nullable))::text,"
 	"    has_column_privilege(attrelid, attnum, 'SELECT')::text,"
-	"    (pg_get_expr(adbin, adrelid) ~* 'now\\(|_timestamp|localtimestamp|current_date|uuidv7')::text,"
 	"    seqrelid::regclass::text, has_table_privilege(seqrelid, 'SELECT')::text, (seqcache > 1)::text,"
 	"    (SELECT format('%s.%I', collnamespace::regnamespace, collname) FROM pg_collation l"
 	"      WHERE l.oid = attcollation AND (collnamespace, collname) <> ('pg_catalog'::regnamespace, 'default')),"
@@ -99,12 +100,11 @@ add_column(Source *source, char *name, const List *items, char *number)
 	facts->is_enum = says(items, 3);
 	facts->not_null = says(items, 4);
 	facts->readable = says(items, 5);
-	facts->clock_default = says(items, 6);
-	facts->sequence = list_nth(items, 7);
-	facts->sequence_readable = says(items, 8);
-	facts->sequence_cached = says(items, 9);
-	facts->collation = list_nth(items, 10);
-	facts->sequence_falls = says(items, 11);
+	facts->sequence = list_nth(items, 6);
+	facts->sequence_readable = says(items, 7);
+	facts->sequence_cached = says(items, 8);
+	facts->collation = list_nth(items, 9);
+	facts->sequence_falls = says(items, 10);
 	source->facts = lappend(source->facts, facts);
 }
 
@@ -308,27 +308,13 @@ List *
 source_catalog_query(const Source *source, const char *sql, int count, const char **texts)
 {
 	return source->remote ? remote_answer(source->remote, source->relid, sql, count, texts)
-						  : catalog_query(sql, count, texts);
+						  : system_query(sql, count, texts);
 }
 
-/*
- * Returns the relations and all that they draw on, as relations_behind_sql does. With the parents of
- * partitions too, that is every relation through which a write can reach them.
- */
-List *
-relations_behind(const List *relids, bool with_parents)
+/* Returns the first value of such a query. For a local source it is kept; see fact_about(). */
+char *
+source_catalog_fact(const Source *source, const char *sql, int count, const char **texts)
 {
-	List *names = NIL;
-	List *found = NIL;
-	ListCell *cell;
-
-	foreach (cell, relids)
-		names = lappend(names, psprintf("%u", lfirst_oid(cell)));
-	each (char *, row,
-		  catalog_query(psprintf("WITH %s SELECT relid FROM behind UNION SELECT parent::oid FROM behind, "
-								 "pg_partition_ancestors(relid) parent WHERE $2::bool",
-								 relations_behind_sql),
-						TEXTS(texts_to_literal(names), with_parents ? "t" : "f")))
-		found = lappend_oid(found, atooid(row[0]));
-	return found;
+	return source->remote ? first_value(source_catalog_query(source, sql, count, texts))
+						  : fact_about(source->relid, sql, count, texts);
 }

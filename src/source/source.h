@@ -3,6 +3,7 @@
 #define DELTA_LOAD_SOURCE_SOURCE_H
 
 #include "remote/connection.h"
+#include "source/behind.h"
 
 /* What the server that holds the rows says about a column. */
 typedef struct ColumnFacts
@@ -14,10 +15,9 @@ typedef struct ColumnFacts
 	char *type_name; /* as that server prints it */
 	char *collation; /* qualified and quoted; NULL if it has none, or the database's default */
 	bool is_enum;
-	bool not_null;      /* no row that a scan returns can have NULL here */
-	bool readable;      /* the role may select it */
-	bool clock_default; /* its default calls a clock function */
-	char *sequence;     /* the qualified name of the sequence behind its default or identity */
+	bool not_null;  /* no row that a scan returns can have NULL here */
+	bool readable;  /* the role may select it */
+	char *sequence; /* the qualified name of the sequence behind its default or identity */
 	bool sequence_readable;
 	bool sequence_cached; /* it has CACHE above 1 */
 	bool sequence_falls;  /* it descends or cycles */
@@ -59,6 +59,6 @@ extern char *source_operator(const Source *source, Oid type, const char *symbol)
 extern Params *source_params(const Source *source);
 extern List *source_rows(const Source *source, Statement statement);
 extern List *source_catalog_query(const Source *source, const char *sql, int count, const char **texts);
-extern List *relations_behind(const List *relids, bool with_parents);
+extern char *source_catalog_fact(const Source *source, const char *sql, int count, const char **texts);
 
 #endif

@@ -26,6 +26,7 @@
 #define needs_index_entries(which) (which)
 #define parse_type_name(name) typeStringToTypeName(name)
 #define all_settings(count) (*(count) = GetNumConfigOptions(), get_guc_variables())
+#define backend_status_at(index) pgstat_fetch_stat_local_beentry(index)
 #define ALL_INDEXES true
 typedef bool UpdatedIndexes;
 #else
@@ -38,6 +39,7 @@ typedef bool UpdatedIndexes;
 #define needs_index_entries(which) ((which) != TU_None)
 #define parse_type_name(name) typeStringToTypeName(name, NULL)
 #define all_settings(count) get_guc_variables(count)
+#define backend_status_at(index) pgstat_get_local_beentry_by_index(index)
 #define ALL_INDEXES TU_All
 #define UpdatedIndexes TU_UpdateIndexes
 /* The client's login is described in a header that needs Kerberos's, which server packages do not bring. */
@@ -49,11 +51,15 @@ typedef bool UpdatedIndexes;
 #if PG_VERSION_NUM < 170000
 #define rebuild_index(index, persistence, params) reindex_index(index, false, persistence, params)
 #define lock_held_by_me(tag, mode) LockHeldByMe(tag, mode)
+#define lock_backend(lock) ((lock)->backend)
+#define lock_local_xid(lock) ((lock)->lxid)
 #define sets_generation_expression(command) false
 #else
 #define rebuild_index(index, persistence, params) reindex_index(NULL, index, false, persistence, params)
 #define lock_held_by_me(tag, mode) LockHeldByMe(tag, mode, false)
 #define sets_generation_expression(command) ((command)->subtype == AT_SetExpression)
+#define lock_backend(lock) ((lock)->vxid.procNumber)
+#define lock_local_xid(lock) ((lock)->vxid.localTransactionId)
 #define HAVE_LIBPQSRV_CANCEL
 #endif
 

@@ -71,6 +71,28 @@ definition_for(const Batch *batch)
 	return definition_by_id(batch->load_id);
 }
 
+/*
+ * Says whether the run was idle, and only a commit on this server can change that. A view, an expression or
+ * a command may depend on the time or on another server, and a mark that is held back moves later.
+ */
+static bool
+is_at_rest(const Run *run)
+{
+	const Definition *def = run->def;
+
+	if (run->reading == NULL || run->reading->more || run->reading->holders ||
+		!same_text(run->record.status, "idle") || run->load->source.has_remotes)
+		return false;
+	if (def->filter || def->max_expression || def->delta_expression ||
+		(run->load->policy.whole_source &&
+		 (def->columns || def->order_by || def->target_filter || def->command)))
+		return false;
+	foreach_oid (relid, relations_behind(run->load->source.relations, false))
+		if (get_rel_relkind(relid) == RELKIND_VIEW || get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE)
+			return false;
+	return true;
+}
+
 /* Runs one batch, and works out whether another is due. */
 static void
 run_batch(Batch *batch)
@@ -91,6 +113,9 @@ run_batch(Batch *batch)
 		batch->pass_is_due = false;
 		return;
 	}
+
+	if (batch->supervisor && batch->first && is_at_rest(run))
+		batch->supervisor->found_at_rest();
 
 	/* A run without a reading has only mended something, and leaves the rows to the next. */
 	Reading *reading = run->reading;

@@ -9,6 +9,7 @@ typedef struct Supervisor
 {
 	void (*begin_transaction)(void);
 	Definition *(*lock_for_batch)(bool first); /* NULL: not now */
+	void (*found_at_rest)(void); /* the run was idle, and so will the next be unless someone commits */
 	void (*explain_error)(ErrorData *error);
 } Supervisor;
 

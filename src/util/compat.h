@@ -51,6 +51,7 @@ typedef bool UpdatedIndexes;
 #if PG_VERSION_NUM < 170000
 #define rebuild_index(index, persistence, params) reindex_index(index, false, persistence, params)
 #define lock_held_by_me(tag, mode) LockHeldByMe(tag, mode)
+#define TransamVariables ShmemVariableCache
 #define lock_backend(lock) ((lock)->backend)
 #define lock_local_xid(lock) ((lock)->lxid)
 #define sets_generation_expression(command) false

@@ -9,7 +9,7 @@
  * Processes of different releases meet when the library is replaced without a restart; see handover.c. Raise
  * this number in each release, and whenever a struct that processes share changes.
  */
-#define LAYOUT_NAME EXTENSION_NAME " layout 2"
+#define LAYOUT_NAME EXTENSION_NAME " layout 3"
 
 #define MAX_SWITCHED_DATABASES 256
 #define MAX_CHANGED_DATABASES 32
@@ -40,8 +40,9 @@ typedef struct Seat
 	int pid;       /* 0 until the worker has started, and after it has ended */
 	Latch *latch;  /* the worker's; NULL while pid is 0 */
 	Phase phase;
-	int32 load_id;                   /* the load that was assigned last */
-	int64 wait;                      /* with PHASE_DONE: microseconds until the load is due again */
+	int32 load_id; /* the load that was assigned last */
+	int64 wait;    /* with PHASE_DONE: microseconds until the load is due again */
+	bool at_rest;  /* with PHASE_DONE: only a commit on this server can give the load work */
 	char last_words[MAX_LAST_WORDS]; /* the error that ended the worker */
 } Seat;
 

@@ -2,9 +2,13 @@
  * The workers, from the scheduler's side. Each serves one owner in one database.
  *
  * Every worker builds up caches of the loads that it runs, so quick runs are left to as few workers as keep
- * up.
+ * up. Replacing a worker costs as much as a hundred idle runs, so that is avoided where it can be.
  */
 #include "delta_load.h"
+
+#include "storage/proc.h"
+#include "storage/procarray.h"
+#include "utils/wait_event.h"
 
 #include "worker/crash.h"
 #include "worker/pool.h"
@@ -16,6 +20,12 @@
 /* Long enough to keep the worker of a load that runs every minute. */
 #define IDLE_LIMIT SECONDS(65)
 #define SPARE_IDLE_LIMIT SECONDS(5)
+/* A job at rest still gets a turn after this long, in case a setting or the like has given it work. */
+#define LONGEST_REST SECONDS(60)
+/* A job that has waited this long for a worker takes that of a run which has waited this long for a lock. */
+#define LOCK_PATIENCE MILLISECONDS(500)
+/* That run is tried again after 1 s, and then after twice as long each time, up to this many times. */
+#define DISPLACED_DOUBLINGS 4
 
 /* What the scheduler knows of a worker, in its private memory. */
 typedef struct Worker
@@ -23,10 +33,12 @@ typedef struct Worker
 	BackgroundWorkerHandle *handle; /* NULL if the seat is free */
 	Oid database;
 	Oid owner;
-	bool busy;      /* it has been assigned a load, and has not reported back */
-	bool dismissed; /* it has been told to exit */
-	Instant since;  /* when it became busy, idle or dismissed */
-	LostRun run;    /* its latest run, as it would be recorded if the process ended */
+	bool busy;             /* it has been assigned a load, and has not reported back */
+	bool dismissed;        /* it has been told to exit */
+	Instant since;         /* when it became busy, idle or dismissed */
+	Instant blocked_since; /* when its run was first seen in the present wait for a lock; else NEVER */
+	bool displaced;        /* it was dismissed because of that wait */
+	LostRun run;           /* its latest run, as it would be recorded if the process ended */
 } Worker;
 
 /* Each has the index of its seat on the board. */
@@ -84,11 +96,26 @@ dismiss(Worker *worker)
 		tell(worker, PHASE_DISMISSED);
 }
 
+/* Returns the number of transactions that have written and ended, in all databases. */
+static uint64
+count_completions(void)
+{
+	LWLockAcquire(ProcArrayLock, LW_SHARED);
+
+	uint64 count = TransamVariables->xactCompletionCount;
+
+	LWLockRelease(ProcArrayLock);
+	return count;
+}
+
 /* Hands a job to an idle worker. */
 static void
-assign(Worker *worker, const Job *job, Instant now)
+assign(Worker *worker, Job *job, Instant now)
 {
 	Assert(is_idle(worker));
+	job->completions = count_completions();
+	job->at_rest = false;
+	worker->blocked_since = NEVER;
 	worker->busy = true;
 	worker->since = now;
 	worker->run = (LostRun){job->key.database, job->key.load_id, GetCurrentTimestamp(), ""};
@@ -105,7 +132,7 @@ free_seat(const Worker *worker)
 
 /* Starts a worker for the job. The caller has made sure that a seat is free. */
 static Placement
-hire(const Job *job, Instant now)
+hire(Job *job, Instant now)
 {
 	Worker *worker = workers;
 
@@ -142,26 +169,111 @@ hire(const Job *job, Instant now)
 	return PLACED;
 }
 
-/*
- * Dismisses the worker that has been idle longest, unless one is leaving anyway. Returns false if all are
- * busy.
- */
-bool
-pool_make_room(void)
+/* Says whether an earlier seat has an idle worker for the same owner and database. */
+static bool
+has_idle_twin(const Worker *worker)
 {
-	Instant now = instant_now();
-	Worker *idlest = NULL;
+	for (Worker *other = next_worker(NULL); other; other = next_worker(other))
+		if (other < worker && is_idle(other) && serves(other, worker->database, worker->owner))
+			return true;
+	return false;
+}
+
+/* Says whether a worker is about to leave its seat. */
+static bool
+one_is_leaving(Instant now)
+{
+	for (Worker *worker = next_worker(NULL); worker; worker = next_worker(worker))
+		if (worker->dismissed && now - worker->since < QUICK_EXIT)
+			return true;
+	return false;
+}
+
+/*
+ * Returns the idle worker that will be needed last, or NULL, and sets *needed_at. Turns recur in a cycle, so
+ * the worker that has been idle longest would be the worst choice: it is needed next.
+ */
+static Worker *
+least_needed(Instant *needed_at)
+{
+	Worker *chosen = NULL;
 
 	for (Worker *worker = next_worker(NULL); worker; worker = next_worker(worker))
 	{
-		if (worker->dismissed && now - worker->since < QUICK_EXIT)
-			return true;
-		if (is_idle(worker) && (idlest == NULL || worker->since < idlest->since))
-			idlest = worker;
+		if (!is_idle(worker))
+			continue;
+
+		Instant due = has_idle_twin(worker) ? NEVER : jobs_next_due(worker->database, worker->owner);
+
+		if (chosen == NULL || due > *needed_at)
+		{
+			chosen = worker;
+			*needed_at = due;
+		}
 	}
-	if (idlest)
-		dismiss(idlest);
-	return idlest != NULL;
+	return chosen;
+}
+
+/*
+ * Dismisses an idle worker, unless one is leaving anyway. Returns false if all are busy. Unless it is
+ * `urgent`, a worker first gets to run its own jobs that are due.
+ */
+bool
+pool_make_room(bool urgent)
+{
+	Instant now = instant_now();
+	Instant needed_at = NEVER;
+
+	if (one_is_leaving(now))
+		return true;
+
+	Worker *worker = least_needed(&needed_at);
+
+	if (worker && (urgent || needed_at > now))
+		dismiss(worker);
+	return worker != NULL;
+}
+
+/*
+ * Says whether the process waits for a lock. Advisory locks do not count, since a user's code takes them to
+ * wait on purpose.
+ */
+static bool
+waits_for_lock(int pid)
+{
+	volatile PGPROC *process = BackendPidGetProc(pid);
+	uint32 event = process ? process->wait_event_info : 0;
+
+	return (event & 0xFF000000) == PG_WAIT_LOCK && event != (PG_WAIT_LOCK | LOCKTAG_ADVISORY);
+}
+
+/*
+ * Dismisses the worker that was the last to get stuck behind a lock, so that the others keep their places in
+ * the locks' queues. Returns false if there is none. Its run is rolled back, so it must have waited longer
+ * than it has worked. One that was displaced in its last turn too gets no further patience.
+ */
+static bool
+displace_blocked_run(Instant now)
+{
+	Worker *chosen = NULL;
+
+	for (Worker *worker = next_worker(NULL); worker; worker = next_worker(worker))
+		if (worker->busy && !worker->dismissed && worker->blocked_since != NEVER &&
+			now - worker->blocked_since >= worker->blocked_since - worker->since &&
+			(chosen == NULL || worker->since > chosen->since))
+			chosen = worker;
+	if (chosen == NULL)
+		return false;
+
+	Job *job = job_find(chosen->database, chosen->run.load_id);
+
+	if (job && job->times_displaced == 0 && now - chosen->blocked_since < LOCK_PATIENCE)
+		return false;
+	ereport(LOG, errmsg("delta_load stops a run that waits for a lock in database %u, to let other loads run",
+						chosen->database));
+	chosen->displaced = true;
+	dismiss(chosen);
+	return true;
 }
 
 /*
@@ -190,7 +302,11 @@ pool_place(Job *job, Instant now)
 	}
 	if (count < setting_max_workers)
 		placement = hire(job, now);
-	if ((placement == PLACE_NO_WORKER || placement == PLACE_NO_PROCESS) && pool_make_room())
+	if (placement != PLACE_NO_WORKER && placement != PLACE_NO_PROCESS)
+		return placement;
+	if (job->at_rest && now - job->ended_at < LONGEST_REST && job->completions == count_completions())
+		return PLACE_NEEDLESS;
+	if (pool_make_room(late) || (now - job->due >= LOCK_PATIENCE && displace_blocked_run(now)))
 		return PLACE_SOON;
 	return placement;
 }
@@ -227,6 +343,14 @@ end_turn(Worker *worker, const Seat *seat, Instant now)
 		return;
 	}
 	job->false_start = false;
+	job->at_rest = seat->phase == PHASE_DONE && seat->at_rest;
+	if (worker->displaced && seat->phase <= PHASE_RUNNING)
+	{
+		job_queue(job, now + (SECONDS(1) << job->times_displaced));
+		job->times_displaced = Min(job->times_displaced + 1, DISPLACED_DOUBLINGS);
+		return;
+	}
+	job->times_displaced = 0;
 	if (seat->phase == PHASE_DONE)
 		job_queue(job, instant_after(seat->wait, job->load.period));
 	else if (seat->phase == PHASE_PAUSED)
@@ -241,10 +365,7 @@ end_turn(Worker *worker, const Seat *seat, Instant now)
 static int64
 idle_limit(const Worker *worker)
 {
-	for (Worker *other = next_worker(NULL); other; other = next_worker(other))
-		if (other < worker && is_idle(other) && serves(other, worker->database, worker->owner))
-			return SPARE_IDLE_LIMIT;
-	return IDLE_LIMIT;
+	return has_idle_twin(worker) ? SPARE_IDLE_LIMIT : IDLE_LIMIT;
 }
 
 /* Takes in what the workers have to report, and lets go of those that are not needed. */
@@ -264,6 +385,8 @@ pool_collect(void)
 		board_unlock();
 		if (worker->busy && (ended || seat.phase > PHASE_RUNNING))
 			end_turn(worker, &seat, now);
+		worker->blocked_since =
+			worker->busy && waits_for_lock(seat.pid) ? Min(worker->blocked_since, now) : NEVER;
 		if (ended)
 		{
 			free_seat(worker);

@@ -71,6 +71,22 @@ job_park(Job *job)
 	database_wants_survey(job->database, 0);
 }
 
+/* Returns when the first of the owner's queued jobs in the database is due, or NEVER. */
+Instant
+jobs_next_due(Oid database, Oid owner)
+{
+	dlist_iter iter;
+
+	dlist_foreach (iter, &queue)
+	{
+		Job *job = dlist_container(Job, node, iter.cur);
+
+		if (job->key.database == database && job->load.owner == owner)
+			return job->due;
+	}
+	return NEVER;
+}
+
 /*
  * Puts off a job whose worker found delta_load.paused on, and its owner's other jobs in that database. Only
  * a connected process sees a pause that is set for its database or role, and nothing announces its end. So
@@ -114,6 +130,7 @@ update_job(Database *database, const Finding *load, Instant as_of)
 	else if (load->overdue)
 		due = instant_now();
 	job->load = *load;
+	job->at_rest = false;
 	job->listed = true;
 
 	/* A run that ended after the survey began knows better. */
@@ -165,8 +182,13 @@ jobs_dispatch(Shortage *shortage, bool *crowded)
 
 		if (placement == PLACED)
 			set_state(job, JOB_RUNNING);
+		else if (placement == PLACE_NEEDLESS)
+		{
+			job_queue(job, instant_after(job->load.period, job->load.period));
+			next = Min(next, job->due);
+		}
 		else if (placement == PLACE_SOON)
-			next = now + PLACE_AGAIN_AFTER;
+			next = Min(next, now + PLACE_AGAIN_AFTER);
 		else if (placement != PLACE_OFF_LIMITS)
 		{
 			/* No worker is idle, so those behind it have to wait as well. */

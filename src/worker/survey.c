@@ -223,7 +223,7 @@ survey_start(Shortage *shortage)
 		return now;
 	if (launch(database))
 		return NEVER;
-	if (!pool_make_room() && now - due >= SURVEY_AGAIN_AFTER)
+	if (!pool_make_room(true) && now - due >= SURVEY_AGAIN_AFTER)
 		*shortage = SHORT_OF_PROCESSES;
 	return now + SURVEY_GAP;
 }

@@ -226,7 +226,13 @@ lock_for_batch(bool first)
 	return def;
 }
 
-static const Supervisor supervisor = {begin_transaction, lock_for_batch, explain_error};
+static void
+found_at_rest(void)
+{
+	mine.at_rest = true;
+}
+
+static const Supervisor supervisor = {begin_transaction, lock_for_batch, found_at_rest, explain_error};
 
 /* Works out from the stored state when the load is due again. */
 static void
@@ -253,6 +259,7 @@ take_turn(void)
 {
 	turn_started_at = instant_now();
 	period = 0;
+	mine.at_rest = false;
 	SetCurrentStatementStartTimestamp();
 	StartTransactionCommand();
 	SPI_connect_ext(SPI_OPT_NONATOMIC);
@@ -262,6 +269,7 @@ take_turn(void)
 	timed_out = false;
 	if (error)
 	{
+		mine.at_rest = false;
 		error->elevel = LOG;
 		ThrowErrorData(error);
 	}
@@ -300,6 +308,7 @@ report_back(void)
 	{
 		seat->phase = mine.phase;
 		seat->wait = mine.wait;
+		seat->at_rest = mine.at_rest;
 	}
 	board_unlock();
 	if (scheduler)

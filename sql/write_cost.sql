@@ -43,6 +43,11 @@ SELECT count(define(name, $$, key_columns => '{shard,id}', target_filter => 'sha
                             columns => '{"shard": "''eu''", "id": "id", "v": "v"}'$$))
 FROM unnest('{shard, shown, unindexed, prefix, parted}'::text[]) AS name;
 
+-- Keys with NULLs, and a limit on deletes.
+SELECT define('nulls', $$, key_columns => '{a,b}', columns => '{"a": "id % 2", "b": "nullif(id, 100)", "v": "v"}'$$),
+       define('null_versions', $$, write_mode => 'history', key_columns => '{a}', columns => '{"a": "nullif(id, 100)", "v": "v"}'$$),
+       define('guarded', $$, max_delete_fraction => 0.1$$);
+
 -- Targets that were analyzed when all their rows had been deleted.
 SELECT define('marked', $$, deletes => 'mark', tracking_table => 'big.seen'$$),
        define('versions', $$, write_mode => 'history'$$),

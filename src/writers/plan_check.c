@@ -95,12 +95,19 @@ scan_effort(const Question *question, const Scan *scan, Effort if_whole)
 	if (IsA(scan, IndexOnlyScan))
 		return index_effort(question, ((IndexOnlyScan *) scan)->indexid, ((IndexOnlyScan *) scan)->indexqual,
 							scan->plan.qual, if_whole);
+	if (IsA(scan, BitmapHeapScan))
+	{
+		Plan *bitmap = outerPlan(scan);
+
+		/* The arms for NULLs in a key are like the first. */
+		if (IsA(bitmap, BitmapOr))
+			bitmap = linitial(((BitmapOr *) bitmap)->bitmapplans);
+		if (IsA(bitmap, BitmapIndexScan))
+			return index_effort(question, ((BitmapIndexScan *) bitmap)->indexid,
+								((BitmapIndexScan *) bitmap)->indexqual, scan->plan.qual, if_whole);
+	}
 	if (IsA(scan, TidScan))
 		return EFFORT_LOOKUPS;
-
-	/* The other server's indexes are unknown here, but its own estimate has spoken for the lookups. */
-	if (IsA(scan, ForeignScan) && uses_outer_row((Node *) ((ForeignScan *) scan)->fdw_exprs, NULL))
-		return EFFORT_ONE_PASS;
 	return if_whole;
 }
 

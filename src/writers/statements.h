@@ -24,6 +24,7 @@ typedef struct Change
 
 extern Change change_of(Write *write, Spool *keys);
 extern bool has_work(const Write *write, const Spool *rows);
+extern List *tables_of(Oid relid);
 extern int64 change_run(const Change *change, const char *sql);
 extern int64 change_run_alone(const Change *change, const char *sql, const char *table);
 extern void change_select(const Change *change, const char *sql, RowCallback on_row, void *arg);

@@ -24,10 +24,10 @@
 #include "writers/plan_check.h"
 #include "writers/steering.h"
 
-/* What the planner is shown. A column leaves ten rows, so that an index on more of the key is preferred. */
+/* What the planner is shown. A column leaves many rows, so that an index on more of the key is preferred. */
 #define PRETENDED_TABLE_ROWS 1e10
 #define PRETENDED_TABLE_PAGES 1000
-#define PRETENDED_DISTINCT_VALUES 1e9
+#define PRETENDED_DISTINCT_VALUES 1e7
 #define PRETENDED_DELTA_ROWS 5e4
 
 /* A pass over one page costs about as much as this many lookups. */
@@ -46,6 +46,14 @@ typedef struct Steering
 	double delta_rows; /* of the largest spool that the query reads; -1 if it reads none */
 	double pages;      /* the real size of the tables that the planner has looked at */
 } Steering;
+
+/* What an attempt lets the planner use. */
+typedef enum Method
+{
+	NESTED_LOOPS = 1,
+	MERGE_JOINS = 2,
+	BITMAPS = 4,
+} Method;
 
 /* The arguments of the planner. */
 typedef struct Request
@@ -86,14 +94,14 @@ pretend_size(PlannerInfo *root, Oid relid, bool is_parent, RelOptInfo *rel)
 	}
 }
 
-/* Does the query say that the column equals a constant, as a target_filter often does? */
+/* Does the query say that the column is NULL or equals a constant, as a target_filter often does? */
 static bool
-equals_constant(const RelOptInfo *rel, AttrNumber column)
+is_fixed(const RelOptInfo *rel, AttrNumber column)
 {
 	Bitmapset *columns = NULL;
 
 	each (RestrictInfo, condition, rel->baserestrictinfo)
-		if (IsA(condition->clause, ScalarArrayOpExpr) ||
+		if (IsA(condition->clause, NullTest) || IsA(condition->clause, ScalarArrayOpExpr) ||
 			(IsA(condition->clause, OpExpr) && get_oprrest(((OpExpr *) condition->clause)->opno) == F_EQSEL))
 			pull_varattnos((Node *) condition->clause, rel->relid, &columns);
 	return bms_is_member(column - FirstLowInvalidHeapAttributeNumber, columns);
@@ -106,15 +114,15 @@ pretend_statistics(PlannerInfo *root, RangeTblEntry *table, AttrNumber column, V
 	if (table->rtekind != RTE_RELATION || !is_pretended(table->relid))
 		return next_relation_stats && next_relation_stats(root, table, column, data);
 
+	bool is_common = data->rel && is_fixed(data->rel, column);
 	Datum values[Natts_pg_statistic] = {0};
 	bool nulls[Natts_pg_statistic] = {0};
 	Relation catalog = table_open(StatisticRelationId, AccessShareLock);
 
 	for (int i = Anum_pg_statistic_stanumbers1 - 1; i < Natts_pg_statistic; i++)
 		nulls[i] = true;
-	values[Anum_pg_statistic_stanullfrac - 1] = Float4GetDatum(0.5F);
-	values[Anum_pg_statistic_stadistinct - 1] =
-		Float4GetDatum(data->rel && equals_constant(data->rel, column) ? 2 : PRETENDED_DISTINCT_VALUES);
+	values[Anum_pg_statistic_stanullfrac - 1] = Float4GetDatum(is_common ? 0.5F : 0);
+	values[Anum_pg_statistic_stadistinct - 1] = Float4GetDatum(is_common ? 2 : PRETENDED_DISTINCT_VALUES);
 	data->statsTuple = heap_form_tuple(RelationGetDescr(catalog), values, nulls);
 	data->freefunc = heap_freetuple;
 	table_close(catalog, AccessShareLock);
@@ -146,22 +154,25 @@ call_planner(Request request)
 															request.params);
 }
 
-/* Plans a copy of the query with hash joins and those that are allowed, and says what the plan may read. */
+/* Plans a copy of the query with hash joins and those Methods, and says what the plan may read. */
 static Effort
-try_plan(Request request, bool nested_loops, bool merge_joins, PlannedStmt **planned)
+try_plan(Request request, int methods, PlannedStmt **planned)
 {
 	int guc_level = NewGUCNestLevel();
 
 	request.query = copyObject(request.query);
 	set_for_now("enable_hashjoin", "on");
-	set_for_now("enable_nestloop", nested_loops ? "on" : "off");
-	set_for_now("enable_mergejoin", merge_joins ? "on" : "off");
+	set_for_now("enable_nestloop", methods & NESTED_LOOPS ? "on" : "off");
+	set_for_now("enable_mergejoin", methods & MERGE_JOINS ? "on" : "off");
+	set_for_now("enable_bitmapscan", methods & BITMAPS ? "on" : "off");
 	if (steering->pretending)
 	{
 		visit_spools((Node *) request.query, NULL);
 		set_for_now("enable_indexscan", "on");
-		set_for_now("enable_bitmapscan", "off");
 		set_for_now("enable_memoize", "off");
+
+		/* A bitmap for IS NULL is charged a part of this for every row of the table. */
+		set_for_now("cpu_operator_cost", methods & BITMAPS ? "0" : "0.0025");
 	}
 	*planned = call_planner(request);
 	AtEOXact_GUC(false, guc_level);
@@ -185,17 +196,21 @@ steer(Request request)
 
 	steering->pretending = true;
 
-	Effort effort = try_plan(request, true, false, &planned);
+	Effort effort = try_plan(request, NESTED_LOOPS, &planned);
+	bool is_small = steering->delta_rows <= Max(FEW_ROWS, steering->pages * LOOKUPS_PER_PAGE);
 
+	/* Bitmaps are slower, but a key with NULLs needs them. */
+	if (is_small && effort != EFFORT_LOOKUPS)
+		effort = try_plan(request, NESTED_LOOPS | BITMAPS, &planned);
 	steering->pretending = false;
-	if (effort == EFFORT_LOOKUPS && steering->delta_rows <= Max(FEW_ROWS, steering->pages * LOOKUPS_PER_PAGE))
+	if (is_small && effort == EFFORT_LOOKUPS)
 		return planned;
 
 	Effort allowed = steering->delta_rows <= FEW_ROWS ? EFFORT_PARTIAL_LOOKUPS : EFFORT_ONE_PASS;
 
-	if (try_plan(request, true, false, &planned) > allowed &&
-		try_plan(request, false, false, &planned) > allowed)
-		try_plan(request, false, true, &planned);
+	if (try_plan(request, NESTED_LOOPS | BITMAPS, &planned) > allowed &&
+		try_plan(request, BITMAPS, &planned) > allowed)
+		try_plan(request, MERGE_JOINS | BITMAPS, &planned);
 	return planned;
 }
 

@@ -8,6 +8,7 @@
 #include "monitor/progress.h"
 #include "writers/cascade.h"
 #include "writers/direct.h"
+#include "writers/fraction.h"
 #include "writers/tracking.h"
 #include "writers/write.h"
 
@@ -108,38 +109,6 @@ bool
 write_wants_keys(const Write *write)
 {
 	return deletes_by_key(write) || OidIsValid(write->load->def->tracking_table);
-}
-
-/*
- * Counts the rows that the target had before this write, for max_delete_fraction. Call it before any delete.
- */
-void
-count_rows_before(Write *write)
-{
-	const Load *load = write->load;
-
-	if (load->def->max_delete_fraction == NULL || write->rows_before >= 0)
-		return;
-
-	char *count = sql_value((Statement){.sql = psprintf("SELECT pg_catalog.count(*) FROM %s%s",
-														target_item(load), sql_where(sql_current(load)))});
-
-	write->rows_before = strtoi64(count, NULL, 10) - write->record->rows_inserted;
-}
-
-/* Enforces max_delete_fraction. Rows that are put back into an emptied target do not count as lost. */
-static void
-check_delete_fraction(const Write *write)
-{
-	const Load *load = write->load;
-	int64 before = write->rows_before;
-	int64 lost = write->record->rows_deleted - (write->emptied ? write->record->rows_inserted : 0);
-
-	if (before > 0 && (double) lost / (double) before > strtod(load->def->max_delete_fraction, NULL))
-		load_error(load->name, ERRCODE_DATA_EXCEPTION,
-				   "Check the source. If the deletes are right, raise max_delete_fraction for one run.",
-				   "the run would delete %s of %s rows, which is more than max_delete_fraction %s allows",
-				   int_text(lost), int_text(before), load->def->max_delete_fraction);
 }
 
 /*

@@ -32,6 +32,7 @@ typedef struct Write
 	bool direct_tried;     /* it has been decided whether they are */
 	bool emptied;          /* empty_target() has run */
 	int64 rows_before;     /* for max_delete_fraction; -1 until counted */
+	Snapshot uncounted;    /* shows rows that rows_before still lacks, or is NULL */
 	Spool *own;            /* rows that the writer keeps for itself */
 	Spool *seen;           /* keys for the tracking table */
 	List *cascades;        /* the actions of the foreign keys that refer to the target; see cascade.c */

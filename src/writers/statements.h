@@ -3,6 +3,7 @@
 #define DELTA_LOAD_WRITERS_STATEMENTS_H
 
 #include "load/row.h"
+#include "writers/matching.h"
 #include "writers/write.h"
 
 /* The name of the delta in a statement, unless delta_alias() has to add a suffix. */
@@ -38,8 +39,6 @@ extern char *target_column(const Load *load, const char *name);
 extern char *target_item(const Load *load);
 extern List *all_indexes(const Load *load);
 extern List *repeatable_indexes(const Load *load, const List *indexes);
-extern char *sql_key_match(const Write *write, const char *table, const char *rows);
-extern char *sql_same_key(const Write *write);
 extern char *sql_exists(const char *from, const char *condition);
 extern char *sql_none(const char *from, const char *condition);
 extern char *sql_absent(const Write *write, const char *table);

@@ -9,7 +9,7 @@ use Bench::Race;
 use Bench::Report;
 use Bench::Servers;
 
-our @EXPORT = qw(capture_bulk capture_pgbench);
+our @EXPORT = qw(capture_bulk capture_pgbench capture_backlog);
 
 sub capture_watched () {
     create_load('watched', 'copy', q{delta_type => 'trigger'});
@@ -90,6 +90,38 @@ sub capture_pgbench () {
             'at least 90%', $with >= 0.9 * $without
         );
     }
+    return;
+}
+
+# Both tables are captured. For one, a big transaction was open during the last run, so its entries wait.
+sub capture_backlog () {
+    my ($entries, $commits) = (scaled(200_000, 1000), scaled(10_000, 100));
+    for my $table (qw(behind current)) {
+        my $slow = here->another;
+        here->sql("CREATE TABLE $table (id integer PRIMARY KEY, v integer)");
+        create_load($table, "${table}_copy", q{delta_type => 'trigger'});
+        here->sql(run_sql("${table}_copy"));
+
+        # Each subtransaction gets an entry of its own.
+        $slow->sql(<<~"SQL");
+            BEGIN;
+            DO 'BEGIN FOR i IN 1 .. $entries LOOP
+                BEGIN INSERT INTO $table VALUES (i, 0); EXCEPTION WHEN others THEN END; END LOOP; END'
+            SQL
+        here->sql("INSERT INTO $table VALUES (0, 0); CALL delta_load.sync('${table}_copy')");
+        $slow->sql('COMMIT');
+    }
+    here->sql(q{CALL delta_load.sync('current_copy'); VACUUM});
+
+    my @sides = map {
+        +{  name => 'the same with none waiting',
+            sql  => "DO 'BEGIN FOR i IN 1 .. $commits LOOP UPDATE $_ SET v = v + 1 WHERE id = i; COMMIT; END LOOP; END'"
+        }
+    } qw(behind current);
+    race(5, undef, @sides);
+    here->sql('CALL delta_load.sync()');
+    expect_same(here, $_, "${_}_copy") for qw(behind current);
+    compare(count($commits) . ' captured commits while ' . count($entries) . ' entries wait', @sides, 1.5);
     return;
 }
 

@@ -4,29 +4,15 @@ use v5.32;
 use warnings;
 use experimental 'signatures';
 use Exporter 'import';
-use Time::HiRes qw(sleep);
+use Bench::Changes;
 use Bench::Peers;
 use Bench::Race;
 use Bench::Report;
 use Bench::Servers;
 
-our @EXPORT = qw(merge merge_remote large_table idle_run run_ids);
+our @EXPORT = qw(merge merge_with_defaults merge_remote large_table idle_run run_ids);
 
 my %options = (watermark => q{delta_column => 'updated_at'}, trigger => q{delta_type => 'trigger'});
-my $changed_after;
-
-# Updates a tenth of the shape's rows in each table: the same rows, however many more a table has.
-sub change ($db, $shape, $turn, @tables) {
-    my $key = $shape->{columns}[0][2];
-    $changed_after = $db->sql('SELECT now()');
-    $db->sql(<<~"SQL") for @tables;
-        UPDATE $_ SET amount = amount + 1, updated_at = clock_timestamp()
-        WHERE id = ANY (ARRAY(SELECT $key FROM generate_series($turn + 1, $shape->{rows} / 2, 5) AS g));
-        VACUUM ANALYZE $_
-        SQL
-    sleep 2.1;    # past a watermark's clock margin, as between scheduled runs
-    return;
-}
 
 sub define ($type, $source, $table, $shape) {
     create_table(here, $table, $shape);
@@ -43,13 +29,13 @@ sub by_delta_load ($type, $source, $shape) {
 sub by_hand ($name, $source, $shape) {
     create_table(here, 'by_hand', $shape);
     here->sql("INSERT INTO by_hand SELECT * FROM $source");
-    my $upsert = sub { upsert_sql('by_hand', $shape, "SELECT * FROM $source WHERE updated_at > '$changed_after'") };
+    my $upsert = sub { upsert_sql('by_hand', $shape, changed_rows_sql($source)) };
     return { name => $name, table => 'by_hand', sql => $upsert };
 }
 
 sub race_on_changes ($turns, $source_db, $shape, @sides) {
     here->sql('VACUUM ANALYZE');
-    race($turns, sub ($turn) { change($source_db, $shape, $turn, 'orders') }, @sides);
+    race($turns, sub ($turn) { change($source_db, $shape, $shape->{rows} / 10, 'orders') }, @sides);
     expect_same($source_db, 'orders', map { $_->{table} } @sides);
     return count($shape->{rows} / 10) . ' into ' . count($shape->{rows}) . " $shape->{label}";
 }
@@ -63,9 +49,22 @@ sub merge ($shape_name) {
     my @pgq    = $narrow ? pgq_consumer($shape) : ();
 
     my $rows = race_on_changes(5, here, $shape, $watermark, $trigger, $upsert, @pgq);
-    compare("Watermark merge, $rows", $watermark, $upsert, $narrow ? '1.0' : ());
-    compare("Trigger merge, $rows",   $trigger,   $upsert, $narrow ? 1.25  : ());
+    compare("Watermark merge, $rows", $watermark, $upsert, $narrow ? 0.7 : ());
+    compare("Trigger merge, $rows",   $trigger,   $upsert, $narrow ? 0.9 : ());
     compare("Trigger merge, $rows",   $trigger,   $_) for @pgq;
+    return;
+}
+
+sub merge_with_defaults () {
+    my $shape = shape('narrow');
+    move_to_default_server();
+    create_orders(here, $shape);
+    my ($watermark, $trigger) = map { by_delta_load($_, 'orders', $shape) } qw(watermark trigger);
+    my $upsert = by_hand('`INSERT ... ON CONFLICT`', 'orders', $shape);
+
+    my $rows = race_on_changes(5, here, $shape, $watermark, $trigger, $upsert);
+    compare("Watermark merge, $rows, default settings and `fsync` on", $watermark, $upsert);
+    compare("Trigger merge, $rows, default settings and `fsync` on",   $trigger,   $upsert);
     return;
 }
 
@@ -101,7 +100,7 @@ sub large_table () {
     }
     race(1, undef, @first{qw(small large)});
     here->sql('VACUUM ANALYZE small_copy, large_copy');
-    race(3, sub ($turn) { change(here, $shape, $turn, qw(small large)) }, @delta{qw(small large)});
+    race(3, sub ($turn) { change(here, $shape, $shape->{rows} / 10, qw(small large)) }, @delta{qw(small large)});
     expect_same(here, $_, "${_}_copy") for qw(small large);
 
     my $rows = count($rows{large}) . ' narrow rows';
@@ -115,7 +114,7 @@ sub idle_run () {
     create_orders(here, $shape);
     my $ours   = by_delta_load('watermark', 'orders', $shape);
     my $upsert = by_hand('an upsert that finds no rows', 'orders', $shape);
-    $changed_after = here->sql('SELECT now()');
+    change(here, $shape, 0);
     race(201, undef, $ours, $upsert);
     expect_same(here, 'orders', $ours->{table});
     compare('A run with nothing to do', $ours, $upsert, 3);

@@ -1,4 +1,4 @@
-# The two servers, and the tables that the cases put on them.
+# The servers, and the tables that the cases put on them.
 package Bench::Servers;
 use v5.32;
 use warnings;
@@ -7,8 +7,8 @@ use Exporter 'import';
 use List::Util qw(max);
 use Bench::Session qw(read_file);
 
-our @EXPORT = qw(set_scale scaled start_servers describe_servers in_new_databases here origin shape create_table
-  fill_sql create_orders upsert_sql link_orders create_load run_sql expect_same);
+our @EXPORT = qw(set_scale scaled start_servers describe_servers in_new_databases here origin
+  move_to_default_server shape create_table fill_sql create_orders upsert_sql link_orders create_load run_sql expect_same);
 
 my @settings = qw(shared_buffers=2GB work_mem=64MB maintenance_work_mem=512MB max_wal_size=20GB
   checkpoint_timeout=1h autovacuum=off);
@@ -19,9 +19,13 @@ sub scaled ($amount, $least = 1) { return max($least, int($amount * $scale)) }
 
 sub start_servers () {
     # Without the short retry interval a subscription's time would include a wait for its worker.
-    my %own = (here => 'wal_retrieve_retry_interval=10ms', origin => 'wal_level=logical');
+    my %own = (
+        here     => "@settings wal_retrieve_retry_interval=10ms",
+        origin   => "@settings wal_level=logical log_connections=on",
+        defaults => 'fsync=on',
+    );
     for my $name (keys %own) {
-        chomp($host{$name} = qx{test/cluster $name @settings client_min_messages=warning $own{$name}});
+        chomp($host{$name} = qx{test/cluster $name client_min_messages=warning $own{$name}});
         die "could not start a server\n" if $?;
     }
     return;
@@ -38,6 +42,9 @@ sub describe_servers () {
 # The server with the targets and the local sources, and the one with the remote sources.
 sub here ()   { return $session{here} }
 sub origin () { return $session{origin} }
+
+# For the rest of the case, here() is a server with PostgreSQL's default settings.
+sub move_to_default_server () { $session{here} = $session{defaults}; return }
 
 sub in_new_databases ($case) {
     state $count = 0;
@@ -76,8 +83,8 @@ my %shapes = (
 
 sub shape ($name) { return { $shapes{$name}->%*, rows => scaled($shapes{$name}{rows}, 1000) } }
 
-sub create_table ($db, $table, $shape) {
-    return $db->sql("CREATE TABLE $table (" . join(', ', map { "$_->[0] $_->[1]" } $shape->{columns}->@*) . ')');
+sub create_table ($db, $table, $shape, $clauses = '') {
+    return $db->sql("CREATE TABLE $table (" . join(', ', map { "$_->[0] $_->[1]" } $shape->{columns}->@*) . ") $clauses");
 }
 
 sub fill_sql ($table, $shape) {

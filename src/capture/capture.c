@@ -66,6 +66,20 @@ capture_required(Oid source)
 	return capture;
 }
 
+static List *
+remote_key_rows(const Source *source, Asker ask)
+{
+	return ask(source, "SELECT delta_load.capture_key($1::regclass)", TEXTS(source->name));
+}
+
+/* Asks a remote source ahead what tracked_key() will ask. If it lacks the extension, nobody sees the error.
+ */
+void
+tracked_key_ask_ahead(const Source *source)
+{
+	(void) remote_key_rows(source, source_ask_ahead);
+}
+
 /* Returns the key that a local or remote source is tracked by, under the local column names, or NIL. */
 List *
 tracked_key(const Source *source)
@@ -77,9 +91,7 @@ tracked_key(const Source *source)
 		return capture->key_columns;
 	if (source->remote == NULL || !source->has_capture)
 		return NIL;
-	each (char, real_name,
-		  literal_to_texts(first_value(source_catalog_query(
-			  source, "SELECT delta_load.capture_key($1::regclass)", TEXTS(source->name)))))
+	each (char, real_name, literal_to_texts(first_value(remote_key_rows(source, source_catalog_query))))
 	{
 		if (source_local_name(source, real_name) == NULL)
 			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),

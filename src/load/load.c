@@ -8,6 +8,7 @@
 #include "utils/syscache.h"
 
 #include "load/load.h"
+#include "remote/options.h"
 
 /*
  * Locks a table that an option names, and makes sure that it exists. The lock keeps its shape for the rest
@@ -126,6 +127,25 @@ load_describe(Load *load, Oid relid, bool directly)
 
 	load->source.has_remotes |= source->remote != NULL;
 	return source;
+}
+
+/*
+ * Asks other servers ahead for the descriptions that load_open_source() will need, and returns a bare Source
+ * for each. The caller has locked the load's tables, and acts as its owner.
+ */
+List *
+load_ask_descriptions(Definition *def, Connections *connections)
+{
+	List *relids = shard_relids(def->source);
+	List *sources = NIL;
+
+	if (def->delta_expression || (relids == NIL && !is_postgres_fdw_table(def->source)))
+		return NIL;
+	load_check_source_rights(&(Load){.def = def});
+	foreach_oid (relid, relids ? relids : list_make1_oid(def->source))
+		if (is_postgres_fdw_table(relid))
+			sources = lappend(sources, source_ask_description(relid, connections));
+	return sources;
 }
 
 /*

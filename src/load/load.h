@@ -13,16 +13,17 @@
 /* Where the rows come from. load_open_source() fills it in, and the reader adds what it needs. */
 typedef struct LoadSource
 {
-	char *alias;      /* the source's name in users' expressions */
-	List *columns;    /* Column */
-	List *shards;     /* Source: the source itself, or each partition if some are foreign */
-	bool sharded;     /* the shards are partitions */
-	List *relations;  /* OIDs of the source and of the tables that the delta value draws on */
-	Source *history;  /* the table of old versions, if the reader has periods */
-	List *period;     /* Column: then the start and end of a version, or one range */
-	List *change_key; /* names of the columns by which the reader learns of changed rows, if any */
-	List *needed;     /* names of the columns that a run reads */
-	List *premises;   /* Premise: what the values of those columns depend on */
+	char *alias;       /* the source's name in users' expressions */
+	List *columns;     /* Column */
+	List *shards;      /* Source: the source itself, or each partition if some are foreign */
+	bool sharded;      /* the shards are partitions */
+	List *relations;   /* OIDs of the source and of the tables that the delta value draws on */
+	Source *history;   /* the table of old versions, if the reader has periods */
+	List *period;      /* Column: then the start and end of a version, or one range */
+	List *change_key;  /* names of the columns by which the reader learns of changed rows, if any */
+	List *needed;      /* names of the columns that a run reads */
+	List *premises;    /* Premise: what the values of those columns depend on; use load_premises() */
+	bool has_premises; /* they have been found */
 
 	Connections *connections; /* of the caller that resolved the load; a cached load has none */
 	bool has_remotes;         /* the load uses any of them */
@@ -73,6 +74,7 @@ typedef struct Load
 extern void load_lock_relation(const Definition *def, Oid relid, const char *option);
 extern void load_check_source_rights(const Load *load);
 extern Source *load_describe(Load *load, Oid relid, bool directly);
+extern List *load_ask_descriptions(Definition *def, Connections *connections);
 extern Load *load_open_source(Definition *def, Connections *connections);
 extern void load_lose_position(const Load *load, State *state, const char *reason);
 

@@ -337,6 +337,58 @@ check_remote_columns(const Load *load, const Source *source)
 	}
 }
 
+static List *
+premises_of_sources(const Load *load, Asker ask)
+{
+	List *key =
+		load->policy.finds_by_key ? columns_read_by(columns_at(load->map.mapped, load->map.key)) : NIL;
+	List *premises = NIL;
+
+	each (Source, source, load->source.shards)
+		premises =
+			list_concat(premises, premises_of(source, load->source.sharded ? sql_relation(source->relid) : "",
+											  load->source.needed, key, ask));
+	if (load->source.history && load->source.history->remote)
+		premises = list_concat(premises, premises_of(load->source.history, "history", NIL, NIL, ask));
+	return premises;
+}
+
+static List *
+find_premises(const Load *load)
+{
+	List *premises = premises_of_expression(load->def->source, load->map.filter, NULL);
+
+	premises = list_concat(premises, premises_of_sources(load, source_catalog_query));
+	each (Column, mapped, load->map.mapped)
+	{
+		premises = list_concat(premises, premises_of_expression(load->def->source, mapped, mapped->name));
+		if (load->target.name)
+			premises = lappend(premises, premise_of_target_column(load->def->target, mapped->name));
+	}
+	return premises;
+}
+
+/*
+ * Returns the load's premises. Resolving only asks other servers ahead for them, so that many loads can share
+ * a message, and the first call collects the answers. The caller acts as the load's owner.
+ */
+List *
+load_premises(const Load *load)
+{
+	LoadSource *source = unconstify(LoadSource *, &load->source);
+
+	if (source->has_premises)
+		return source->premises;
+
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(unconstify(Load *, load)));
+
+	/* A full load reads every value again in each run, whatever has changed it. */
+	source->premises = load->policy.whole_source ? NIL : find_premises(load);
+	source->has_premises = true;
+	MemoryContextSwitchTo(caller);
+	return source->premises;
+}
+
 /*
  * Lists the source columns that a run reads and their premises, and checks that other servers have those
  * columns.
@@ -356,28 +408,12 @@ list_needed(Load *load)
 		if (source->remote)
 			check_remote_columns(load, source);
 
-	/* A full load reads every value again in each run, whatever has changed it. */
-	load->source.premises = NIL;
-	if (load->policy.whole_source)
-		return;
-
-	List *key =
-		load->policy.finds_by_key ? columns_read_by(columns_at(load->map.mapped, load->map.key)) : NIL;
-	List *premises = premises_of_expression(load->def->source, load->map.filter, NULL);
-
-	each (Source, source, load->source.shards)
-		premises =
-			list_concat(premises, premises_of(source, load->source.sharded ? sql_relation(source->relid) : "",
-											  load->source.needed, key));
-	if (load->source.history && load->source.history->remote)
-		premises = list_concat(premises, premises_of(load->source.history, "history", NIL, NIL));
-	each (Column, mapped, load->map.mapped)
-	{
-		premises = list_concat(premises, premises_of_expression(load->def->source, mapped, mapped->name));
-		if (load->target.name)
-			premises = lappend(premises, premise_of_target_column(load->def->target, mapped->name));
-	}
-	load->source.premises = premises;
+	/* A load without remotes may be cached, and has to be complete by then. */
+	load->source.has_premises = false;
+	if (!load->source.has_remotes)
+		(void) load_premises(load);
+	else if (!load->policy.whole_source)
+		(void) premises_of_sources(load, source_ask_ahead);
 }
 
 /*

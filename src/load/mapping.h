@@ -11,5 +11,6 @@ extern List *managed_columns(const Load *load);
 extern List *offered_columns(Load *load);
 extern void load_map(Load *load, const struct Reader *reader, const struct Writer *writer);
 extern void load_match_target(Load *load);
+extern List *load_premises(const Load *load);
 
 #endif

@@ -30,6 +30,9 @@ typedef struct Reader
 	bool (*is_implied)(const Definition *def);
 	bool (*suits)(const Load *load);
 
+	/* Asks a remote source ahead what resolve() will ask. The source is not described yet. */
+	void (*ask_for_resolve)(const Source *source);
+
 	/* Finds its columns, and has no effect outside `load`. */
 	void (*resolve)(Load *load);
 
@@ -52,11 +55,18 @@ typedef struct Reader
 	/* Moving: does work whose locks should not last through a reload. Returns whether there was any. */
 	bool (*mend)(const Load *load);
 
+	/* Sets up the shard's plan, and asks a remote source ahead what the next callbacks will. It awaits none.
+	 */
+	void (*plan)(struct Reading *reading, struct Shard *shard);
+
 	/* Looks at the source before the snapshots are taken. */
 	void (*prepare)(struct Reading *reading, struct Shard *shard);
 
 	/* Moving: does what else has to precede the snapshots if the position is to move. */
 	void (*advance)(struct Reading *reading, struct Shard *shard);
+
+	/* Asks a remote source ahead what inspect() will ask under the snapshot. */
+	void (*ask_for_inspect)(struct Reading *reading, struct Shard *shard);
 
 	/* Looks at the source under the snapshots, before anything is written. It can still ask for a reload. */
 	void (*inspect)(struct Reading *reading, struct Shard *shard);

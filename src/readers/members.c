@@ -75,19 +75,38 @@ links_sql(const Load *load, const Source *holder)
 					relations_behind_sql, load->source.sharded && !holder->remote ? "inhrelid" : "inhparent");
 }
 
+/* Returns the query for list_members(), or NULL for a plain table, which has none. */
+static char *
+members_sql(const Load *load, const Source *holder)
+{
+	if (!holder->has_children && !holder->is_view && !load->source.sharded)
+		return NULL;
+	return psprintf(
+		"%s SELECT coalesce(string_agg(inhrelid || '/' || since, ' ' ORDER BY inhrelid, since), '')"
+		" FROM links",
+		links_sql(load, holder));
+}
+
 /* Returns the members of `holder` as "oid/xmin", with spaces between them. */
 static char *
 list_members(const Load *load, const Source *holder)
 {
-	/* Most sources are plain tables, and for a remote one this saves a round trip. */
-	if (!holder->has_children && !holder->is_view && !load->source.sharded)
-		return "";
-	return source_catalog_fact(
-		holder,
-		psprintf("%s SELECT coalesce(string_agg(inhrelid || '/' || since, ' ' ORDER BY inhrelid, since), '')"
-				 " FROM links",
-				 links_sql(load, holder)),
-		TEXTS(texts_to_literal(list_make1(holder->name))));
+	char *sql = members_sql(load, holder);
+
+	return sql ? source_catalog_fact(holder, sql, TEXTS(texts_to_literal(list_make1(holder->name)))) : "";
+}
+
+/*
+ * Asks a remote source ahead for its members. If settle() goes on to ask it anything, this answer is
+ * discarded, so the list that counts still follows all that settle() has seen.
+ */
+void
+members_ask_ahead(const Load *load, const Source *source)
+{
+	char *sql = members_sql(load, source);
+
+	if (sql)
+		source_ask_ahead(source, sql, TEXTS(texts_to_literal(list_make1(source->name))));
 }
 
 /*

@@ -5,6 +5,7 @@
 #include "readers/settle.h"
 
 extern char *members_take(SettledPosition *position);
+extern void members_ask_ahead(const Load *load, const Source *source);
 extern void members_inspect(Reading *reading, Shard *shard);
 
 #endif

@@ -86,22 +86,20 @@ settle_resolve(Load *load)
 }
 
 /*
- * Returns the highest value, or NIL if there is none. With a `limit`, only the values that stand in relation
- * `symbol` to it count. It also sets settling->has_nulls.
+ * Returns the query for settle_probe():
  *
  *     SELECT EXISTS (<NULL values>) AS has_nulls, top.*
  *     FROM (SELECT) AS one
  *     LEFT JOIN (SELECT <values>, true AS found FROM <source> ORDER BY <values> DESC LIMIT 1) AS top ON true
  */
-List *
-settle_probe(Reading *reading, Settling *settling, const char *symbol, const List *limit, Snapshot snapshot)
+static Statement
+probe_query(const Reading *reading, const Settling *settling, const char *symbol, const List *limit)
 {
 	SourceScan scan = settling->scan;
 	char *from = scan_from(reading->load, &scan);
 	char *condition = NULL;
 	List *outputs = NIL;
 	List *falling = NIL;
-	List *top = NIL;
 	bool nullable = false;
 
 	scan.params = source_params(scan.source);
@@ -125,9 +123,24 @@ settle_probe(Reading *reading, Settling *settling, const char *symbol, const Lis
 		"LEFT JOIN (SELECT %s, true AS found FROM %s%s ORDER BY %s LIMIT 1) AS top ON true",
 		nullable ? psprintf("EXISTS (SELECT FROM %s WHERE %s)", from, sql_any_null(scan.values)) : "false",
 		join_texts(outputs, ", "), from, sql_where(condition), join_texts(falling, ", "));
-	char **row = linitial(
-		source_rows(scan.source,
-					(Statement){.sql = sql, .params = scan.params, .snapshot = snapshot, .keep_plan = true}));
+
+	return (Statement){.sql = sql, .params = scan.params, .keep_plan = true};
+}
+
+/*
+ * Returns the highest value, or NIL if there is none. With a `limit`, only the values that stand in relation
+ * `symbol` to it count. It also sets settling->has_nulls.
+ */
+List *
+settle_probe(Reading *reading, Settling *settling, const char *symbol, const List *limit, Snapshot snapshot)
+{
+	SourceScan scan = settling->scan;
+	Statement query = probe_query(reading, settling, symbol, limit);
+	List *top = NIL;
+
+	query.snapshot = snapshot;
+
+	char **row = linitial(source_rows(scan.source, query));
 
 	settling->has_nulls = is_true(row[0]);
 	if (row[list_length(scan.values) + 1] == NULL)
@@ -303,6 +316,14 @@ settle_distant_past(Reading *reading, Shard *shard, Settling *settling, const Ac
 	settling->settled = mark;
 	if (!mark_is_higher(load, &settling->scan, (Mark){position->candidate, position->candidate_open}, mark))
 		set_candidate(position, (Mark){0}, NIL);
+}
+
+/* Asks a remote source ahead what settle_find_top() will ask. */
+void
+settle_ask_top(const Reading *reading, const Settling *settling)
+{
+	source_ask_ahead(settling->scan.source, probe_query(reading, settling, "<=", settling->ceiling).sql, 0,
+					 NULL);
 }
 
 /*

@@ -47,6 +47,7 @@ typedef struct Settling
 extern void settle_resolve(Load *load);
 extern List *settle_probe(Reading *reading, Settling *settling, const char *symbol, const List *limit,
 						  Snapshot snapshot);
+extern void settle_ask_top(const Reading *reading, const Settling *settling);
 extern void settle_find_top(Reading *reading, Shard *shard, Settling *settling);
 extern void settle(Reading *reading, Shard *shard);
 extern void settle_read(Reading *reading, Shard *shard, const Settling *settling, SourceScan scan);

@@ -14,7 +14,6 @@
 #include "capture/track.h"
 #include "readers/subscription.h"
 #include "readers/sweep.h"
-#include "remote/query.h"
 
 /* Checks that each shard can be captured, and notes the key that it is tracked by, if it is. */
 void
@@ -136,11 +135,12 @@ capture_call(const Definition *def, const Source *source, Params *params, const 
 
 /* Calls a capture function that returns nothing on another server, where it commits at once. */
 static void
-tell_remote(const Definition *def, const Source *source, const char *function, const char *argument)
+tell_remote(const Definition *def, const Source *source, const char *function, const char *argument,
+			Asker ask)
 {
 	char *call = capture_call(def, source, source_params(source), function, 1, &argument);
 
-	remote_query(source->remote, psprintf("SELECT %s", call), 0, NULL);
+	(void) ask(source, psprintf("SELECT %s", call), 0, NULL);
 }
 
 /*
@@ -189,7 +189,8 @@ subscribe(Reading *reading, Source *source)
 	if (source->remote)
 	{
 		tell_remote(load->def, source, "subscribe",
-					psprintf("%s in database %s", load->name, get_database_name(MyDatabaseId)));
+					psprintf("%s in database %s", load->name, get_database_name(MyDatabaseId)),
+					source_catalog_query);
 		return;
 	}
 
@@ -233,10 +234,19 @@ trigger_prepare(Reading *reading, Shard *shard)
 
 /* Tells another server the position, if that has been committed here. */
 static void
-acknowledge_remote(const Load *load, const Shard *shard)
+acknowledge_remote(const Load *load, const Shard *shard, Asker ask)
 {
 	if (shard->source->remote && is_committed(capture_position(shard)))
-		tell_remote(load->def, shard->source, "acknowledge", capture_position(shard)->capture_from);
+		tell_remote(load->def, shard->source, "acknowledge", capture_position(shard)->capture_from, ask);
+}
+
+/* Queues the acknowledgement of trigger_advance(). A committed position may be told at any time, and twice.
+ */
+void
+trigger_plan(Reading *reading, Shard *shard)
+{
+	if (reading->sink->moves_position)
+		acknowledge_remote(reading->load, shard, source_ask_ahead);
 }
 
 /* Has the source keep its changes from now on, or lets it trim those that the last run has delivered. */
@@ -245,7 +255,7 @@ trigger_advance(Reading *reading, Shard *shard)
 {
 	if (capture_position(shard)->capture_from)
 	{
-		acknowledge_remote(reading->load, shard);
+		acknowledge_remote(reading->load, shard, source_catalog_query);
 		return;
 	}
 	subscribe(reading, shard->source);
@@ -283,5 +293,5 @@ void
 trigger_after_commit(const Load *load, const List *shards)
 {
 	each (Shard, shard, shards)
-		acknowledge_remote(load, shard);
+		acknowledge_remote(load, shard, source_catalog_query);
 }

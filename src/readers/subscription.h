@@ -23,6 +23,7 @@ extern void trigger_define(Load *load);
 extern char *capture_call(const Definition *def, const Source *source, Params *params, const char *function,
 						  int count, const char **texts);
 extern bool trigger_mend(const Load *load);
+extern void trigger_plan(Reading *reading, Shard *shard);
 extern void trigger_prepare(Reading *reading, Shard *shard);
 extern void trigger_advance(Reading *reading, Shard *shard);
 extern void trigger_store(Reading *reading, Shard *shard, RunRecord *record);

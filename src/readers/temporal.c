@@ -218,6 +218,17 @@ has_rows_below_mark(const Load *load, const Shard *shard)
 						   .params = scan.params}) != NIL;
 }
 
+/* Returns a row with the file number of each table behind the source. */
+static List *
+files_behind(const Source *source, Asker ask)
+{
+	char *sql = psprintf("WITH %s SELECT pg_relation_filenode(relid) FROM behind JOIN pg_class ON oid = relid"
+						 " WHERE relkind = 'r' ORDER BY 1",
+						 relations_behind_sql);
+
+	return ask(source, sql, TEXTS(texts_to_literal(list_make1(source->name))));
+}
+
 /*
  * Sets position->emptied if the source may have been truncated. TRUNCATE leaves no history, but it does give
  * the table a new file. So do VACUUM FULL and a restore. A false alarm is harmless where keys can be
@@ -230,11 +241,8 @@ notice_truncation(Reading *reading, Shard *shard)
 	Source *source = shard->source;
 	List *before = settled_position(shard)->fingerprint;
 	List *fingerprint = list_make1(source->origin);
-	char *sql = psprintf("WITH %s SELECT pg_relation_filenode(relid) FROM behind JOIN pg_class ON oid = relid"
-						 " WHERE relkind = 'r' ORDER BY 1",
-						 relations_behind_sql);
 
-	each (char *, file, source_catalog_query(source, sql, TEXTS(texts_to_literal(list_make1(source->name)))))
+	each (char *, file, files_behind(source, source_catalog_query))
 		fingerprint = lappend(fingerprint, file[0]);
 	settled_position(shard)->fingerprint = fingerprint;
 	if (has_all_texts(fingerprint, before))
@@ -246,9 +254,9 @@ notice_truncation(Reading *reading, Shard *shard)
 										  (list_length(before) > 2 || !has_rows_below_mark(load, shard)));
 }
 
-/* Finds the latest start or end of a version, and checks for a truncation. */
+/* Builds the scan of the times of change, and asks a remote source ahead all that an idle run needs. */
 static void
-temporal_prepare(Reading *reading, Shard *shard)
+temporal_plan(Reading *reading, Shard *shard)
 {
 	Load *load = reading->load;
 	Settling *settling = shard->plan = palloc0(sizeof(Settling));
@@ -258,8 +266,19 @@ temporal_prepare(Reading *reading, Shard *shard)
 										CHANGED_AT(load), source_relation(shard->source)),
 							   psprintf("SELECT %s FROM %s AS h", period_bound(load, "h", true),
 										source_relation(load->source.history)));
+	if (shard->source->remote == NULL)
+		return;
+	settle_ask_top(reading, settling);
+	(void) files_behind(shard->source, source_ask_ahead);
+	members_ask_ahead(load, shard->source);
+}
+
+/* Finds the latest start or end of a version, and checks for a truncation. */
+static void
+temporal_prepare(Reading *reading, Shard *shard)
+{
 	sweep_check_ledger(reading, shard);
-	settle_find_top(reading, shard, settling);
+	settle_find_top(reading, shard, shard->plan);
 	notice_truncation(reading, shard);
 	reading->outline.nets_exactly = true;
 }
@@ -431,6 +450,7 @@ const Reader temporal_reader = {
 	.sees_deletes = true,
 	.resolve = temporal_resolve,
 	.define = temporal_define,
+	.plan = temporal_plan,
 	.prepare = temporal_prepare,
 	.advance = settle,
 	.inspect = members_inspect,

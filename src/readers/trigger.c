@@ -45,6 +45,13 @@ all_shards_are_tracked(const Load *load)
 	return true;
 }
 
+static char *
+window_sql(const Reading *reading, const Source *source, Params *params, const char *read_from)
+{
+	return psprintf("SELECT * FROM %s",
+					capture_call(reading->load->def, source, params, "window", TEXTS(read_from)));
+}
+
 /* Asks the source what has changed between a horizon, which may be NULL, and the run's snapshot. */
 static Window
 window_after(Reading *reading, const Source *source, const char *read_from)
@@ -55,8 +62,7 @@ window_after(Reading *reading, const Source *source, const char *read_from)
 	if (source->remote == NULL && capture_of(source->relid) == NULL)
 		return (Window){.gap = "the source is no longer tracked"};
 
-	char *sql = psprintf("SELECT * FROM %s",
-						 capture_call(reading->load->def, source, params, "window", TEXTS(read_from)));
+	char *sql = window_sql(reading, source, params, read_from);
 	char **row = linitial(source_rows(
 		source, (Statement){.sql = sql, .params = params, .snapshot = snapshot, .keep_plan = true}));
 
@@ -70,6 +76,17 @@ key_is_outgrown(const Source *source)
 	return has_all_texts(source->primary_key, source->tracked_key) &&
 		   !has_all_texts(source->tracked_key, source->primary_key) &&
 		   !source_is_unique(source, source->tracked_key);
+}
+
+static void
+trigger_ask_for_inspect(Reading *reading, Shard *shard)
+{
+	Source *source = shard->source;
+
+	(void) scope_snapshot(reading->scope, source);
+	source_ask_ahead(
+		source, window_sql(reading, source, source_params(source), capture_position(shard)->capture_from), 0,
+		NULL);
 }
 
 /* Keeps the shard's window for the read, and asks for a reload if the window cannot be trusted. */
@@ -255,11 +272,14 @@ const Reader trigger_reader = {
 	.release = trigger_release,
 	.follow_shard = trigger_follow_shard,
 	.sees_deletes = true,
+	.ask_for_resolve = tracked_key_ask_ahead,
 	.resolve = trigger_resolve,
 	.define = trigger_define,
 	.mend = trigger_mend,
+	.plan = trigger_plan,
 	.prepare = trigger_prepare,
 	.advance = trigger_advance,
+	.ask_for_inspect = trigger_ask_for_inspect,
 	.inspect = trigger_inspect,
 	.read = trigger_read,
 	.store = trigger_store,

@@ -160,7 +160,7 @@ last_value_sql(const Source *source)
  * which the value reads. If no table has such a column, a view has renamed it, and all sequences count.
  */
 static char *
-read_hidden_sequences(const Load *load, Source *source)
+read_hidden_sequences(const Load *load, Source *source, Asker ask)
 {
 	List *items = NIL;
 
@@ -182,8 +182,7 @@ read_hidden_sequences(const Load *load, Source *source)
 		each (char, name, ((Column *) linitial(load->map.value))->reads)
 			names = lappend(names, source_facts(holder, name) ? source_facts(holder, name)->real_name : name);
 		each (char *, row,
-			  source_catalog_query(
-				  holder, sql, TEXTS(texts_to_literal(list_make1(holder->name)), texts_to_literal(names))))
+			  ask(holder, sql, TEXTS(texts_to_literal(list_make1(holder->name)), texts_to_literal(names))))
 			items = list_concat(items, list_make4(psprintf("%s %s", holder->origin, row[0]), row[1], row[2],
 												  holder->remote ? row[3] : last_value_of(atooid(row[3]))));
 	}
@@ -192,7 +191,7 @@ read_hidden_sequences(const Load *load, Source *source)
 
 /* Returns the source's fingerprint, or NIL if the value is not a number that a sequence may have given. */
 static List *
-read_fingerprint(const Load *load, Source *source)
+read_fingerprint(const Load *load, Source *source, Asker ask)
 {
 	Column *value = linitial(load->map.value);
 	bool is_whole = type_is_integer(value->type);
@@ -201,7 +200,7 @@ read_fingerprint(const Load *load, Source *source)
 
 	/* The facts name the sequence only for a table's own column. */
 	if ((is_whole || value->type == NUMERICOID) && (facts == NULL || source->is_view))
-		hidden = read_hidden_sequences(load, source);
+		hidden = read_hidden_sequences(load, source, ask);
 	if (facts == NULL)
 		return hidden
 				   ? list_concat(list_make5(source->origin, NULL, NULL, NULL, NULL), list_make2(NULL, hidden))
@@ -214,7 +213,13 @@ read_fingerprint(const Load *load, Source *source)
 				 "FROM (SELECT) AS one LEFT JOIN pg_sequence s ON seqincrement > 0 AND %s",
 				 last_value_sql(source),
 				 source->remote ? "seqrelid::regclass::text = $2" : "seqrelid = to_regclass($2)");
-	char **row = linitial(source_catalog_query(source, sql, TEXTS(source->name, facts->sequence)));
+	List *rows = ask(source, sql, TEXTS(source->name, facts->sequence));
+
+	/* It was only asked ahead. */
+	if (rows == NIL)
+		return NIL;
+
+	char **row = linitial(rows);
 	char *last_value = row[3] && !source->remote ? last_value_of(atooid(row[3])) : row[3];
 
 	return list_concat(list_make5(source->origin, row[0], row[1], row[2], last_value),
@@ -366,7 +371,7 @@ static void
 notice_restart(Reading *reading, Shard *shard, Settling *settling)
 {
 	SettledPosition *position = settled_position(shard);
-	List *fingerprint = read_fingerprint(reading->load, shard->source);
+	List *fingerprint = read_fingerprint(reading->load, shard->source, source_catalog_query);
 	char *reason =
 		reason_for_doubt(reading->load, shard, fingerprint, settling->ceiling ? NIL : settling->top);
 	bool lacks_sequences = fingerprint_part(fingerprint, FINGERPRINT_HIDDEN) &&
@@ -381,9 +386,9 @@ notice_restart(Reading *reading, Shard *shard, Settling *settling)
 		position->fingerprint = fingerprint;
 }
 
-/* Finds the shard's highest value, and checks that its numbering has not started again. */
+/* Finds the highest value that may be loaded, and asks a remote source ahead all that an idle run needs. */
 static void
-watermark_prepare(Reading *reading, Shard *shard)
+watermark_plan(Reading *reading, Shard *shard)
 {
 	Load *load = reading->load;
 	Settling *settling = shard->plan = palloc0(sizeof(Settling));
@@ -394,6 +399,20 @@ watermark_prepare(Reading *reading, Shard *shard)
 	/* To verify, rows above the maximum are pending like any others. */
 	if (mark_setup(load)->max_query && !reading->sink->wants_all_pending)
 		settling->ceiling = list_make1(sql_value((Statement){.sql = mark_setup(load)->max_query}));
+	if (shard->source->remote == NULL)
+		return;
+	settle_ask_top(reading, settling);
+	(void) read_fingerprint(load, shard->source, source_ask_ahead);
+	members_ask_ahead(load, shard->source);
+}
+
+/* Finds the shard's highest value, and checks that its numbering has not started again. */
+static void
+watermark_prepare(Reading *reading, Shard *shard)
+{
+	Load *load = reading->load;
+	Settling *settling = shard->plan;
+
 	sweep_check_ledger(reading, shard);
 	settle_find_top(reading, shard, settling);
 	notice_restart(reading, shard, settling);
@@ -415,6 +434,7 @@ const Reader watermark_reader = {
 	.is_implied = watermark_is_implied,
 	.resolve = watermark_resolve,
 	.define = watermark_define,
+	.plan = watermark_plan,
 	.prepare = watermark_prepare,
 	.advance = settle,
 	.inspect = members_inspect,

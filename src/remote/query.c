@@ -103,7 +103,7 @@ share_out(Remote *remote, const List *questions, Reply reply)
 	int last = list_length(questions) - 1;
 	int failed = reply.failure ? Min(sets, last) : last + 1;
 
-	if (reply.failure == NULL && last > 0 && sets != last + 1)
+	if (reply.failure == NULL && last > 0 && sets + reply.copies != last + 1)
 		elog(ERROR, "server \"%s\" gave %d answers to %d questions", remote->server_name, sets, last + 1);
 	each (Question, question, questions)
 	{
@@ -220,17 +220,6 @@ remote_query(Remote *remote, const char *sql, int count, const char **texts)
 	return await_answer(remote, &(Question){.sql = with_literals(sql, count, texts)});
 }
 
-/* Sends all that is queued, and raises the error if the transaction of remote_begin() could not begin. */
-void
-remote_flush(Remote *remote)
-{
-	for (List *waiting; (waiting = unanswered(remote)) != NIL && remote->failure == NULL;)
-		send_questions(remote, waiting);
-	each (Question, question, remote->questions)
-		if (!OidIsValid(question->subject))
-			(void) await_answer(remote, question);
-}
-
 /* Says whether remote_begin() has been called, and remote_end() not yet. */
 bool
 remote_has_begun(const Remote *remote)
@@ -239,10 +228,10 @@ remote_has_begun(const Remote *remote)
 }
 
 /*
- * Queues the start of a read-only transaction, in which all that is asked from now on runs. It locks
- * `tables`, which takes no snapshot, and then takes or imports one. Whoever exported a snapshot holds the
- * same locks and waits for us, so waiting behind a third party would be a deadlock that neither server can
- * see; like pg_dump's workers, we fail instead.
+ * Queues the start of a read-only transaction, which is sent with the first question that runs in it. It
+ * locks `tables`, which takes no snapshot, and then takes or imports one. Whoever exported a snapshot holds
+ * the same locks and waits for us, so waiting behind a third party would be a deadlock that neither server
+ * can see; like pg_dump's workers, we fail instead.
  */
 void
 remote_begin(Remote *remote, const List *tables, const char *snapshot_id)
@@ -250,7 +239,10 @@ remote_begin(Remote *remote, const List *tables, const char *snapshot_id)
 	StringInfoData sql;
 
 	Assert(!remote->in_snapshot);
-	remote_flush(remote);
+
+	/* What was asked so far belongs before the snapshot. */
+	for (List *waiting; (waiting = unanswered(remote)) != NIL;)
+		send_questions(remote, waiting);
 	if (remote->unproven)
 		(void) remote_query(remote, "SELECT", 0, NULL);
 	initStringInfo(&sql);
@@ -276,16 +268,10 @@ remote_end(Remote *remote)
 	remote->in_snapshot = false;
 }
 
-/* Starts a COPY TO STDOUT, whose data remote_next_copy_data() then fetches. */
+/* Starts a COPY TO STDOUT after remote_begin(). remote_next_copy_data() then fetches its data. */
 void
 remote_start_copy(Remote *remote, const char *sql)
 {
-	remote_flush(remote);
-	failure_raise(remote, remote->failure);
-
-	Reply reply = run_or_reopen(remote, with_literals(sql, 0, NULL));
-
-	failure_raise(remote, reply.failure);
-	if (!reply.copies)
-		elog(ERROR, "server \"%s\" did not start a COPY", remote->server_name);
+	Assert(remote->in_snapshot);
+	(void) remote_query(remote, sql, 0, NULL);
 }

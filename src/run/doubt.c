@@ -5,6 +5,7 @@
  */
 #include "delta_load.h"
 
+#include "load/mapping.h"
 #include "load/writer.h"
 #include "readers/ledger.h"
 #include "run/doubt.h"
@@ -223,7 +224,7 @@ follow_premises(Drift *drift)
 
 	if (!keeps_loaded_rows(drift))
 		return;
-	each (Premise, premise, premises_changed(drift->load->source.premises, drift->state->shape_premises))
+	each (Premise, premise, premises_changed(load_premises(drift->load), drift->state->shape_premises))
 	{
 		switch (premise->effect)
 		{

@@ -50,7 +50,7 @@ relids_rested_on(const Load *load)
 
 	if (def->columns || def->order_by || def->delta_expression)
 		return NIL;
-	each (Premise, premise, load->source.premises)
+	each (Premise, premise, load_premises(load))
 		if (premise->effect == CHANGES_TYPE)
 			return NIL;
 	return list_concat(relations_behind(load->source.relations, false),
@@ -91,6 +91,29 @@ forget_all(void)
 		forget(cached);
 }
 
+static void
+lock_tables(const Definition *def)
+{
+	load_lock_relation(def, def->source, "source");
+	load_lock_relation(def, def->target, "target");
+	load_lock_relation(def, def->history_table, "history_table");
+	load_lock_relation(def, def->tracking_table, "tracking_table");
+}
+
+/* Asks other servers ahead what load_open() will ask them first. A load that is cached needs none of them. */
+void
+load_ask_ahead(Definition *def, Connections *connections)
+{
+	const Reader *reader = reader_named(def->delta_type);
+
+	if (cache && hash_search(cache, &def->load_id, HASH_FIND, NULL))
+		return;
+	lock_tables(def);
+	each (Source, source, load_ask_descriptions(def, connections))
+		if (reader->ask_for_resolve)
+			reader->ask_for_resolve(source);
+}
+
 /*
  * Locks the load's tables and returns it resolved, as its owner. One that connects to other servers is
  * resolved every time, since nothing tells us of a change there.
@@ -100,10 +123,7 @@ load_open(Definition *def, Connections *connections)
 {
 	if (cache == NULL)
 		create_cache();
-	load_lock_relation(def, def->source, "source");
-	load_lock_relation(def, def->target, "target");
-	load_lock_relation(def, def->history_table, "history_table");
-	load_lock_relation(def, def->tracking_table, "tracking_table");
+	lock_tables(def);
 
 	CachedLoad *cached = hash_search(cache, &def->load_id, HASH_FIND, NULL);
 

@@ -4,6 +4,7 @@
 
 #include "load/load.h"
 
+extern void load_ask_ahead(Definition *def, Connections *connections);
 extern Load *load_open(Definition *def, Connections *connections);
 
 #endif

@@ -3,6 +3,8 @@
  * but the last are called between run_enter() and run_leave(), as the load's owner.
  *
  * Runs that share a ReadScope read each server under one snapshot, if all are prepared before any goes on.
+ * The first three phases have several steps. If all runs take each step before any takes the next, their
+ * questions to another server travel in one message.
  */
 #include "delta_load.h"
 
@@ -87,21 +89,40 @@ run_is_under_way(const Definition *def)
 	return catalog_lock_is_mine(LOCK_RUNNING, def->load_id, AccessShareLock);
 }
 
-/* The first phase: resolves the definition against the tables as they are now, and follows their changes. */
+/* The first phase begins: gives the run its scope, and asks other servers ahead to describe its source. */
 void
-run_resolve(Run *run, ReadScope *scope)
+run_join(Run *run, ReadScope *scope)
 {
-	Drift drift = {.load = load_open(run->def, scope->connections),
-				   .scope = scope,
+	run->scope = scope;
+	load_ask_ahead(run->def, scope->connections);
+}
+
+/* Resolves the definition against the tables as they are now, and asks ahead for the premises. */
+void
+run_open_load(Run *run)
+{
+	run->load = load_open(run->def, run->scope->connections);
+	run->opened_at = GetCurrentCommandId(false);
+}
+
+/* The first phase ends: follows the changes of the load's tables. */
+void
+run_resolve(Run *run)
+{
+	/* Another run of the scope may have altered one of them meanwhile. */
+	if (run->opened_at != GetCurrentCommandId(false))
+		run_open_load(run);
+
+	Drift drift = {.load = run->load,
+				   .scope = run->scope,
 				   .state = run->state,
 				   .record = &run->record,
 				   .request = &run->request};
 
 	drift_handle(&drift);
-	run->scope = scope;
 	run->load = drift.load;
 	restrain_planner(run);
-	scope_add(scope, run->load);
+	scope_add(run->scope, run->load);
 }
 
 /* A partition that has gone takes its position along, and may leave rows in the target that the source lacks.
@@ -130,7 +151,7 @@ notice_missing_shards(const Load *load, State *state, bool forgets)
 	}
 }
 
-/* Decides what kind of run it is, and gives it a new reading that the reader has prepared. */
+/* Decides what kind of run it is, and gives it a new reading that the reader has planned. */
 static void
 plan_reading(Run *run, Sink *sink, State *state, bool reload)
 {
@@ -169,15 +190,9 @@ plan_reading(Run *run, Sink *sink, State *state, bool reload)
 
 	/* A load that has lost its position reads nothing until it is reloaded. */
 	reading->shards = shards_open(load, reload && !sink->moves_position);
-	if (state->position_lost)
-		return;
-	each (Shard, shard, reading->shards)
-	{
-		if (reader->prepare)
-			reader->prepare(reading, shard);
-		if (reader->advance && sink->moves_position)
-			reader->advance(reading, shard);
-	}
+	if (reader->plan && !state->position_lost)
+		each (Shard, shard, reading->shards)
+			reader->plan(reading, shard);
 }
 
 /* A sink that compares wants to know what is pending now, not what a reload would deliver. */
@@ -187,9 +202,9 @@ reload_is_due(const Run *run, const Sink *sink, const State *state)
 	return state->need_reload && run->def->enable_reload && !sink->wants_all_pending;
 }
 
-/* The second phase: does all that has to come before the snapshots, for rows that will go to `sink`. */
+/* The second phase begins: plans the reading of rows that will go to `sink`, and asks other servers ahead. */
 void
-run_prepare(Run *run, Sink *sink)
+run_plan(Run *run, Sink *sink)
 {
 	State *state = sink->moves_position ? run->state : record_copy(&state_type, run->state);
 
@@ -205,6 +220,36 @@ run_prepare(Run *run, Sink *sink)
 			"it needs a reload, because %s", state->reload_reason);
 	plan_reading(run, sink, state, reload);
 	run->starts_over = reload;
+}
+
+/* The second phase ends: does all that has to come before the snapshots. */
+void
+run_prepare(Run *run)
+{
+	Reading *reading = run->reading;
+	const Reader *reader = run->load->reader;
+
+	if (reading->state->position_lost)
+		return;
+	each (Shard, shard, reading->shards)
+	{
+		if (reader->prepare)
+			reader->prepare(reading, shard);
+		if (reader->advance && reading->sink->moves_position)
+			reader->advance(reading, shard);
+	}
+}
+
+/* The third phase begins, once all runs of the scope are prepared: asks other servers ahead. */
+void
+run_ask_under_snapshots(Run *run)
+{
+	const Reader *reader = run->load->reader;
+
+	if (reader->ask_for_inspect && !run->reading->state->position_lost)
+		each (Shard, shard, run->reading->shards)
+			if (shard->source->remote)
+				reader->ask_for_inspect(run->reading, shard);
 }
 
 /* Rows left the source without their keys being recorded, so all keys have to be compared. */
@@ -223,9 +268,9 @@ expect_unseen_deletes(Reading *reading)
 }
 
 /*
- * The third phase: lets the reader look at the source under the snapshots, which the scope takes as they are
- * needed. Returns false if that has revealed a gap and the load may reload. Then the caller has to drop the
- * scope's snapshots, call run_prepare_reload() and repeat this phase for all runs of the scope.
+ * The third phase ends: lets the reader look at the source under the snapshots, which the scope takes as they
+ * are needed. Returns false if that has revealed a gap and the load may reload. Then the caller has to drop
+ * the scope's snapshots, call run_prepare_reload() and repeat this phase for all runs of the scope.
  */
 bool
 run_take_snapshots(Run *run)
@@ -260,6 +305,7 @@ run_prepare_reload(Run *run)
 	end_reading(run->reading);
 	plan_reading(run, run->reading->sink, run->reading->state, true);
 	run->starts_over = true;
+	run_prepare(run);
 }
 
 /* The fourth phase: passes the delta to the sink, which may write rows as they come. */
@@ -424,7 +470,9 @@ run_open(Definition *def, RunRequest request)
 	Run *run = run_create(def, request);
 
 	run_enter(run);
-	run_resolve(run, scope_create());
+	run_join(run, scope_create());
+	run_open_load(run);
+	run_resolve(run);
 	return run;
 }
 
@@ -432,11 +480,14 @@ run_open(Definition *def, RunRequest request)
 void
 run_deliver(Run *run, Sink *sink)
 {
-	run_prepare(run, sink);
+	run_plan(run, sink);
+	run_prepare(run);
+	run_ask_under_snapshots(run);
 	while (!run_take_snapshots(run))
 	{
 		scope_drop_snapshots(run->scope);
 		run_prepare_reload(run);
+		run_ask_under_snapshots(run);
 	}
 	run_read(run);
 	run_write(run);

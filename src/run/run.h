@@ -14,10 +14,11 @@ typedef struct Run
 	State *state_before; /* as it is stored */
 	RunRecord record;
 
-	ReadScope *scope; /* set by run_resolve(), like the load */
-	Load *load;
-	Reading *reading; /* set by run_prepare(); NULL if the run ended before that */
-	bool starts_over; /* it is the first batch of a reload */
+	ReadScope *scope;    /* set by run_join() */
+	Load *load;          /* set by run_open_load(); run_resolve() may replace it */
+	CommandId opened_at; /* the transaction's command counter when the load was opened */
+	Reading *reading;    /* set by run_plan(); NULL if the run ended before that */
+	bool starts_over;    /* it is the first batch of a reload */
 
 	/* What run_leave() restores. */
 	Acting caller;
@@ -33,8 +34,12 @@ extern Run *run_create(Definition *def, RunRequest request);
 extern void run_enter(Run *run);
 extern void run_leave(Run *run);
 extern bool run_is_under_way(const Definition *def);
-extern void run_resolve(Run *run, ReadScope *scope);
-extern void run_prepare(Run *run, Sink *sink);
+extern void run_join(Run *run, ReadScope *scope);
+extern void run_open_load(Run *run);
+extern void run_resolve(Run *run);
+extern void run_plan(Run *run, Sink *sink);
+extern void run_prepare(Run *run);
+extern void run_ask_under_snapshots(Run *run);
 extern bool run_take_snapshots(Run *run);
 extern void run_prepare_reload(Run *run);
 extern void run_read(Run *run);

@@ -5,6 +5,7 @@
  */
 #include "delta_load.h"
 
+#include "load/mapping.h"
 #include "run/shape.h"
 #include "source/premises.h"
 
@@ -31,7 +32,7 @@ stored_copy_of(const Load *load, const char *name)
 static Premise *
 premise_with(const Load *load, Effect effect)
 {
-	each (Premise, premise, load->source.premises)
+	each (Premise, premise, load_premises(load))
 		if (premise->effect == effect)
 			return premise;
 	return NULL;
@@ -90,7 +91,7 @@ accept_surroundings(const Load *load, State *state)
 		state->shape_key = def->key_columns;
 	else if (!same_texts(state->shape_key, def->key_columns))
 		state->shape_key = NIL;
-	state->shape_premises = premises_as_texts(load->source.premises);
+	state->shape_premises = premises_as_texts(load_premises(load));
 	state->source_names = with_name_of(state->source_names, def->source);
 	state->target_names = with_name_of(state->target_names, def->target);
 	state->history_names = with_name_of(state->history_names, def->history_table);

@@ -99,17 +99,15 @@ lock_local_tables(const Load *load)
 
 /*
  * Makes sure of a snapshot of the source's server, and returns that of this server. The tables are locked
- * first, because one that is truncated or rewritten later looks empty to an older snapshot.
+ * first, because one that is truncated or rewritten later looks empty to an older snapshot. Another server
+ * takes its own when it is next asked something.
  */
 Snapshot
 scope_snapshot(ReadScope *scope, const Source *source)
 {
 	Assert(scope->loads != NIL);
 	if (source->remote)
-	{
 		begin_on_remote(scope, source->remote);
-		remote_flush(source->remote);
-	}
 	if (scope->snapshot)
 		return scope->snapshot;
 	each (Load, load, scope->loads)

@@ -200,7 +200,8 @@ real_names(const Source *source, const List *local_names)
 
 /* Returns the premises of those columns of the source. `label` tells the sources of one load apart. */
 List *
-premises_of(const Source *source, const char *label, const List *column_names, const List *key_names)
+premises_of(const Source *source, const char *label, const List *column_names, const List *key_names,
+			Asker ask)
 {
 	/* An origin is the cluster, the database and the table, with colons between them. */
 	char *database = pnstrdup(source->origin, strrchr(source->origin, ':') - source->origin);
@@ -208,10 +209,9 @@ premises_of(const Source *source, const char *label, const List *column_names, c
 		psprintf("WITH %s, %s, %s %s, found AS (%s UNION ALL %s UNION ALL %s UNION ALL %s UNION ALL %s) %s",
 				 relations_behind_sql, version_sql, surroundings_sql, functions_sql, definitions_sql,
 				 identity_sql, rewrites_sql, types_sql, key_sql, result_sql);
-	List *rows = source_catalog_query(source, sql,
-									  TEXTS(texts_to_literal(list_make1(source->name)),
-											real_names(source, column_names), real_names(source, key_names),
-											source->remote ? "t" : "f", database));
+	List *rows = ask(source, sql,
+					 TEXTS(texts_to_literal(list_make1(source->name)), real_names(source, column_names),
+						   real_names(source, key_names), source->remote ? "t" : "f", database));
 	List *premises = NIL;
 
 	each (char *, row, rows)

@@ -35,7 +35,7 @@ typedef struct Premise
 } Premise;
 
 extern List *premises_of(const Source *source, const char *label, const List *column_names,
-						 const List *key_names);
+						 const List *key_names, Asker ask);
 extern List *premises_of_expression(Oid source, const Column *expression, char *target_column);
 extern Premise *premise_of_target_column(Oid target, char *name);
 extern List *premises_as_texts(const List *premises);

@@ -183,6 +183,21 @@ describe(Oid relid, Remote *remote, const char *name)
 }
 
 /*
+ * Asks ahead what source_describe() will ask about a postgres_fdw table. Returns a source that has no more
+ * than its names and its connection, for further questions.
+ */
+Source *
+source_ask_description(Oid relid, Connections *connections)
+{
+	Source *source = palloc(sizeof(Source));
+
+	*source = (Source){
+		.relid = relid, .remote = remote_connect(relid, connections), .name = remote_table_name(relid)};
+	source_ask_ahead(source, describe_sql, TEXTS(source->name));
+	return source;
+}
+
+/*
  * Describes a relation. A postgres_fdw table is described on its own server, unless `connections` is NULL;
  * then its rows will come through the wrapper.
  */
@@ -301,6 +316,18 @@ source_rows(const Source *source, Statement statement)
 {
 	return source->remote ? remote_answer(source->remote, source->relid, statement.sql, 0, NULL)
 						  : sql_rows(statement);
+}
+
+/*
+ * Tells a remote source's connection that source_rows() or source_catalog_query() will be given this query,
+ * so that it can share a message with others; see remote/query.c. It waits for nothing, and returns NIL.
+ */
+List *
+source_ask_ahead(const Source *source, const char *sql, int count, const char **texts)
+{
+	if (source->remote)
+		remote_ask_ahead(source->remote, source->relid, sql, count, texts);
+	return NIL;
 }
 
 /* Runs a fixed query about the catalogs on the source's server, with only pg_catalog on the search_path. */

@@ -44,9 +44,13 @@ typedef struct Source
 	bool filter_is_shipped; /* that part is the whole filter */
 } Source;
 
+/* source_catalog_query() or source_ask_ahead(), so that one function can build a query for both. */
+typedef List *(*Asker)(const Source *source, const char *sql, int count, const char **texts);
+
 /* The CTE "behind(relid)": the relations in the text[] $1, and the tables and sequences that they draw on. */
 extern const char *const relations_behind_sql;
 
+extern Source *source_ask_description(Oid relid, Connections *connections);
 extern Source *source_describe(Oid relid, Connections *connections);
 extern Source *source_describe_beside(const Source *source, const char *name);
 extern ColumnFacts *source_facts(const Source *source, const char *name);
@@ -58,6 +62,7 @@ extern char *source_comparable(const Source *source, const char *alias, const Co
 extern char *source_operator(const Source *source, Oid type, const char *symbol);
 extern Params *source_params(const Source *source);
 extern List *source_rows(const Source *source, Statement statement);
+extern List *source_ask_ahead(const Source *source, const char *sql, int count, const char **texts);
 extern List *source_catalog_query(const Source *source, const char *sql, int count, const char **texts);
 extern char *source_catalog_fact(const Source *source, const char *sql, int count, const char **texts);
 

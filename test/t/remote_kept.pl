@@ -85,5 +85,34 @@ subtest 'a connection that the source has closed' => sub {
     }
 };
 
+subtest 'messages of an idle run' => sub {
+    my @parts = 1 .. 6;
+    my %most  = (by_time => 3, by_id => 3, by_shard => 3, by_batch => 4, whole => 3, changes => 5, shard_changes => 5);
+
+    $db->sql('CREATE TABLE parts (id int NOT NULL) PARTITION BY LIST (id)');
+    $origin->sql(join ';', q{SELECT delta_load.track('items')},
+        map { ("CREATE TABLE part_$_ (id int PRIMARY KEY)", "INSERT INTO part_$_ VALUES ($_)", "SELECT delta_load.track('part_$_')") } @parts);
+    $db->sql(join ';', map { "CREATE FOREIGN TABLE part_$_ PARTITION OF parts FOR VALUES IN ($_) SERVER origin" } @parts);
+    $caller->sql(Remote::definition(@$_))
+        for [ 'by_shard', 'parts', "delta_column => 'id'" ], [ 'shard_changes', 'parts', "delta_type => 'trigger'" ],
+        [ 'by_batch', 'origin.items', "delta_type => 'run_id', delta_column => 'id'" ],
+        [ 'whole', 'origin.items', "delta_type => 'full'" ], [ 'changes', 'origin.items', "delta_type => 'trigger'" ];
+    $caller->sql("CALL delta_load.sync('$_')") for sort keys %most;
+    for my $name (sort keys %most) {
+        my ($logins, $messages) = traffic("SELECT delta_load.run('$name')");
+        ok($logins == 0 && $messages <= $most{$name}, "$name: $messages, and $logins logins");
+    }
+    $db->same('parts', $_, "$_ has the rows of all shards") for qw(by_shard shard_changes);
+};
+
+subtest 'an error among several questions' => sub {
+    $origin->sql('ALTER TABLE part_4 RENAME TO aside');
+    $caller->start(q{SELECT delta_load.run('by_shard')});
+    like(($caller->result)[1], qr/"public.part_4" does not exist.*load "by_shard"/s, 'is that of its own statement');
+    $origin->sql('ALTER TABLE aside RENAME TO part_4; DROP EXTENSION delta_load CASCADE');
+    $caller->start(q{SELECT delta_load.run('shard_changes')});
+    like(($caller->result)[1], qr/public.part_1 is not tracked/, 'and is not raised if the answer is not needed');
+};
+
 $caller->quit;
 done_testing;

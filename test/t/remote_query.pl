@@ -26,7 +26,7 @@ $db->borrow('origin', qw(orders recent totals));
 
 # The COPY statements that a run sends.
 sub copies_for ($name) {
-    return join "\n", $origin->log_during(sub { $db->load($name) }) =~ /statement: (COPY .*?FORMAT binary\))/gs;
+    return join "\n", $origin->log_during(sub { $db->load($name) }) =~ /(COPY \(.*?FORMAT binary\))/gs;
 }
 
 subtest 'names' => sub {

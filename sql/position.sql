@@ -20,7 +20,7 @@ SELECT set_watermark('a', 'Jan 2, 2020', '12:00');
 SELECT pending('a');
 SELECT set_watermark('a', '2020-01-02');
 SELECT pending('a'), go('a'), pending('a');
-SELECT substring(line FROM '^Load.*|^\w+: \w+|^  \$1.*') FROM explain('m') line WHERE line ~ '^(\w|  \$1)';
+SELECT substring(line FROM '^Load.*|^\w+: \w+|^  \$1.*') FROM explain('m') line WHERE line ~ '^(\w+:|Load|  \$1)';
 SELECT line FROM explain('a') line WHERE line ~ '^WARNING';
 
 -- A typed time is read as the session reads it, not as the load would.

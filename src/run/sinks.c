@@ -8,7 +8,7 @@
 #include "run/sinks.h"
 #include "scan/scan.h"
 #include "writers/cascade.h"
-#include "writers/direct.h"
+#include "writers/stream.h"
 
 /* Passes rows through a Delta to a writer. */
 typedef struct WriteSink
@@ -119,7 +119,7 @@ takes_tuples(Sink *base, const Source *source)
 	(void) scope_snapshot(sink->reading->scope, source);
 
 	/* Keys are no longer wanted if the direct write has found the target empty. */
-	if (!direct_takes_tuples(sink->write) || (sink->keys && wants_keys(sink)))
+	if (!stream_takes_tuples(sink->write) || (sink->keys && wants_keys(sink)))
 		return false;
 	spool_end(sink->keys);
 	sink->keys = NULL;
@@ -133,7 +133,7 @@ put_tuple(TupleTableSlot *slot, void *arg)
 
 	sink->base.rows++;
 	progress_count_row();
-	direct_insert_tuple(sink->write, slot);
+	stream_insert_tuple(sink->write, slot);
 }
 
 /* A RowCallback that keeps the key of a row within the filter. */

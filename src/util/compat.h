@@ -64,6 +64,40 @@ typedef bool UpdatedIndexes;
 #define HAVE_LIBPQSRV_CANCEL
 #endif
 
+/* The executor, as direct writes use it. */
+#if PG_VERSION_NUM < 160000
+typedef struct RangeTblEntry RelationRights;
+#define add_relation_rights(list, entry) (*(list) = NIL, (entry))
+#define check_relation_rights(entries, list) ExecCheckRTPerms(entries, true)
+#define init_range_table(estate, entries, list) ExecInitRangeTable(estate, entries)
+#define root_to_child_map(info, estate) ((info)->ri_RootToPartitionMap)
+#define set_root_to_child_map(info, map) ((info)->ri_RootToPartitionMap = (map))
+#define before_update_triggers(estate, epq, info, tid, slot)                                                 \
+	ExecBRUpdateTriggers(estate, epq, info, tid, NULL, slot, NULL)
+#define before_delete_triggers(estate, epq, info, tid)                                                       \
+	ExecBRDeleteTriggers(estate, epq, info, tid, NULL, NULL)
+#else
+#define RelationRights RTEPermissionInfo
+#define add_relation_rights(list, entry) addRTEPermissionInfo(list, entry)
+#define check_relation_rights(entries, list) ExecCheckPermissions(entries, list, true)
+#define root_to_child_map(info, estate) ExecGetRootToChildMap(info, estate)
+#define set_root_to_child_map(info, map) ((void) 0)
+#if PG_VERSION_NUM < 180000
+#define init_range_table(estate, entries, list) ExecInitRangeTable(estate, entries, list)
+#define before_update_triggers(estate, epq, info, tid, slot)                                                 \
+	ExecBRUpdateTriggers(estate, epq, info, tid, NULL, slot, NULL, NULL)
+#define before_delete_triggers(estate, epq, info, tid)                                                       \
+	ExecBRDeleteTriggers(estate, epq, info, tid, NULL, NULL, NULL, NULL)
+#else
+#define init_range_table(estate, entries, list)                                                              \
+	ExecInitRangeTable(estate, entries, list, bms_make_singleton(1))
+#define before_update_triggers(estate, epq, info, tid, slot)                                                 \
+	ExecBRUpdateTriggers(estate, epq, info, tid, NULL, slot, NULL, NULL, false)
+#define before_delete_triggers(estate, epq, info, tid)                                                       \
+	ExecBRDeleteTriggers(estate, epq, info, tid, NULL, NULL, NULL, NULL, false)
+#endif
+#endif
+
 /* Loops over a list of OIDs. The server has this from version 17 on. */
 #ifndef foreach_oid
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
@@ -78,7 +112,9 @@ typedef bool UpdatedIndexes;
 
 #if PG_VERSION_NUM < 180000
 #define begin_index_scan(heap, index, snapshot, keys) index_beginscan(heap, index, snapshot, keys, 0)
+#define expand_virtual_columns(expression, table) (expression)
 #else
+#define expand_virtual_columns(expression, table) expand_generated_columns_in_expr(expression, table, 1)
 #define begin_index_scan(heap, index, snapshot, keys) index_beginscan(heap, index, snapshot, NULL, keys, 0)
 #define HAVE_SCRAM_PASSTHROUGH
 #endif

@@ -8,6 +8,7 @@
 #include "writers/direct.h"
 #include "writers/logged.h"
 #include "writers/replace.h"
+#include "writers/stream.h"
 
 /* Is the delta the first batch of a reload? */
 static bool
@@ -22,7 +23,7 @@ append_take(Write *write, Row row)
 {
 	if (write->deletes_rows || write->load->policy.marks_deletes || starts_reload(write))
 		return false;
-	return direct_insert(write, row);
+	return stream_insert(write, row);
 }
 
 /* Logs a delete for each of the delta's rows that meets `condition`, which may be NULL. */
@@ -141,8 +142,10 @@ append_finish(Write *write, Spool *keys)
 		remove_rows(write, keys);
 	if (!has_live_rows(write))
 		return;
-	write->record->rows_inserted +=
-		tops_up ? top_up(write, live) : insert_rows(&change, delta_alias(load), live, NIL, NIL);
+	if (tops_up)
+		write->record->rows_inserted += top_up(write, live);
+	else if (!direct_insert(write, write->rows))
+		write->record->rows_inserted += insert_rows(&change, delta_alias(load), live, NIL, NIL);
 	if (load->policy.marks_deletes)
 		logged_note_rows(write);
 }

@@ -18,6 +18,7 @@
 
 #include "catalog/query.h"
 #include "writers/cascade.h"
+#include "writers/ordinary.h"
 
 /* One action of a foreign key that refers to the target, or to a table behind it. */
 typedef struct Cascade
@@ -30,6 +31,7 @@ typedef struct Cascade
 	bool hidden;         /* the target is a view that lacks some of the key's columns */
 	List *referring;     /* names of target columns; NIL if outward */
 	List *referred;      /* Column, of the target */
+	List *places;        /* of the referred columns in the target's rows, counted from 0 */
 	Spool *old_values;   /* the referred values that this write has deleted or changed, or NULL */
 } Cascade;
 
@@ -83,11 +85,7 @@ follow_actions(Oid relid, bool to_children)
 bool
 may_have_foreign_keys(Oid relid)
 {
-	Relation table = table_open(relid, AccessShareLock);
-	bool may = table->rd_rel->relkind != RELKIND_RELATION || table->rd_rel->relhassubclass || table->trigdesc;
-
-	table_close(table, NoLock);
-	return may;
+	return may_have_triggers(relid);
 }
 
 /*
@@ -176,6 +174,7 @@ add_cascade(Write *write, const ForeignKeyCacheInfo *key, char action, bool on_u
 		if (!cascade->outward)
 			cascade->referring = lappend(cascade->referring, referring);
 		cascade->referred = lappend(cascade->referred, find_column(load->target.columns, referred));
+		cascade->places = lappend_int(cascade->places, get_attnum(target, referred) - 1);
 	}
 	write->cascades = lappend(write->cascades, cascade);
 }
@@ -281,6 +280,41 @@ cascade_note_updates(Write *write, const char *condition)
 		if (same)
 			keep_old_values(&change, cascade, delta_alias(load),
 							sql_and(condition, psprintf("(%s) IS NOT TRUE", same)));
+	}
+}
+
+/* Makes ready for cascade_note_row(), which is called where memory is short-lived. */
+void
+cascade_prepare(Write *write)
+{
+	each (Cascade, cascade, cascades_of(write))
+		if (cascade->old_values == NULL && !cascade->hidden)
+			cascade->old_values = spool_create(cascade->referred);
+}
+
+/* Notes the values that a direct write is about to take from the target's row `old`. A delete has no `new`.
+ */
+void
+cascade_note_row(Write *write, Row old, const Row *new)
+{
+	each (Cascade, cascade, write->cascades)
+	{
+		Datum values[INDEX_MAX_KEYS];
+		bool nulls[INDEX_MAX_KEYS];
+		bool leaves = new == NULL;
+
+		if (cascade->hidden || cascade->on_update != (new != NULL))
+			continue;
+		each (Column, column, cascade->referred)
+		{
+			int place = list_nth_int(cascade->places, index_of(column));
+
+			values[index_of(column)] = old.values[place];
+			nulls[index_of(column)] = old.nulls[place];
+			leaves = leaves || compare_values(column, old, *new, place) != 0;
+		}
+		if (leaves)
+			spool_put(cascade->old_values, (Row){values, nulls});
 	}
 }
 

@@ -21,6 +21,8 @@ extern char *self_reference(const Load *load);
 extern bool has_harmful_delete_action(Write *write);
 extern void cascade_note_deletes(const Change *change, const char *join, const char *condition);
 extern void cascade_note_updates(Write *write, const char *condition);
+extern void cascade_prepare(Write *write);
+extern void cascade_note_row(Write *write, Row old, const Row *new);
 extern void cascade_before_triggers(Write *write);
 extern void cascade_after_triggers(Write *write);
 

@@ -1,501 +1,483 @@
 /*
- * Writing to a plain table without SQL: inserts many rows at a time, and merges by probing the key's index.
- *
- * It serves only targets on which SQL would do nothing more than check constraints and update indexes, and
- * checks the owner's rights itself. A row that it cannot deal with is left to the writer's statements.
+ * Doing the work of a writer's statements directly: each becomes a pass over the waiting rows, with a handle
+ * of its own. So deletes, updates and inserts keep their order, see each other as statements do, and need the
+ * same rights. But no plan is made, and the cost follows the delta. All runs as the load's owner.
  */
 #include "delta_load.h"
 
-#include "access/genam.h"
-#include "access/heapam.h"
-#include "access/hio.h"
-#include "access/tableam.h"
-#include "catalog/index.h"
-#include "catalog/namespace.h"
-#include "catalog/pg_am.h"
-#include "executor/executor.h"
-#include "storage/bufmgr.h"
+#include "nodes/makefuncs.h"
 
-#include "load/mapping.h"
-#include "load/row.h"
 #include "monitor/progress.h"
+#include "writers/cascade.h"
 #include "writers/direct.h"
-#include "writers/ordinary.h"
-#include "writers/probe.h"
-#include "writers/replace.h"
+#include "writers/fraction.h"
+#include "writers/insert.h"
+#include "writers/lookup.h"
+#include "writers/modify.h"
 
-#define BATCH_ROWS 1000
-#define BATCH_BYTES ((size_t) 256 * 1024)
-#define MIN_ROWS_TO_REINDEX 20000
+/* A delta counts as scattered once its key has fallen this often, and in more than one of so many rows. */
+#define MIN_FALLS 200
+#define ROWS_PER_FALL 8
 
-typedef struct Direct
+/* Returns how the write reaches its target. It is not asked before there is work, since it takes a lock. */
+const Way *
+direct_way(Write *write)
 {
-	Relation table;
-	EState *executor;
-	ResultRelInfo *info;
-	CommandId command;
-	int *places; /* of the delta's columns in the table */
-	int run_id_place;
-	int deleted_at_place;
-	Row new_row;
-	bool was_empty;
-	bool defers_indexes;
-
-	BulkInsertState bulk;
-	size_t inserted_bytes;
-	TupleTableSlot *batch[BATCH_ROWS];
-	int batch_rows;
-	size_t batch_bytes;
-	int64 inserted;
-
-	Probe *probe; /* NULL if there is nothing to find */
-	Snapshot snapshot;
-	TupleTableSlot *found;
-	TupleTableSlot *updated;
-} Direct;
-
-static int
-place_of(const Load *load, const char *name)
-{
-	return get_attnum(load->def->target, name) - 1;
-}
-
-static bool
-is_plain_table(const Load *load, Relation table)
-{
-	TupleDesc desc = RelationGetDescr(table);
-	List *managed = managed_columns(load);
-
-	if (table->rd_rel->relam != HEAP_TABLE_AM_OID || table->rd_rel->relispartition ||
-		table->rd_rel->relhassubclass || table->trigdesc || table->rd_rules || table->rd_rel->relrowsecurity)
-		return false;
-	for (int i = 0; i < desc->natts; i++)
-	{
-		Form_pg_attribute attribute = TupleDescAttr(desc, i);
-		Column *own = find_column(managed, NameStr(attribute->attname));
-
-		if (attribute->attisdropped || find_column(load->map.stored, NameStr(attribute->attname)))
-			continue;
-		if (attribute->atthasdef || attribute->attidentity || attribute->attgenerated ||
-			get_typtype(attribute->atttypid) == TYPTYPE_DOMAIN || get_typdefault(attribute->atttypid) ||
-			(own && (own->type != attribute->atttypid || attribute->atttypmod >= 0)))
-			return false;
-	}
-	return true;
-}
-
-/* With a second unique index the order of deletes, updates and inserts would matter. */
-static Oid
-mergeable_by(const Load *load, Relation table)
-{
-	Oid key_index = unique_key_index(load, table);
-	ListCell *cell;
-
-	foreach (cell, RelationGetIndexList(table))
-	{
-		Relation index = index_open(lfirst_oid(cell), RowExclusiveLock);
-
-		if (lfirst_oid(cell) != key_index &&
-			(index->rd_index->indisunique || index->rd_index->indisexclusion))
-			key_index = InvalidOid;
-		index_close(index, NoLock);
-	}
-	return key_index;
-}
-
-static Direct *
-open_direct(Write *write, Relation table)
-{
-	const Load *load = write->load;
-	Direct *direct = palloc0(sizeof(Direct));
-
-	direct->table = table;
-	direct->executor = CreateExecutorState();
-	direct->info = makeNode(ResultRelInfo);
-	InitResultRelInfo(direct->info, table, 0, NULL, 0);
-	ExecOpenIndices(direct->info, false);
-	CommandCounterIncrement();
-	direct->command = direct->executor->es_output_cid = GetCurrentCommandId(true);
-	direct->places = palloc(list_length(load->map.stored) * sizeof(int));
-	each (Column, column, load->map.stored)
-		direct->places[index_of(column)] = place_of(load, column->name);
-	direct->run_id_place = load->def->run_id_column ? place_of(load, load->def->run_id_column) : -1;
-	direct->deleted_at_place = load->policy.marks_deletes ? place_of(load, DELETED_AT) : -1;
-	direct->new_row = make_row(RelationGetDescr(table)->natts);
-	direct->bulk = GetBulkInsertState();
-	direct->was_empty = RelationGetNumberOfBlocks(table) == 0;
-	direct->defers_indexes = direct->was_empty && direct->info->ri_NumIndices > 0 &&
-							 write->outline->commits_soon &&
-							 owns_relation(RelationGetRelid(table), GetUserId());
-	return direct;
-}
-
-static Direct *
-begin(Write *write, bool merging)
-{
-	const Load *load = write->load;
-	AclMode rights = merging ? ACL_INSERT | ACL_UPDATE | ACL_SELECT : ACL_INSERT;
-
-	if (!setting_fast_paths || load->target.filter ||
-		get_rel_relkind(load->def->target) != RELKIND_RELATION ||
-		pg_class_aclmask(load->def->target, GetUserId(), rights, ACLMASK_ALL) != rights)
-		return NULL;
-
-	Relation table = table_open(load->def->target, RowExclusiveLock);
-	Oid key_index = merging ? mergeable_by(load, table) : InvalidOid;
-
-	/* This fails without USAGE on the schema, as any statement that names the table would. */
-	(void) LookupExplicitNamespace(get_namespace_name(RelationGetNamespace(table)), false);
-	if (!is_plain_table(load, table) || (merging && !OidIsValid(key_index)) ||
-		!direct_write_is_equivalent(load, table))
-	{
-		table_close(table, NoLock);
-		return NULL;
-	}
-	if (write->writer->empties_target)
-		empty_target(write);
-	if (merging && (load->map.compared || load->policy.marks_deletes))
-		CheckCmdReplicaIdentity(table, CMD_UPDATE);
-
-	Direct *direct = open_direct(write, table);
-
-	if (merging && !direct->was_empty)
-	{
-		List **slots = &direct->executor->es_tupleTable;
-
-		direct->snapshot = RegisterSnapshot(GetTransactionSnapshot());
-		direct->probe = probe_begin(load, table, key_index, direct->snapshot);
-		direct->found = table_slot_create(table, slots);
-		direct->updated = ExecAllocTableSlot(slots, RelationGetDescr(table), &TTSOpsHeapTuple);
-	}
-	return direct;
-}
-
-/* Begins at the first row, so that an idle run locks and writes nothing. */
-static Direct *
-direct_of(Write *write, bool merging)
-{
-	if (!write->direct_tried)
+	if (write->way == NULL)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(write->context);
 
-		write->direct_tried = true;
-		write->direct = begin(write, merging);
+		write->way = find_way(write->load);
 		MemoryContextSwitchTo(caller);
 	}
-	return write->direct;
+	return write->way;
 }
 
-/* Did a direct write find the target empty, so that it has no keys to delete? */
-bool
-direct_found_empty_target(const Write *write)
+/* Notes whether the key has fallen since the last row. Only numbers and times are cheap enough to sort. */
+void
+direct_note_key(Write *write, Row row)
 {
-	return write->direct && write->direct->was_empty;
-}
+	const List *key = write->load->map.key;
 
-static void
-index_row(Direct *direct, TupleTableSlot *slot, bool update, UpdatedIndexes which)
-{
-	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(direct->executor));
-
-	insert_index_entries(direct->info, slot, direct->executor, update, which);
-	MemoryContextSwitchTo(caller);
-	ResetPerTupleExprContext(direct->executor);
-}
-
-static void
-flush(Direct *direct)
-{
-	if (direct->batch_rows == 0)
+	if (key == NIL || row.nulls[linitial_int(key)] ||
+		!TupleDescAttr(write->rows->desc, linitial_int(key))->attbyval)
 		return;
 
-	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(direct->executor));
+	int64 value = (int64) row.values[linitial_int(key)];
 
-	direct->inserted_bytes += direct->batch_bytes;
-
-	/*
-	 * A bulk insert keeps to a ring of buffers. As for a scan, that pays only if it would displace much of
-	 * the cache.
-	 */
-	bool is_large = direct->inserted_bytes / BLCKSZ > (size_t) NBuffers / 4;
-
-	table_multi_insert(direct->table, direct->batch, direct->batch_rows, direct->command,
-					   direct->was_empty ? TABLE_INSERT_SKIP_FSM : 0, is_large ? direct->bulk : NULL);
-	MemoryContextSwitchTo(caller);
-	ResetPerTupleExprContext(direct->executor);
-	for (int i = 0; i < direct->batch_rows; i++)
-	{
-		if (!direct->defers_indexes && direct->info->ri_NumIndices > 0)
-			index_row(direct, direct->batch[i], false, ALL_INDEXES);
-		ExecClearTuple(direct->batch[i]);
-	}
-	direct->inserted += direct->batch_rows;
-	direct->batch_rows = 0;
-	direct->batch_bytes = 0;
+	write->key_falls += value < write->last_key;
+	write->last_key = value;
+	write->keys_noted++;
 }
 
-static void
-check_constraints(Direct *direct, TupleTableSlot *slot, HeapTuple tuple)
-{
-	TupleDesc desc = slot->tts_tupleDescriptor;
-	bool to_check = desc->constr && desc->constr->num_check > 0;
-	bool has_nulls = HeapTupleHasNulls(tuple) || (int) HeapTupleHeaderGetNatts(tuple->t_data) < desc->natts;
-
-	slot->tts_tableOid = RelationGetRelid(direct->table);
-	for (int i = 0; has_nulls && i < desc->natts && !to_check; i++)
-		to_check = TupleDescAttr(desc, i)->attnotnull && heap_attisnull(tuple, i + 1, NULL);
-	if (!to_check)
-		return;
-	ExecConstraints(direct->info, slot, direct->executor);
-	ResetPerTupleExprContext(direct->executor);
-}
-
-static HeapTuple
-store_new_row(Write *write, Direct *direct, TupleTableSlot *slot)
-{
-	Row row = direct->new_row;
-
-	if (direct->run_id_place >= 0)
-		row_set(row, direct->run_id_place, Int64GetDatum(run_id_of(write->record)));
-
-	MemoryContext caller = MemoryContextSwitchTo(slot->tts_mcxt);
-	HeapTuple tuple = heap_form_tuple(slot->tts_tupleDescriptor, row.values, row.nulls);
-
-	MemoryContextSwitchTo(caller);
-	ExecStoreHeapTuple(tuple, slot, true);
-	return tuple;
-}
-
-static TupleTableSlot *
-next_slot(Direct *direct)
-{
-	TupleTableSlot **slot = &direct->batch[direct->batch_rows];
-
-	if (*slot == NULL)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(direct->executor->es_query_cxt);
-
-		/* A copy of the descriptor needs no pin, of which a thousand would be slow. */
-		*slot = MakeSingleTupleTableSlot(direct->batch_rows == 0
-											 ? CreateTupleDescCopyConstr(RelationGetDescr(direct->table))
-											 : direct->batch[0]->tts_tupleDescriptor,
-										 &TTSOpsHeapTuple);
-		MemoryContextSwitchTo(caller);
-	}
-	return *slot;
-}
-
-/* The tuple has been stored in next_slot(). */
-static void
-add_to_batch(Write *write, Direct *direct, HeapTuple tuple)
-{
-	check_constraints(direct, direct->batch[direct->batch_rows], tuple);
-	direct->batch_bytes += tuple->t_len;
-	write->record->rows_inserted++;
-	if (++direct->batch_rows == BATCH_ROWS || direct->batch_bytes >= BATCH_BYTES)
-		flush(direct);
-}
-
-static void
-insert(Write *write, Direct *direct, Row row)
-{
-	TupleTableSlot *slot = next_slot(direct);
-	int width = list_length(write->load->map.stored);
-
-	memset(direct->new_row.nulls, true, slot->tts_tupleDescriptor->natts * sizeof(bool));
-	for (int i = 0; i < width; i++)
-	{
-		direct->new_row.values[direct->places[i]] = row.values[i];
-		direct->new_row.nulls[direct->places[i]] = row.nulls[i];
-	}
-	add_to_batch(write, direct, store_new_row(write, direct, slot));
-}
-
-/* Would every row of a whole source be inserted, and is it laid out as the table's rows are? */
+/* Would the rows so far keep to much fewer pages at a time if they were sorted by key? */
 bool
-direct_takes_tuples(Write *write)
+direct_is_scattered(const Write *write)
+{
+	return write->key_falls >= MIN_FALLS && write->key_falls * ROWS_PER_FALL > write->keys_noted;
+}
+
+static Bitmapset *
+add_place(Bitmapset *places, int place)
+{
+	return place >= 0 ? bms_add_member(places, place) : places;
+}
+
+/* Returns the places in the target of those columns of the delta. */
+Bitmapset *
+places_of(const Write *write, const List *indexes)
+{
+	Bitmapset *places = NULL;
+
+	for (int i = 0; i < list_length(indexes); i++)
+		places = bms_add_member(places, write->way->places[list_nth_int(indexes, i)]);
+	return places;
+}
+
+/* Returns the places of the columns that an insert sets. */
+Bitmapset *
+inserted_places(const Write *write)
+{
+	const Way *way = write->way;
+
+	return add_place(
+		add_place(add_place(places_of(write, all_indexes(write->load)), way->run_id), way->valid_from),
+		way->valid_to);
+}
+
+/* Returns the purpose of finding rows by key: within target_filter if `owned`, and not ended if `current`. */
+Purpose
+purpose_to_find(const Write *write, bool owned, bool current)
 {
 	const Load *load = write->load;
-	bool merging = write->writer->updates_in_place;
-	bool only_inserts = (write->writer->empties_target && load->policy.whole_source) ||
-						(write->writer->keeps_log && !write->deletes_rows && !write->outline->reloading);
+	const Way *way = write->way;
+	Purpose purpose = {.reads = places_of(write, load->map.key)};
+	int end = way->valid_to >= 0 ? way->valid_to : way->deleted_at;
 
-	if ((!merging && !only_inserts) || OidIsValid(load->def->tracking_table) ||
-		!same_texts(column_names(load->map.stored), column_names(load->target.columns)))
-		return false;
+	if (owned && load->target.filter)
+	{
+		purpose.conditions = list_copy(way->filter);
+		each (char, name, load->target.filter->reads)
+			purpose.reads = bms_add_member(purpose.reads, get_attnum(load->def->target, name) - 1);
+	}
+	if (current && end >= 0)
+	{
+		NullTest *test = makeNode(NullTest);
 
-	Direct *direct = direct_of(write, merging);
-	TupleDesc desc = direct ? RelationGetDescr(direct->table) : NULL;
-
-	/* A tuple that predates a column would take on that column's default. */
-	return direct && direct->probe == NULL && desc->natts == list_length(load->map.stored) &&
-		   !(desc->constr && desc->constr->missing);
+		test->arg = (Expr *) makeVar(1, (AttrNumber) (end + 1), TIMESTAMPTZOID, -1, InvalidOid, 0);
+		test->nulltesttype = IS_NULL;
+		test->location = -1;
+		purpose.conditions = lappend(purpose.conditions, test);
+		purpose.reads = bms_add_member(purpose.reads, end);
+	}
+	return purpose;
 }
 
-/* Inserts a tuple as it is, once direct_takes_tuples() has agreed. */
-void
-direct_insert_tuple(Write *write, TupleTableSlot *from)
+/* Returns the purpose of updating the rows that differ from the delta's. */
+Purpose
+purpose_to_merge(const Write *write, bool owned)
 {
-	Direct *direct = write->direct;
+	const Mapping *map = &write->load->map;
+	const Way *way = write->way;
+	Purpose purpose = purpose_to_find(write, owned, false);
 
-	add_to_batch(write, direct, ExecFetchSlotHeapTuple(ExecCopySlot(next_slot(direct), from), false, NULL));
+	purpose.reads = add_place(bms_join(purpose.reads, places_of(write, map->compared)), way->deleted_at);
+	if (map->compared || way->deleted_at >= 0)
+		purpose.updates = add_place(add_place(places_of(write, map->updated), way->deleted_at), way->run_id);
+	return purpose;
 }
 
-/* Inserts a row directly. Returns false if it has to be left to the statements. */
+/* Returns the name of the index by which the handle would find rows, or NULL if there is none. */
+static char *
+key_index_name(Handle *handle)
+{
+	Probe *probe = probe_create(handle->load, handle->table, handle->purpose.conditions, false);
+
+	if (probe == NULL)
+		return NULL;
+
+	char *name = pstrdup(RelationGetRelationName(probe_index(probe)));
+
+	probe_end(probe);
+	return name;
+}
+
+/* Opens the target for finding that many keys. Returns NULL if a statement's join is the better way. */
+Handle *
+direct_open_to_find(Write *write, Purpose purpose, int64 keys)
+{
+	Handle *handle = handle_open(write->load, write->way, purpose);
+	bool has_index = key_index_name(handle) != NULL;
+
+	if (has_index && lookup_beats_join(handle, keys))
+		return handle;
+	if (!has_index)
+		write_explain_sql(write, "no b-tree index of the target starts with the key");
+	handle_close(handle);
+	return NULL;
+}
+
+/* If the write is only explained, describes the pass, closes the handle and returns true. */
 bool
-direct_insert(Write *write, Row row)
+direct_explain(Write *write, Handle *handle, const char *label, const char *verb)
 {
-	Direct *direct = direct_of(write, false);
-
-	if (direct)
-		insert(write, direct, row);
-	return direct != NULL;
-}
-
-static bool
-differs(const Load *load, const Direct *direct, Row row, Row old)
-{
-	ListCell *cell;
-
-	foreach (cell, load->map.compared)
-	{
-		int place = direct->places[lfirst_int(cell)];
-
-		if (!same_image(TupleDescAttr(RelationGetDescr(direct->table), place), row, lfirst_int(cell), old,
-						place))
-			return true;
-	}
-	return direct->deleted_at_place >= 0 && !old.nulls[direct->deleted_at_place];
-}
-
-/* False if another transaction has changed the row: SQL knows what to do then. */
-static bool
-update(Write *write, Direct *direct, Row row)
-{
-	Row old = {direct->found->tts_values, direct->found->tts_isnull};
-	int width = RelationGetDescr(direct->table)->natts;
-	TM_FailureData failure;
-	LockTupleMode lock;
-	UpdatedIndexes which;
-	ListCell *cell;
-
-	slot_getallattrs(direct->found);
-	if (!differs(write->load, direct, row, old))
-		return true;
-	memcpy(direct->new_row.values, old.values, width * sizeof(Datum));
-	for (int i = 0; i < width; i++)
-		direct->new_row.nulls[i] = old.nulls[i] || i == direct->deleted_at_place ||
-								   TupleDescAttr(RelationGetDescr(direct->table), i)->attisdropped;
-	foreach (cell, write->load->map.updated)
-	{
-		direct->new_row.values[direct->places[lfirst_int(cell)]] = row.values[lfirst_int(cell)];
-		direct->new_row.nulls[direct->places[lfirst_int(cell)]] = row.nulls[lfirst_int(cell)];
-	}
-	check_constraints(direct, direct->updated, store_new_row(write, direct, direct->updated));
-	if (table_tuple_update(direct->table, &direct->found->tts_tid, direct->updated, direct->command,
-						   direct->snapshot, InvalidSnapshot, true, &failure, &lock, &which) != TM_Ok)
+	if (write->explanation == NULL)
 		return false;
-	if (needs_index_entries(which))
-		index_row(direct, direct->updated, true, which);
-	write->record->rows_updated++;
+	explain_line(write->explanation,
+				 psprintf("%s: %s on %s, directly", label, verb, write->load->target.name));
+	if (handle->purpose.reads)
+		explain_line(write->explanation,
+					 psprintf("  Finds each key with index %s", quote_identifier(key_index_name(handle))));
+	if (handle->purpose.reads && !handle->way->routes_by_key)
+		explain_line(
+			write->explanation,
+			"  Searches all partitions, since the key does not decide which. A large delta is joined through SQL.");
+	handle_close(handle);
 	return true;
 }
 
-/*
- * Inserts or updates a row directly, or returns false. No key comes twice in a delta, so rows that still
- * wait in the batch need not be found.
- */
-bool
-direct_merge(Write *write, Row row)
+static void
+name_pass(void *label)
+{
+	errcontext("%s", (char *) label);
+}
+
+/* Calls `action` for each of the rows. The context of an error names the statement that `verb` stands for. */
+void
+direct_pass(Write *write, Handle *handle, Spool *rows, const char *verb, RowAction action, void *arg)
+{
+	ErrorContextCallback context = {error_context_stack, name_pass,
+									psprintf("%s on %s", verb, write->load->target.name)};
+	MemoryContext row_context =
+		AllocSetContextCreate(CurrentMemoryContext, "delta_load written row", ALLOCSET_DEFAULT_SIZES);
+	Row row;
+
+	error_context_stack = &context;
+	PushActiveSnapshot(handle->executor->es_snapshot);
+	if (rows->store)
+		spool_rewind(rows);
+	while (spool_next(rows, &row))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(row_context);
+
+		action(write, handle, row, arg);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(row_context);
+	}
+	insert_flush(handle);
+	PopActiveSnapshot();
+	error_context_stack = context.previous;
+	MemoryContextDelete(row_context);
+}
+
+static bool
+is_gone(const Write *write, Row row)
+{
+	return row_flag(row, extra_at(write->load, EXTRA_GONE));
+}
+
+static void
+set_run_id(Write *write, Handle *handle)
+{
+	if (handle->way->run_id >= 0)
+		row_set(handle->row, handle->way->run_id, Int64GetDatum(run_id_of(write->record)));
+}
+
+/* Copies a column of a row of the delta to its place in handle->row. */
+static void
+set_from_delta(Handle *handle, int place, Row row, int index)
+{
+	handle->row.values[place] = row.values[index];
+	handle->row.nulls[place] = row.nulls[index];
+}
+
+/* Inserts a row of the delta, and counts it. */
+void
+direct_insert_row(Write *write, Handle *handle, Row row)
 {
 	const Load *load = write->load;
-	Direct *direct = row_flag(row, extra_at(load, EXTRA_GONE)) ? NULL : direct_of(write, true);
+	const Way *way = handle->way;
 
-	if (direct == NULL)
+	memset(handle->row.nulls, true, RelationGetDescr(handle->table)->natts * sizeof(bool));
+	for (int i = 0; i < list_length(load->map.stored); i++)
+		set_from_delta(handle, way->places[i], row, i);
+	if (way->valid_from >= 0)
+	{
+		set_from_delta(handle, way->valid_from, row, extra_at(load, EXTRA_VALID_FROM));
+		set_from_delta(handle, way->valid_to, row, extra_at(load, EXTRA_VALID_TO));
+	}
+	set_run_id(write, handle);
+	write->record->rows_inserted += insert_row(handle);
+}
+
+/* Returns whether a row of the target has that key of the delta. */
+static bool
+has_key(Handle *handle, Row row)
+{
+	Row found;
+
+	lookup_start(handle, row);
+	return lookup_next(handle, &found);
+}
+
+/* A RowAction that inserts a live row, unless the handle finds rows and finds its key. */
+static void
+insert_action(Write *write, Handle *handle, Row row, void *arg)
+{
+	if (is_gone(write, row) || (handle->purpose.reads && has_key(handle, row)))
+		return;
+	direct_insert_row(write, handle, row);
+	progress_count_row();
+}
+
+static void
+insert_pass(Write *write, Purpose purpose, Spool *rows)
+{
+	purpose.inserts = inserted_places(write);
+
+	Handle *handle = handle_open(write->load, write->way, purpose);
+
+	if (direct_explain(write, handle, "Write", "INSERT"))
+		return;
+	direct_pass(write, handle, rows, "INSERT", insert_action, NULL);
+	handle_close(handle);
+}
+
+/* Inserts those of `rows` that are not deletes, in their order. */
+bool
+direct_insert(Write *write, Spool *rows)
+{
+	if (direct_way(write)->obstacle)
 		return false;
-	for (int i = 0; i < list_length(load->map.key); i++)
-		if (row.nulls[list_nth_int(load->map.key, i)])
+	insert_pass(write, (Purpose){0}, rows);
+	return true;
+}
+
+/* Are a row of the delta and a found row stored alike in all the columns whose change counts? */
+bool
+direct_same_values(const Handle *handle, Row row, Row found)
+{
+	const List *compared = handle->load->map.compared;
+
+	for (int i = 0; i < list_length(compared); i++)
+	{
+		int index = list_nth_int(compared, i);
+		int place = handle->way->places[index];
+
+		if (!same_image(TupleDescAttr(RelationGetDescr(handle->table), place), row, index, found, place))
 			return false;
-	if (direct->probe && probe_find(direct->probe, row, direct->found))
-		return update(write, direct, row);
-	insert(write, direct, row);
+	}
 	return true;
 }
 
-/*
- * Rebuilding shuts out the table's readers until the commit, so it is done only if nobody has to be waited
- * for.
+/* Updates the target's rows that have the key of `row` and differ from it. Returns whether any has the key.
  */
-static bool
-lock_for_rebuild(const Direct *direct)
+bool
+direct_update_rows(Write *write, Handle *handle, Row row)
 {
-	bool locked =
-		direct->inserted >= MIN_ROWS_TO_REINDEX && ConditionalLockRelation(direct->table, ShareLock);
+	const List *updated = write->load->map.updated;
+	const Way *way = handle->way;
+	bool any = false;
+	Row found;
 
-	for (int i = 0; i < direct->info->ri_NumIndices && locked; i++)
+	for (lookup_start(handle, row); lookup_next(handle, &found);)
 	{
-		Relation index = direct->info->ri_IndexRelationDescs[i];
-
-		/* A rebuild evaluates expressions under other settings than an insert does. */
-		locked = RelationGetIndexExpressions(index) == NIL && RelationGetIndexPredicate(index) == NIL &&
-				 index->rd_refcnt == 1 && index->rd_index->indisvalid &&
-				 ConditionalLockRelation(index, AccessExclusiveLock);
+		any = true;
+		if (direct_same_values(handle, row, found) && (way->deleted_at < 0 || found.nulls[way->deleted_at]))
+			continue;
+		modify_start_from(handle, found);
+		for (int i = 0; i < list_length(updated); i++)
+			set_from_delta(handle, way->places[list_nth_int(updated, i)], row, list_nth_int(updated, i));
+		if (way->deleted_at >= 0)
+			handle->row.nulls[way->deleted_at] = true;
+		set_run_id(write, handle);
+		cascade_note_row(write, found, &handle->row);
+		write->record->rows_updated += modify_update(handle);
 	}
-	return locked;
+	return any;
 }
 
+/* A RowAction that updates by a live row, or keeps it in the spool `missing`. */
 static void
-index_inserted_rows(Direct *direct)
+update_action(Write *write, Handle *handle, Row row, void *missing)
 {
-	TableScanDesc scan = table_beginscan_strat(direct->table, SnapshotSelf, 0, NULL, true, false);
-	TupleTableSlot *slot = table_slot_create(direct->table, &direct->executor->es_tupleTable);
-
-	while (table_scan_getnextslot(scan, ForwardScanDirection, slot))
-	{
-		HeapTupleHeader header = ExecFetchSlotHeapTuple(slot, false, NULL)->t_data;
-
-		CHECK_FOR_INTERRUPTS();
-		if (TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(header)) &&
-			HeapTupleHeaderGetCmin(header) == direct->command)
-			index_row(direct, slot, false, ALL_INDEXES);
-	}
-	table_endscan(scan);
+	if (!is_gone(write, row) && !direct_update_rows(write, handle, row))
+		spool_put(missing, row);
 }
 
-/* Writes the last batch, and brings the indexes up to date if that was put off. */
-void
-direct_end(Write *write)
+/*
+ * Returns the waiting rows sorted by key if that pays, else NULL. They keep their order where a trigger would
+ * see it, or a unique value may pass from an earlier row to a later one.
+ */
+static Spool *
+sorted_if_worthwhile(Write *write, Handle *handle)
 {
-	Direct *direct = write->direct;
-	List *to_rebuild = NIL;
+	if (!direct_is_scattered(write) || write->way->has_user_triggers ||
+		keys_can_collide(write->load, handle->table))
+		return NULL;
 
-	if (direct == NULL)
+	Spool *sorted =
+		spool_create_sorted(write->rows->columns, list_make1_int(linitial_int(write->load->map.key)));
+	Row row;
+
+	for (spool_rewind(write->rows); spool_next(write->rows, &row);)
+		spool_put(sorted, row);
+	return sorted;
+}
+
+/* Updates the rows that differ from the delta's live rows, and then inserts those that the target lacks. */
+bool
+direct_merge(Write *write, bool takes_over_rows)
+{
+	const Load *load = write->load;
+
+	if (direct_way(write)->obstacle)
+		return false;
+
+	Handle *handle = direct_open_to_find(write, purpose_to_merge(write, !takes_over_rows),
+										 write->rows->count - write->gone_rows);
+
+	if (handle == NULL)
+		return false;
+	if (direct_explain(write, handle, handle->purpose.updates ? "Write" : "Compare",
+					   handle->purpose.updates ? "UPDATE" : "SELECT"))
+		return direct_insert(write, write->rows);
+
+	Spool *sorted = sorted_if_worthwhile(write, handle);
+	Spool *missing =
+		sorted && load->map.order
+			? spool_create_sorted(write->rows->columns, list_make1_int(extra_at(load, EXTRA_SEQUENCE)))
+			: spool_create(write->rows->columns);
+
+	cascade_prepare(write);
+	direct_pass(write, handle, sorted ? sorted : write->rows, "UPDATE", update_action, missing);
+	spool_end(sorted);
+
+	/* Which keys are missing has to be asked again if the updates may have changed the answer. */
+	bool asks_again =
+		handle->lookup->is_disturbed ||
+		(load->target.filter && !has_all_texts(column_names(load->map.stored), load->target.filter->reads));
+
+	handle_close(handle);
+	if (asks_again)
+		insert_pass(write, purpose_to_find(write, !takes_over_rows, false), write->rows);
+	else
+		insert_pass(write, (Purpose){0}, missing);
+	spool_end(missing);
+	return true;
+}
+
+/* Returns when a version that has gone ends: at the stamp, but after its start. */
+static TimestampTz
+end_of_version(const Write *write, Row found)
+{
+	int place = write->way->valid_from;
+	TimestampTz start = found.nulls[place] ? DT_NOBEGIN : DatumGetTimestampTz(found.values[place]);
+
+	return TIMESTAMP_IS_NOEND(start) ? start : Max(write->stamp, start + 1);
+}
+
+/* A RowAction that deletes the rows of a key that has gone, marks them as deleted, or closes their versions.
+ */
+static void
+remove_action(Write *write, Handle *handle, Row row, void *arg)
+{
+	const Way *way = handle->way;
+	Row found;
+
+	if (!is_gone(write, row))
 		return;
-	flush(direct);
-	FreeBulkInsertState(direct->bulk);
-	table_finish_bulk_insert(direct->table, 0);
-	if (direct->probe)
+	for (lookup_start(handle, row); lookup_next(handle, &found);)
 	{
-		probe_end(direct->probe);
-		UnregisterSnapshot(direct->snapshot);
+		if (handle->purpose.deletes)
+		{
+			cascade_note_row(write, found, NULL);
+			write->record->rows_deleted += modify_delete(handle);
+			continue;
+		}
+		modify_start_from(handle, found);
+		if (way->deleted_at >= 0)
+		{
+			row_set(handle->row, way->deleted_at, TimestampTzGetDatum(write->stamp));
+			set_run_id(write, handle);
+		}
+		else
+			row_set(handle->row, way->valid_to, TimestampTzGetDatum(end_of_version(write, found)));
+		write->record->rows_deleted += modify_update(handle);
 	}
-	if (direct->defers_indexes && lock_for_rebuild(direct))
-		to_rebuild = RelationGetIndexList(direct->table);
-	else if (direct->defers_indexes)
-		index_inserted_rows(direct);
+}
 
-	char persistence = direct->table->rd_rel->relpersistence;
-	ListCell *cell;
+/* Removes the current rows whose key is gone in the delta, in the way that the load removes rows. */
+bool
+direct_remove(Write *write)
+{
+	const Way *way = direct_way(write);
 
-	ExecResetTupleTable(direct->executor->es_tupleTable, false);
-	ExecCloseIndices(direct->info);
-	FreeExecutorState(direct->executor);
-	table_close(direct->table, NoLock);
-	CommandCounterIncrement();
-	foreach (cell, to_rebuild)
+	if (way->obstacle)
+		return false;
+
+	Purpose purpose = purpose_to_find(write, true, true);
+
+	if (way->deleted_at >= 0)
+		purpose.updates = add_place(bms_make_singleton(way->deleted_at), way->run_id);
+	else if (way->valid_to >= 0)
 	{
-		progress_phase("building indexes", -1);
-		rebuild_index(lfirst_oid(cell), persistence, &(ReindexParams){0});
-		CommandCounterIncrement();
+		purpose.updates = bms_make_singleton(way->valid_to);
+		purpose.reads = bms_add_member(purpose.reads, way->valid_from);
 	}
+	purpose.deletes = purpose.updates == NULL;
+	count_rows_before(write);
+
+	const char *verb = purpose.deletes ? "DELETE" : "UPDATE";
+	Handle *handle = direct_open_to_find(write, purpose, write->gone_rows);
+
+	if (handle == NULL)
+		return false;
+	if (direct_explain(write, handle, "Write", verb))
+		return true;
+	if (purpose.deletes)
+		cascade_prepare(write);
+	direct_pass(write, handle, write->rows, verb, remove_action, NULL);
+	handle_close(handle);
+	return true;
 }

@@ -7,6 +7,16 @@
 
 #include "writers/history.h"
 #include "writers/statements.h"
+#include "writers/versions.h"
+
+/* Could the delta repeat rows of a key that have become versions already? */
+static bool
+may_have_stale_rows(const Write *write)
+{
+	const Policy *policy = &write->load->policy;
+
+	return policy->replay_matters && (policy->rereads_keys || write->any_replayed);
+}
 
 /*
  * Returns what follows FROM for the delta's live rows, less the replayed ones of keys that have versions. The
@@ -26,7 +36,7 @@ fresh_rows(const Write *write)
 	char *sequence = delta_extra(load, EXTRA_SEQUENCE);
 	StringInfo sql = makeStringInfo();
 
-	if (!load->policy.replay_matters || !(load->policy.rereads_keys || write->any_replayed))
+	if (!may_have_stale_rows(write))
 		return psprintf("%s WHERE %s", delta, sql_live(load));
 
 	appendStringInfo(sql, "(SELECT *, %s", replayed);
@@ -152,6 +162,10 @@ insert_versions(Write *write, Spool *versions, const char *condition)
 static void
 write_changes(Write *write)
 {
+	if (may_have_stale_rows(write))
+		write_explain_sql(write, "the delta may repeat old rows of a key");
+	else if (direct_write_versions(write))
+		return;
 	find_versions(write);
 	if (!has_work(write, write->own))
 		return;
@@ -214,6 +228,7 @@ write_periods(Write *write)
 		psprintf("%s AND %s OPERATOR(pg_catalog.=) %s", sql_key_match(write, NULL, "next"), next_start, to);
 	char *deleted = sql_and(sql_current(load), sql_none(psprintf("%s AS next", delta_alias(load)), is_next));
 
+	write_explain_sql(write, "the versions bring their own periods");
 	count_rows_before(write);
 	if (write->any_reversed)
 		delete_where(&change, delta_alias(load), sql_and(same_version, reversed));

@@ -8,6 +8,7 @@
 #include "writers/direct.h"
 #include "writers/merge.h"
 #include "writers/probe.h"
+#include "writers/stream.h"
 
 /*
  * Variants of one source share keys: when a row moves from one's filter to another's and the target allows
@@ -47,10 +48,15 @@ merge_finish(Write *write, Spool *keys)
 	if (!has_live_rows(write))
 		return;
 
+	bool takes_over = takes_over_rows(load);
+
+	if (direct_merge(write, takes_over))
+		return;
+
 	char *match = sql_same_key(write);
 	char *changed = psprintf("NOT %s", sql_unchanged(load, load->map.compared));
 
-	if (!takes_over_rows(load))
+	if (!takes_over)
 		match = sql_owned(load, match);
 	if (load->policy.marks_deletes)
 		changed = psprintf("%s OR %s IS NOT NULL", changed, target_column(load, DELETED_AT));
@@ -74,6 +80,6 @@ const Writer merge_writer = {
 	.finds_by_key = true,
 	.updates_in_place = true,
 	.one_row_per_key = KEEP_LAST_ROW,
-	.take = direct_merge,
+	.take = stream_merge,
 	.finish = merge_finish,
 };

@@ -8,6 +8,7 @@
 #include "writers/cascade.h"
 #include "writers/direct.h"
 #include "writers/replace.h"
+#include "writers/stream.h"
 
 /* Raises an error if emptying the target would delete or change the rows of another table. */
 static void
@@ -52,7 +53,7 @@ empty_target(Write *write)
 static bool
 replace_take(Write *write, Row row)
 {
-	return row_flag(row, extra_at(write->load, EXTRA_GONE)) || direct_insert(write, row);
+	return row_flag(row, extra_at(write->load, EXTRA_GONE)) || stream_insert(write, row);
 }
 
 /* Replaces the rows of the target. An empty delta empties it only if the whole source was read. */
@@ -64,7 +65,7 @@ replace_finish(Write *write, Spool *keys)
 	if (write->record->rows_read > 0 || write->load->policy.whole_source || write->outline->reloading ||
 		(write->outline->compare_keys && !write->load->policy.compares_keys) || has_live_rows(write))
 		empty_target(write);
-	if (has_live_rows(write))
+	if (has_live_rows(write) && !direct_insert(write, write->rows))
 		write->record->rows_inserted += insert_rows(&change, delta_alias(write->load), NULL, NIL, NIL);
 }
 

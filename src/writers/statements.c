@@ -9,6 +9,7 @@
 
 #include "util/inheritance.h"
 #include "writers/cascade.h"
+#include "writers/direct.h"
 #include "writers/statements.h"
 #include "writers/steering.h"
 
@@ -483,7 +484,7 @@ remove_rows(Write *write, Spool *keys)
 	Change gone = change_of(write, NULL);
 	Change absent = change_of(write, keys);
 
-	if (has_gone_rows(write) && (write->deletes_rows || load->policy.marks_deletes))
+	if (has_gone_rows(write) && (write->deletes_rows || load->policy.marks_deletes) && !direct_remove(write))
 		remove_where(&gone, delta_alias(load), sql_and(delta_extra(load, EXTRA_GONE), sql_same_key(write)));
 	if (keys)
 		remove_where(&absent, NULL, sql_absent(write, load->target.alias));

@@ -9,6 +9,7 @@
 #include "writers/cascade.h"
 #include "writers/direct.h"
 #include "writers/fraction.h"
+#include "writers/stream.h"
 #include "writers/tracking.h"
 #include "writers/write.h"
 
@@ -81,6 +82,7 @@ write_row(Write *write, Row row)
 	const Load *load = write->load;
 
 	write_note_nulls(write, row);
+	direct_note_key(write, row);
 	if (OidIsValid(load->def->tracking_table))
 		tracking_note(write, row);
 
@@ -101,7 +103,7 @@ deletes_by_key(const Write *write)
 	const Load *load = write->load;
 
 	return (write->deletes_rows || load->policy.marks_deletes) && load->policy.can_compare_keys &&
-		   !direct_found_empty_target(write);
+		   !write->found_empty_target;
 }
 
 /* Has write_finish() any use for all the keys of the source? */
@@ -143,7 +145,8 @@ check_target_filter(Write *write)
 static char *
 deferred_constraints(const Write *write)
 {
-	if (!InSecurityRestrictedOperation() || !OidIsValid(write->load->def->target))
+	if (!InSecurityRestrictedOperation() || !OidIsValid(write->load->def->target) ||
+		!may_have_triggers(write->load->def->target))
 		return NULL;
 	return first_value(catalog_query(
 		psprintf(
@@ -253,7 +256,7 @@ write_finish(Write *write, Spool *keys)
 {
 	Spool *target_keys = deletes_by_key(write) ? keys : NULL;
 
-	direct_end(write);
+	stream_end(write);
 	if (write->rows->count > 0 || write->own || target_keys || write->outline->batch_ids ||
 		write->outline->reloading || write->writer->empties_target)
 	{
@@ -269,16 +272,40 @@ write_finish(Write *write, Spool *keys)
 	CommandCounterIncrement();
 }
 
-/* Plans the statements that would write such a delta, and so checks the rights that they need. */
+/* If the write is only explained, says why the next steps are statements although the target is ordinary. */
 void
-write_explain(const Load *load, const Outline *outline, Explanation *explanation)
+write_explain_sql(const Write *write, const char *reason)
+{
+	if (write->explanation && write->way->obstacle == NULL)
+		explain_line(write->explanation, psprintf("Through SQL: %s", reason));
+}
+
+/* Describes how such a delta would be written in that way, and so checks the rights that this needs. */
+static void
+explain_way(const Load *load, const Outline *outline, const Way *way, Explanation *explanation)
 {
 	Write *write = write_create(load, outline, palloc0(sizeof(RunRecord)));
 	Spool *keys = NULL;
 
+	write->way = way;
 	write->explanation = explanation;
 	write->rows_before = 0;
 	if (outline->compare_keys && load->map.key && deletes_by_key(write))
 		keys = spool_create(columns_at(write->rows->columns, load->map.key));
 	write->writer->finish(write, keys);
+}
+
+/* Describes how such a delta would be written, and raises the errors that any run would meet. */
+void
+write_explain(const Load *load, const Outline *outline, Explanation *explanation)
+{
+	const Way *way = load->writer->writes_target ? find_way(load) : NULL;
+
+	if (way && way->obstacle)
+		explain_line(explanation, psprintf("Through SQL: %s", way->obstacle));
+
+	/* Planning the statements checks more, such as the replica identity of each partition. */
+	if (way && way->obstacle == NULL)
+		explain_way(load, outline, &(Way){.obstacle = "the statements are to be checked"}, &(Explanation){0});
+	explain_way(load, outline, way, explanation);
 }

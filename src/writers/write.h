@@ -28,17 +28,23 @@ typedef struct Write
 	bool null_in_key[MAX_KEY_COLUMNS]; /* a NULL has been met in that column of the key */
 	TimestampTz stamp;                 /* the time to write into target rows */
 
-	struct Direct *direct; /* NULL unless rows are written as they arrive */
-	bool direct_tried;     /* it has been decided whether they are */
-	bool emptied;          /* empty_target() has run */
-	int64 rows_before;     /* for max_delete_fraction; -1 until counted */
-	Snapshot uncounted;    /* shows rows that rows_before still lacks, or is NULL */
-	Spool *own;            /* rows that the writer keeps for itself */
-	Spool *seen;           /* keys for the tracking table */
-	List *cascades;        /* the actions of the foreign keys that refer to the target; see cascade.c */
-	List *watched;         /* Reached: the tables that those actions may change */
-	List *reached;         /* Reached: the other tables whose rows they have changed */
-	bool value_reused;     /* a value that other tables refer to may have passed to another row */
+	const struct Way *way;   /* NULL until direct_way() is asked */
+	struct Handle *stream;   /* NULL unless rows are written as they arrive */
+	bool stream_tried;       /* it has been decided whether they are */
+	bool found_empty_target; /* they go into a target without rows, so it has no keys to delete */
+	int64 last_key;          /* the first key column of the last row, if that is a number or a time */
+	int64 keys_noted;        /* how many such values have come */
+	int64 key_falls;         /* how many of them were lower than the one before */
+
+	bool emptied;       /* empty_target() has run */
+	int64 rows_before;  /* for max_delete_fraction; -1 until counted */
+	Snapshot uncounted; /* shows rows that rows_before still lacks, or is NULL */
+	Spool *own;         /* rows that the writer keeps for itself */
+	Spool *seen;        /* keys for the tracking table */
+	List *cascades;     /* the actions of the foreign keys that refer to the target; see cascade.c */
+	List *watched;      /* Reached: the tables that those actions may change */
+	List *reached;      /* Reached: the other tables whose rows they have changed */
+	bool value_reused;  /* a value that other tables refer to may have passed to another row */
 } Write;
 
 extern bool has_live_rows(const Write *write);
@@ -51,6 +57,7 @@ extern bool write_wants_keys(const Write *write);
 extern void count_rows_before(Write *write);
 extern void write_as_one_statement(Write *write, void (*action)(Write *, void *), void *arg);
 extern void write_finish(Write *write, Spool *keys);
+extern void write_explain_sql(const Write *write, const char *reason);
 extern void write_explain(const Load *load, const Outline *outline, Explanation *explanation);
 
 #endif

@@ -1,0 +1,9 @@
+/* Writing the versions of write mode history directly. */
+#ifndef DELTA_LOAD_WRITERS_VERSIONS_H
+#define DELTA_LOAD_WRITERS_VERSIONS_H
+
+#include "writers/write.h"
+
+extern bool direct_write_versions(Write *write);
+
+#endif

@@ -8,7 +8,6 @@
 #include "access/tableam.h"
 #include "parser/parse_relation.h"
 #include "partitioning/partdesc.h"
-#include "tcop/utility.h"
 
 #include "writers/handle.h"
 #include "writers/insert.h"
@@ -68,7 +67,6 @@ handle_open(const Load *load, const Way *way, Purpose purpose)
 	Handle *handle = palloc(sizeof(Handle));
 
 	Assert(way->obstacle == NULL);
-	PreventCommandIfReadOnly(purpose.inserts ? "INSERT" : purpose.deletes ? "DELETE" : "UPDATE");
 	*handle = (Handle){.load = load,
 					   .way = way,
 					   .purpose = purpose,

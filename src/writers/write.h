@@ -36,15 +36,15 @@ typedef struct Write
 	int64 keys_noted;        /* how many such values have come */
 	int64 key_falls;         /* how many of them were lower than the one before */
 
-	bool emptied;            /* empty_target() has run */
-	int64 rows_before;       /* for max_delete_fraction; -1 until counted */
-	Snapshot uncounted;      /* shows rows that rows_before still lacks, or is NULL */
-	Spool *own;              /* rows that the writer keeps for itself */
-	Spool *seen;             /* keys for the tracking table */
-	List *cascades;          /* the actions of the foreign keys that refer to the target; see cascade.c */
-	List *watched;           /* Reached: the tables that those actions may change */
-	List *reached;           /* Reached: the other tables whose rows they have changed */
-	bool value_reused;       /* a value that other tables refer to may have passed to another row */
+	bool emptied;       /* empty_target() has run */
+	int64 rows_before;  /* for max_delete_fraction; -1 until counted */
+	Snapshot uncounted; /* shows rows that rows_before still lacks, or is NULL */
+	Spool *own;         /* rows that the writer keeps for itself */
+	Spool *seen;        /* keys for the tracking table */
+	List *cascades;     /* the actions of the foreign keys that refer to the target; see cascade.c */
+	List *watched;      /* Reached: the tables that those actions may change */
+	List *reached;      /* Reached: the other tables whose rows they have changed */
+	bool value_reused;  /* a value that other tables refer to may have passed to another row */
 } Write;
 
 extern bool has_live_rows(const Write *write);

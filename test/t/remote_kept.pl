@@ -83,6 +83,12 @@ subtest 'a connection that the source has closed' => sub {
         my $log = $db->log_during(sub { is(logins(), 1, "a run logs in again if the session $way") });
         unlike($log, qr/ERROR|message from server/, 'without a word');
     }
+
+    $db->sql(q{ALTER SERVER origin OPTIONS (ADD options '-c idle_session_timeout=200')});
+    $caller->sql($run);
+    $origin->wait_for(Remote::visitors(), 0);
+    is($caller->sql($run), 'idle', 'or has been idle for too long');
+    $db->sql('ALTER SERVER origin OPTIONS (DROP options)');
 };
 
 subtest 'messages of an idle run' => sub {

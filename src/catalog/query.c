@@ -34,8 +34,7 @@ catalog_query(const char *sql, int count, const char **texts)
 
 /*
  * Does the same for a statement that looks a few objects up in the system catalogs. Planning one takes longer
- * than running it, so that is done once. The plan uses indexes, since it has to stay good as the catalogs
- * grow.
+ * than running it, so that is done once. The plan uses indexes, to stay good as the catalogs grow.
  */
 List *
 system_query(const char *sql, int count, const char **texts)
@@ -46,6 +45,8 @@ system_query(const char *sql, int count, const char **texts)
 	set_for_now("enable_seqscan", "off");
 	set_for_now("enable_mergejoin", "off");
 	set_for_now("jit", "off");
+	/* Most recursions here end at once, and a high estimate would allocate large hash tables. */
+	set_for_now("recursive_worktable_factor", "0.1");
 
 	List *rows = catalog_query(sql, count, texts);
 

@@ -1,6 +1,10 @@
 /* The log of runs. */
 #include "delta_load.h"
 
+#include "access/genam.h"
+#include "catalog/indexing.h"
+#include "utils/fmgroids.h"
+
 #include "catalog/query.h"
 #include "catalog/run_log.h"
 
@@ -16,15 +20,38 @@ static const Field run_fields[] = {
 
 static const RecordType run_type = {"run_log", sizeof(RunRecord), run_fields};
 
+/* Deletes the load's runs that started before `limit`. A statement would cost a small run too much. */
+static void
+prune_runs(int32 load_id, TimestampTz limit)
+{
+	Relation table = catalog_open(run_type.table, RowExclusiveLock);
+	ScanKeyData keys[2];
+	HeapTuple tuple;
+
+	ScanKeyInit(&keys[0], get_attnum(RelationGetRelid(table), "load_id"), BTEqualStrategyNumber, F_INT4EQ,
+				Int32GetDatum(load_id));
+	ScanKeyInit(&keys[1], get_attnum(RelationGetRelid(table), "started_at"), BTLessStrategyNumber,
+				F_TIMESTAMPTZ_LT, TimestampTzGetDatum(limit));
+
+	SysScanDesc scan =
+		systable_beginscan(table, catalog_relid("run_log_load"), true, NULL, lengthof(keys), keys);
+
+	while ((tuple = systable_getnext(scan)) != NULL)
+	{
+		CHECK_FOR_INTERRUPTS();
+		CatalogTupleDelete(table, &tuple->t_self);
+	}
+	systable_endscan(scan);
+	table_close(table, NoLock);
+}
+
 /* Stores a run, and prunes the load's old ones. The caller holds the load's lock. */
 void
 log_run(RunRecord *record)
 {
 	(void) run_id_of(record);
 	if (setting_keep_runs > 0)
-		catalog_query("DELETE FROM delta_load.run_log WHERE load_id = $1::int "
-					  "AND started_at < statement_timestamp() - make_interval(secs => $2::int)",
-					  TEXTS(int_text(record->load_id), int_text(setting_keep_runs)));
+		prune_runs(record->load_id, GetCurrentStatementStartTimestamp() - setting_keep_runs * USECS_PER_SEC);
 	record_save(&run_type, record);
 }
 

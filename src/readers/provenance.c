@@ -28,7 +28,8 @@ is_stored_as_given(const Source *source, const ColumnFacts *facts, const char *t
 {
 	char *sql = psprintf(
 		"WITH RECURSIVE tree(relid) AS (SELECT $1::regclass::oid"
-		"    UNION SELECT inhrelid FROM tree, pg_inherits WHERE inhparent = relid)"
+		"    UNION SELECT inhrelid FROM tree, LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = relid"
+		"      AND (SELECT relhassubclass FROM pg_class WHERE oid = relid) OFFSET 0) AS children)"
 		"SELECT %s AND bool_and(relkind IN ('r', 'p')"
 		"    AND NOT EXISTS (SELECT FROM pg_rewrite WHERE ev_class = relid)"
 		"    AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = relid AND tgtype & 3 = 3))"

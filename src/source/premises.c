@@ -46,8 +46,8 @@ static const char *const functions_sql =
 static const char *const surroundings_sql =
 	"root AS (SELECT oid, relkind FROM pg_class WHERE oid = ($1::text::regclass[])[1]), "
 	"  wanted AS (SELECT attname, atttypid FROM pg_attribute, root "
-	"    WHERE attrelid = root.oid AND attname = ANY ($2::text::name[])), "
-	"  tables AS (SELECT oid, relkind, relfilenode, EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid) AS is_child "
+	"    WHERE attrelid = root.oid AND attname = ANY ((SELECT $2::text::name[])::name[])), "
+	"  tables AS (SELECT oid, relkind, relfilenode, EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid OFFSET 0) AS is_child "
 	"    FROM pg_class c WHERE oid = ANY (ARRAY(TABLE behind)) AND relkind IN ('r', 'p')), "
 	"  used(attname, typid) AS (TABLE wanted UNION SELECT attname, next FROM used, LATERAL ( "
 	"      SELECT unnest(ARRAY[typbasetype, typelem]) FROM pg_type WHERE oid = typid "
@@ -124,14 +124,14 @@ static const char *const types_sql =
 	"    format('a label of type %s was renamed', typid::regtype) FROM types JOIN pg_enum e ON enumtypid = typid "
 	"UNION ALL SELECT 't', 'composite ' || typid, fields, fields, 'composite ' || typid::regtype, names, columns, "
 	"    format('the fields of type %s were changed', typid::regtype) "
-	"  FROM types JOIN pg_type t ON t.oid = typid AND typtype = 'c', LATERAL ( "
+	"  FROM types, LATERAL (SELECT typrelid FROM pg_type WHERE oid = typid AND typtype = 'c' OFFSET 0) AS t, LATERAL ( "
 	"    SELECT string_agg(attnum || ':' || atttypid, ' ' ORDER BY attnum) AS fields, "
 	"      string_agg(atttypid::regtype::text, ',' ORDER BY attnum) AS names FROM pg_attribute "
 	"    WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped) AS f "
 	"UNION ALL SELECT 'p', 'money', NULL, NULL, 'money', NULL, columns, 'lc_monetary was changed' "
 	"  FROM types WHERE typid = 'money'::regtype "
 	"UNION ALL SELECT 'p', 'name ' || typid, NULL, NULL, 'name ' || typid, NULL, columns, 'search_path was changed' "
-	"  FROM types JOIN pg_type t ON t.oid = typid AND typid < 10000 AND typname LIKE 'reg%' ";
+	"  FROM types WHERE typid < 10000 AND (SELECT typname FROM pg_type WHERE oid = typid) LIKE 'reg%' ";
 
 /*
  * Facts about the key. Of the unique indexes that have a column of the key, one has to need no other column,
@@ -148,7 +148,7 @@ static const char *const key_sql =
 	"  WHERE CASE root.relkind WHEN 'v' THEN NOT is_child AND covered IS NOT NULL ELSE t.oid = root.oid AND NOT covered END "
 	"UNION ALL SELECT 'l', 'children', NULL, NULL, NULL, NULL, NULL, "
 	"    'the source has inheritance children now, whose rows can repeat a key' FROM root "
-	"  WHERE relkind = 'r' AND $3::text::name[] <> '{}' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = root.oid) ";
+	"  WHERE relkind = 'r' AND $3::text::name[] <> '{}' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = root.oid OFFSET 0) ";
 
 /*
  * Turns the CTE "found" into the result. A definition that was printed and parsed again, as in a restore, can

@@ -6,7 +6,9 @@
 #include "remote/query.h"
 #include "source/source.h"
 
-/* The test of relhassubclass, which OFFSET keeps in front, spares each leaf partition a scan of pg_inherits.
+/*
+ * In the statements here, OFFSET keeps a subquery a lookup for each row. As a join it may be planned to read
+ * a whole catalog. The test of relhassubclass spares each leaf partition a scan of pg_inherits.
  */
 const char *const relations_behind_sql =
 	"RECURSIVE behind(relid) AS ("
@@ -17,10 +19,12 @@ const char *const relations_behind_sql =
 	"    UNION ALL SELECT refobjid FROM pg_class c, pg_rewrite r, pg_depend"
 	"      WHERE c.oid = relid AND relkind = 'v' AND ev_class = relid AND classid = 'pg_rewrite'::regclass"
 	"      AND objid = r.oid AND refclassid = 'pg_class'::regclass"
-	"    UNION ALL SELECT refobjid FROM pg_attrdef a, pg_depend WHERE adrelid = relid"
-	"      AND classid = 'pg_attrdef'::regclass AND objid = a.oid AND refclassid = 'pg_class'::regclass"
-	"    UNION ALL SELECT objid FROM pg_depend, pg_sequence WHERE refclassid = 'pg_class'::regclass"
-	"      AND refobjid = relid AND classid = 'pg_class'::regclass AND seqrelid = objid) AS step(next))";
+	"    UNION ALL SELECT refobjid FROM pg_attrdef a, LATERAL (SELECT refobjid FROM pg_depend"
+	"      WHERE classid = 'pg_attrdef'::regclass AND objid = a.oid AND refclassid = 'pg_class'::regclass OFFSET 0) d"
+	"      WHERE adrelid = relid"
+	"    UNION ALL SELECT objid FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = relid"
+	"      AND classid = 'pg_class'::regclass AND EXISTS (SELECT FROM pg_sequence WHERE seqrelid = objid OFFSET 0)"
+	"  ) AS step(next))";
 
 /*
  * Returns a row for the table, then one for each column and one for each index.
@@ -35,7 +39,8 @@ const char *const relations_behind_sql =
  */
 static const char *const describe_sql =
 	"WITH RECURSIVE tree(relid) AS (SELECT $1::regclass::oid"
-	"    UNION SELECT inhrelid FROM tree, pg_inherits WHERE inhparent = relid),"
+	"    UNION SELECT inhrelid FROM tree, LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = relid"
+	"      AND (SELECT relhassubclass FROM pg_class WHERE oid = relid) OFFSET 0) AS children),"
 	"  nullable(name) AS (SELECT attname FROM pg_class c, LATERAL (SELECT attname FROM pg_attribute"
 	"      WHERE attrelid = c.oid AND attnum > 0 AND (NOT attnotnull OR relkind = 'f' OR attnum IN ("
 	"        SELECT conkey[1] FROM pg_constraint WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated)) OFFSET 0) a"
@@ -58,14 +63,15 @@ static const char *const describe_sql =
 	"    (SELECT format('%s.%I', collnamespace::regnamespace, collname) FROM pg_collation l"
 	"      WHERE l.oid = attcollation AND (collnamespace, collname) <> ('pg_catalog'::regnamespace, 'default')),"
 	"    (seqincrement < 0 OR seqcycle)::text]"
-	"  FROM pg_attribute JOIN pg_type t ON t.oid = atttypid JOIN types ON number = attnum AND next = 0"
-	"  LEFT JOIN pg_attrdef d ON (adrelid, adnum) = (attrelid, attnum)"
-	"  LEFT JOIN LATERAL (SELECT * FROM pg_sequence WHERE seqrelid IN ("
+	"  FROM types CROSS JOIN LATERAL (SELECT * FROM pg_attribute"
+	"      WHERE attrelid = $1::regclass AND attnum = number OFFSET 0) a JOIN pg_type t ON t.oid = atttypid"
+	"  LEFT JOIN LATERAL (SELECT oid FROM pg_attrdef WHERE (adrelid, adnum) = (attrelid, attnum) OFFSET 0) d ON true"
+	"  LEFT JOIN LATERAL (SELECT * FROM pg_sequence WHERE seqrelid = ANY (ARRAY("
 	"      SELECT refobjid FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid"
 	"        AND refclassid = 'pg_class'::regclass"
 	"      UNION ALL SELECT objid FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = attrelid"
-	"        AND refobjsubid = attnum AND classid = 'pg_class'::regclass AND deptype = 'i') LIMIT 1) s ON true"
-	"  WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped "
+	"        AND refobjsubid = attnum AND classid = 'pg_class'::regclass AND deptype = 'i')) ORDER BY seqrelid LIMIT 1) s ON true"
+	"  WHERE next = 0 "
 	"UNION ALL SELECT 2, 0, ARRAY[indisprimary::text,"
 	"    (indisunique AND indimmediate AND NOT EXISTS (SELECT FROM pg_inherits, pg_class p"
 	"       WHERE inhparent = indrelid AND p.oid = indrelid AND p.relkind = 'r'))::text]"

@@ -216,7 +216,7 @@ sub random_change () {
         map { "$update $_ " . some_rows() } 'amount = amount + 1',
         'part = (part + 3) % 9',
         'note = ' . one_of('NULL', "repeat(md5(id::text), 200)", "'x'"),
-        'note = note', "id = id + 100 * version, code = code || 'x'");
+        'note = note', "id = id + 100 * version, code = 'x' || version");
 }
 
 # Everything that a user could see of one side.

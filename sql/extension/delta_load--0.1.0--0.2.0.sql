@@ -95,6 +95,11 @@ SET source_names = ARRAY[source::regclass::text], target_names = nullif(ARRAY[ta
     history_names = nullif(ARRAY[history_table::regclass::text], '{NULL}')
 FROM delta_load.definition WHERE definition.load_id = state.load_id;
 
+ALTER TABLE delta_load.shard_position
+    ADD ledger_basis text[],
+    ADD backlog text[],
+    ADD long_tail text;
+
 -- src/writers/logged.c finds these columns by their position.
 CREATE TABLE delta_load.logged_delete (
     load_id integer NOT NULL,
@@ -159,6 +164,8 @@ SELECT name,
                || delta_load.name_taken_from(target, target_names) || ' now',
            'its history_table was renamed, and another table has the name '
                || delta_load.name_taken_from(history_table, history_names) || ' now',
+           (SELECT 'a tail of ' || sum(ledger_rows) || ' rows slows its runs: ' || min(long_tail)
+            FROM delta_load.shard_position p WHERE p.load_id = definition.load_id AND long_tail IS NOT NULL),
            CASE WHEN unfinished IS NOT NULL THEN 'more batches of the ' || unfinished || ' run are due' END,
            CASE WHEN active AND schedule IS NOT NULL THEN delta_load.scheduler_problem(owner) END), '') AS reason,
        CASE WHEN mine THEN mark END AS mark,
@@ -226,6 +233,12 @@ COMMENT ON COLUMN delta_load.state.history_names IS 'The qualified names that th
 COMMENT ON COLUMN delta_load.state.shape_key IS 'The key, if the source has kept it unique.';
 COMMENT ON COLUMN delta_load.state.shape_premises IS
     'The view definitions, enum labels and the like under which the rows were read.';
+
+COMMENT ON COLUMN delta_load.shard_position.ledger_basis IS
+    'The query and the snapshot for which each chunk of the ledger matched a block of the source.';
+COMMENT ON COLUMN delta_load.shard_position.backlog IS 'Where the next batch goes on within a long tail.';
+COMMENT ON COLUMN delta_load.shard_position.long_tail IS 'Why the tail is long enough to slow the runs.';
+COMMENT ON COLUMN delta_load.ledger.chunk IS 'Its number, which may be that of the source block that holds the rows.';
 
 COMMENT ON TABLE delta_load.logged_delete IS 'Internal: the keys for which an append load has logged a delete.';
 COMMENT ON COLUMN delta_load.logged_delete.load_id IS 'The load.';

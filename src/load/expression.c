@@ -227,6 +227,7 @@ analyze_expression(void *arg)
 	collect_columns(expression, parsing);
 	parsing->column->varies = parsing->column->reads ? contain_volatile_functions(expression)
 													 : contain_mutable_functions(expression);
+	parsing->column->unsteady = query->hasSubLinks || contain_mutable_functions(expression);
 	if (IsA(expression, Var) && ((Var *) expression)->varattno > 0)
 		parsing->column = find_column(columns_of_relation(parsing->relid), linitial(parsing->column->reads));
 	else if (IsA(linitial_node(ResTarget, alone->targetList)->val, A_Const) &&

@@ -1,209 +1,374 @@
 /*
- * The ledger: a sorted multiset of 16-byte digests, one for each delivered row of the open tail, stored in
- * chunks. A digest is SHA-256 of the row's identity, cut short; its first bit says that the row's delta value
- * is NULL. Ledgers outlive dumps and upgrades, so what goes into a digest is part of the stored format.
+ * The ledger: a multiset of digests, one for each delivered row of the open tail. It is stored in numbered
+ * chunks, and only those that change are written. Which chunk holds a digest does not matter for what the
+ * ledger says; blocks.c and backlog.c use the numbers to read only a part of it.
+ *
+ * The table is accessed as catalog/record.c does it, under the load's lock, so no plan can go wrong.
  */
 #include "delta_load.h"
 
-#include "common/cryptohash.h"
-#include "common/sha2.h"
-#include "libpq/pqformat.h"
+#include "access/detoast.h"
+#include "access/genam.h"
+#include "catalog/indexing.h"
+#include "utils/fmgroids.h"
 
 #include "catalog/query.h"
+#include "readers/digest.h"
 #include "readers/ledger.h"
 
-#define CHUNK_DIGESTS 4096
-#define NULL_VALUED 0x80
-#define OF_POSITION "load_id = $1::int AND shard = $2::oid"
-#define POSITION_TEXTS(position) TEXTS(int_text((position)->base.load_id), int_text((position)->base.shard))
+/* How many digests ledger_free_chunk() puts together. */
+#define CHUNK_DIGESTS 256
 
-struct Digester
+/* The columns of delta_load.ledger. The first three are also those of its index. */
+enum
 {
-	List *indexes;
-	Oid *types;
-	FmgrInfo *outputs;
-	StringInfoData bytes;
-	pg_cryptohash_ctx *hash;
+	AT_LOAD_ID = 1,
+	AT_SHARD,
+	AT_CHUNK,
+	AT_DIGESTS
 };
 
-/* Prepares to digest rows that have `columns`, by the values at `indexes`. */
-Digester *
-digester_create(const List *columns, List *indexes)
+/* Goes through one position's chunks in the order of their numbers. */
+typedef struct ChunkScan
 {
-	Digester *digester = palloc(sizeof(Digester));
+	const SweptPosition *position;
+	Relation table;
+	Relation index;
+	SysScanDesc scan;
+	HeapTuple tuple; /* the present chunk; NULL after the last */
+	int32 chunk;     /* its number */
+} ChunkScan;
 
-	digester->indexes = indexes;
-	digester->types = palloc(list_length(indexes) * sizeof(Oid));
-	digester->outputs = palloc(list_length(indexes) * sizeof(FmgrInfo));
-	digester->hash = pg_cryptohash_create(PG_SHA256);
-	initStringInfo(&digester->bytes);
-	each (Column, column, columns_at(columns, indexes))
-	{
-		Oid output;
-		bool is_varlena;
-
-		digester->types[index_of(column)] = getBaseType(column->type);
-		getTypeOutputInfo(column->type, &output, &is_varlena);
-		fmgr_info(output, &digester->outputs[index_of(column)]);
-	}
-	return digester;
-}
-
-/* Appends a value in a form that stays the same when its column is widened, and in every time zone. */
-static void
-add_value(StringInfo bytes, Datum value, Oid type, FmgrInfo *output)
+static ChunkScan
+chunks_open(const SweptPosition *position, LOCKMODE lock)
 {
-	switch (type)
-	{
-		case INT2OID:
-			pq_sendint64(bytes, DatumGetInt16(value));
-			break;
-		case INT4OID:
-		case DATEOID:
-			pq_sendint64(bytes, DatumGetInt32(value));
-			break;
-		case INT8OID:
-		case TIMESTAMPOID:
-		case TIMESTAMPTZOID:
-			pq_sendint64(bytes, DatumGetInt64(value));
-			break;
-		case FLOAT4OID:
-			pq_sendfloat8(bytes, DatumGetFloat4(value));
-			break;
-		case FLOAT8OID:
-			pq_sendfloat8(bytes, DatumGetFloat8(value));
-			break;
-		default:
-			appendStringInfoString(bytes, OutputFunctionCall(output, value));
-			appendStringInfoChar(bytes, '\0');
-	}
-}
+	ChunkScan chunks = {.position = position, .table = catalog_open("ledger", lock)};
 
-void
-digest_row(Digester *digester, Row row, uint8 flags, bool null_valued, pg_uuid_t *digest)
-{
-	StringInfo bytes = &digester->bytes;
-	uint8 hash[PG_SHA256_DIGEST_LENGTH];
-
-	resetStringInfo(bytes);
-	pq_sendbyte(bytes, flags);
-	for (int i = 0; i < list_length(digester->indexes); i++)
-	{
-		int index = list_nth_int(digester->indexes, i);
-
-		pq_sendbyte(bytes, row.nulls[index]);
-		if (!row.nulls[index])
-			add_value(bytes, row.values[index], digester->types[i], &digester->outputs[i]);
-	}
-	if (pg_cryptohash_init(digester->hash) < 0 ||
-		pg_cryptohash_update(digester->hash, (uint8 *) bytes->data, bytes->len) < 0 ||
-		pg_cryptohash_final(digester->hash, hash, sizeof(hash)) < 0)
-		elog(ERROR, "could not compute a digest: %s", pg_cryptohash_error(digester->hash));
-	memcpy(digest->data, hash, UUID_LEN);
-	digest->data[0] = (digest->data[0] & ~NULL_VALUED) | (null_valued ? NULL_VALUED : 0);
-}
-
-void
-digester_end(Digester *digester)
-{
-	pg_cryptohash_free(digester->hash);
-}
-
-/* Returns the column of a spool of digests. uuid is the server's type for 16 bytes that sort as bytes. */
-List *
-digest_columns(void)
-{
-	return list_make1(make_column("digest", UUIDOID));
+	chunks.index = index_open(catalog_relid("ledger_pkey"), AccessShareLock);
+	return chunks;
 }
 
 static void
-unpack_chunk(Row row, void *spool)
+chunks_step(ChunkScan *chunks, ScanDirection direction)
 {
-	bytea *chunk = DatumGetByteaP(row.values[0]);
-	Row digest = make_row(1);
+	bool null;
 
-	for (size_t at = 0; at < VARSIZE(chunk) - VARHDRSZ; at += UUID_LEN)
+	CHECK_FOR_INTERRUPTS();
+	chunks->tuple = systable_getnext_ordered(chunks->scan, direction);
+	if (chunks->tuple)
+		chunks->chunk =
+			DatumGetInt32(heap_getattr(chunks->tuple, AT_CHUNK, RelationGetDescr(chunks->table), &null));
+}
+
+/* Begins a scan of all chunks, or of the one with the number at `only`. */
+static void
+chunks_seek(ChunkScan *chunks, const int32 *only, ScanDirection direction)
+{
+	ScanKeyData keys[3];
+
+	if (chunks->scan)
+		systable_endscan_ordered(chunks->scan);
+	ScanKeyInit(&keys[0], AT_LOAD_ID, BTEqualStrategyNumber, F_INT4EQ,
+				Int32GetDatum(chunks->position->base.load_id));
+	ScanKeyInit(&keys[1], AT_SHARD, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(chunks->position->base.shard));
+	ScanKeyInit(&keys[2], AT_CHUNK, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(only ? *only : 0));
+	chunks->scan = systable_beginscan_ordered(chunks->table, chunks->index, NULL, only ? 3 : 2, keys);
+	chunks_step(chunks, direction);
+}
+
+static void
+chunks_close(ChunkScan *chunks)
+{
+	if (chunks->scan)
+		systable_endscan_ordered(chunks->scan);
+	index_close(chunks->index, NoLock);
+	table_close(chunks->table, NoLock);
+}
+
+static Datum
+stored_digests(const ChunkScan *chunks)
+{
+	bool null;
+
+	return heap_getattr(chunks->tuple, AT_DIGESTS, RelationGetDescr(chunks->table), &null);
+}
+
+/* Returns the number of digests in the present chunk, without fetching them. */
+static int64
+stored_count(const ChunkScan *chunks)
+{
+	return (int64) (toast_raw_datum_size(stored_digests(chunks)) - VARHDRSZ) / UUID_LEN;
+}
+
+/* Calls `visit` for each stored chunk of a part of the ledger, in order. */
+static void
+visit_part(ChunkScan *chunks, LedgerPart part, void (*visit)(ChunkScan *, void *), void *arg)
+{
+	if (part.whole)
+		for (chunks_seek(chunks, NULL, ForwardScanDirection); chunks->tuple;
+			 chunks_step(chunks, ForwardScanDirection))
+			visit(chunks, arg);
+	for (int i = 0; i < list_length(part.chunks); i++)
 	{
-		row_set(digest, 0, PointerGetDatum(VARDATA(chunk) + at));
-		spool_put(spool, digest);
+		int32 number = list_nth_int(part.chunks, i);
+
+		chunks_seek(chunks, &number, ForwardScanDirection);
+		if (chunks->tuple)
+			visit(chunks, arg);
 	}
 }
 
-/* Returns the position's stored digests, in order. */
+static void
+read_part(const SweptPosition *position, LedgerPart part, void (*visit)(ChunkScan *, void *), void *arg)
+{
+	ChunkScan chunks = chunks_open(position, AccessShareLock);
+
+	visit_part(&chunks, part, visit, arg);
+	chunks_close(&chunks);
+}
+
+/* Returns a spool for digests and their chunks. uuid is the server's type for 16 bytes that sort as bytes. */
 Spool *
-ledger_read(const SweptPosition *position)
+ledger_spool(LedgerColumn order)
 {
-	Spool *digests = spool_create(digest_columns());
-	Statement statement =
-		catalog_statement("SELECT digests FROM delta_load.ledger WHERE " OF_POSITION " ORDER BY chunk",
-						  POSITION_TEXTS(position));
+	List *columns = list_make2(make_column("digest", UUIDOID), make_column("chunk", INT4OID));
 
-	statement.keep_plan = true;
-	statement.on_row = unpack_chunk;
-	statement.arg = digests;
-	catalog_run(statement);
+	return order == LEDGER_UNSORTED ? spool_create(columns)
+									: spool_create_sorted(columns, list_make1_int(order));
+}
+
+void
+ledger_put(Spool *spool, const pg_uuid_t *digest, int32 chunk)
+{
+	Datum values[] = {PointerGetDatum(digest), Int32GetDatum(chunk)};
+	bool nulls[] = {false, false};
+
+	spool_put(spool, (Row){values, nulls});
+}
+
+static void
+unpack_chunk(ChunkScan *chunks, void *spool)
+{
+	bytea *digests = DatumGetByteaPCopy(stored_digests(chunks));
+
+	for (size_t at = 0; at < VARSIZE(digests) - VARHDRSZ; at += UUID_LEN)
+		ledger_put(spool, (pg_uuid_t *) (VARDATA(digests) + at), chunks->chunk);
+	pfree(digests);
+}
+
+/* Returns a part of the ledger, sorted as asked. */
+Spool *
+ledger_read(const SweptPosition *position, LedgerPart part, LedgerColumn order)
+{
+	Spool *digests = ledger_spool(order);
+
+	read_part(position, part, unpack_chunk, digests);
 	return digests;
 }
 
+static void
+note_size(ChunkScan *chunks, void *spool)
+{
+	Datum values[] = {Int32GetDatum(chunks->chunk), Int64GetDatum(stored_count(chunks))};
+	bool nulls[] = {false, false};
+
+	spool_put(spool, (Row){values, nulls});
+}
+
+/* Returns the number of each chunk of a part, in order, and how many digests it holds. */
+Spool *
+ledger_sizes(const SweptPosition *position, LedgerPart part)
+{
+	Spool *sizes = spool_create(list_make2(make_column("chunk", INT4OID), make_column("size", INT8OID)));
+
+	read_part(position, part, note_size, sizes);
+	return sizes;
+}
+
+static void
+sum_sizes(ChunkScan *chunks, void *sum)
+{
+	*(int64 *) sum += stored_count(chunks);
+}
+
+/* Returns the number of digests in a part of the ledger. */
+int64
+ledger_count(const SweptPosition *position, LedgerPart part)
+{
+	int64 sum = 0;
+
+	if (part.whole)
+		return position->ledger_rows;
+	read_part(position, part, sum_sizes, &sum);
+	return sum;
+}
+
+/*
+ * Returns a chunk for a new digest that belongs nowhere in particular. Such digests fill the last chunk and
+ * then further ones, so that those which leave the tail together lie together. *next starts at 0.
+ */
+int32
+ledger_free_chunk(const SweptPosition *position, uint64 *next)
+{
+	if (*next == 0 && position->ledger_rows > 0)
+	{
+		ChunkScan chunks = chunks_open(position, AccessShareLock);
+
+		chunks_seek(&chunks, NULL, BackwardScanDirection);
+		if (chunks.tuple)
+			*next =
+				(uint64) (uint32) chunks.chunk * CHUNK_DIGESTS + Min(stored_count(&chunks), CHUNK_DIGESTS);
+		chunks_close(&chunks);
+	}
+	return (int32) ((*next)++ / CHUNK_DIGESTS % PG_INT32_MAX);
+}
+
+/* Deletes the ledger, and all that the position says about it. */
 void
 ledger_forget(SweptPosition *position)
 {
 	if (position->ledger_rows > 0)
-		catalog_query("DELETE FROM delta_load.ledger WHERE " OF_POSITION, POSITION_TEXTS(position));
+		catalog_query("DELETE FROM delta_load.ledger WHERE load_id = $1::int AND shard = $2::oid",
+					  TEXTS(int_text(position->base.load_id), int_text(position->base.shard)));
 	position->ledger_rows = 0;
-	position->ledger_columns = NIL;
+	position->ledger_columns = position->ledger_basis = position->backlog = NIL;
+	position->long_tail = NULL;
 }
 
-/* Replaces the position's stored digests. */
-void
-ledger_write(SweptPosition *position, Spool *sorted_digests)
+/* The state of ledger_write(). */
+typedef struct Rewrite
 {
-	ledger_forget(position);
-	position->base.touched = true;
-	if (sorted_digests->count == 0)
+	SweptPosition *position;
+	Spool *digests;
+	bool in_one_chunk;
+	Row next; /* the first of the digests that is yet to be stored, if has_next */
+	bool has_next;
+	ChunkScan lookup;     /* finds the chunks outside the part that is replaced */
+	StringInfoData bytes; /* the chunk that is being built, as a bytea */
+	bool changed;
+} Rewrite;
+
+static int32
+next_chunk(const Rewrite *rewrite)
+{
+	return rewrite->in_one_chunk ? 0 : DatumGetInt32(rewrite->next.values[LEDGER_CHUNK]);
+}
+
+static int
+compare_digests(const void *a, const void *b)
+{
+	return memcmp(a, b, UUID_LEN);
+}
+
+/*
+ * Gives a chunk the digests that are next in line for it, and with `keep` also those that it has. `stored`
+ * stands on the chunk's row, if there is one.
+ */
+static void
+store_chunk(Rewrite *rewrite, int32 number, const ChunkScan *stored, bool keep)
+{
+	StringInfo bytes = &rewrite->bytes;
+	bytea *old = stored->tuple ? DatumGetByteaPCopy(stored_digests(stored)) : NULL;
+	int old_length = old ? (int) VARSIZE(old) : VARHDRSZ;
+
+	resetStringInfo(bytes);
+	appendStringInfoSpaces(bytes, VARHDRSZ);
+	if (old && keep)
+		appendBinaryStringInfo(bytes, VARDATA(old), old_length - VARHDRSZ);
+	for (; rewrite->has_next && next_chunk(rewrite) == number;
+		 rewrite->has_next = spool_next(rewrite->digests, &rewrite->next))
+		appendBinaryStringInfo(bytes, DatumGetPointer(rewrite->next.values[LEDGER_DIGEST]), UUID_LEN);
+	SET_VARSIZE(bytes->data, bytes->len);
+	qsort(bytes->data + VARHDRSZ, (bytes->len - VARHDRSZ) / UUID_LEN, UUID_LEN, compare_digests);
+
+	bool same = old && old_length == bytes->len && memcmp(old, bytes->data, bytes->len) == 0;
+
+	if (old)
+		pfree(old);
+	if (same)
 		return;
 
-	Spool *chunks = spool_create(list_make2(make_column("chunk", INT4OID), make_column("digests", BYTEAOID)));
-	bytea *bytes = palloc(VARHDRSZ + CHUNK_DIGESTS * UUID_LEN);
-	Row chunk = make_row(2);
-	Row digest;
+	Datum values[] = {Int32GetDatum(rewrite->position->base.load_id),
+					  ObjectIdGetDatum(rewrite->position->base.shard), Int32GetDatum(number),
+					  PointerGetDatum(bytes->data)};
+	bool nulls[lengthof(values)] = {0};
+	HeapTuple tuple = heap_form_tuple(RelationGetDescr(stored->table), values, nulls);
 
-	while (spool_next(sorted_digests, &digest))
+	if (stored->tuple == NULL)
+		CatalogTupleInsert(stored->table, tuple);
+	else if (bytes->len == VARHDRSZ)
+		CatalogTupleDelete(stored->table, &stored->tuple->t_self);
+	else
+		CatalogTupleUpdate(stored->table, &stored->tuple->t_self, tuple);
+	heap_freetuple(tuple);
+	rewrite->position->ledger_rows += (bytes->len - old_length) / UUID_LEN;
+	rewrite->changed = true;
+}
+
+/* Adds the digests that are next in line to their chunks, up to but without chunk `end`. */
+static void
+extend_chunks(Rewrite *rewrite, int64 end)
+{
+	while (rewrite->has_next && next_chunk(rewrite) < end)
 	{
-		int64 place = position->ledger_rows++ % CHUNK_DIGESTS;
+		int32 number = next_chunk(rewrite);
 
-		memcpy(VARDATA(bytes) + place * UUID_LEN, DatumGetPointer(digest.values[0]), UUID_LEN);
-		if (place < CHUNK_DIGESTS - 1 && position->ledger_rows < sorted_digests->count)
-			continue;
-		SET_VARSIZE(bytes, VARHDRSZ + (place + 1) * UUID_LEN);
-		row_set(chunk, 0, Int32GetDatum((int32) chunks->count));
-		row_set(chunk, 1, PointerGetDatum(bytes));
-		spool_put(chunks, chunk);
+		chunks_seek(&rewrite->lookup, &number, ForwardScanDirection);
+		store_chunk(rewrite, number, &rewrite->lookup, true);
 	}
+}
 
-	Statement statement =
-		catalog_statement("INSERT INTO delta_load.ledger SELECT $1::int, $2::oid, chunk, digests FROM chunks",
-						  POSITION_TEXTS(position));
+static void
+replace_chunk(ChunkScan *chunks, void *rewrite)
+{
+	extend_chunks(rewrite, chunks->chunk);
+	store_chunk(rewrite, chunks->chunk, chunks, false);
+}
 
-	statement.inputs[0] = (Input){"chunks", chunks};
-	catalog_run(statement);
-	spool_end(chunks);
+/*
+ * Replaces a part of the ledger with `digests`, which are sorted by chunk. Those of other chunks are added to
+ * what is there. A ledger that ends up short is kept in one chunk. Returns whether anything was written.
+ */
+bool
+ledger_write(SweptPosition *position, LedgerPart part, Spool *digests)
+{
+	ChunkScan chunks = chunks_open(position, RowExclusiveLock);
+	Rewrite rewrite = {.position = position,
+					   .digests = digests,
+					   .in_one_chunk = part.whole && digests->count < LONG_TAIL,
+					   .lookup = chunks_open(position, RowExclusiveLock)};
+
+	/* The scans must not meet the rows that they write, so the command counter stands still meanwhile. */
+	CommandCounterIncrement();
+	initStringInfo(&rewrite.bytes);
+	rewrite.has_next = spool_next(digests, &rewrite.next);
+	visit_part(&chunks, part, replace_chunk, &rewrite);
+	extend_chunks(&rewrite, PG_INT64_MAX);
+	chunks_close(&rewrite.lookup);
+	chunks_close(&chunks);
+	pfree(rewrite.bytes.data);
+	CommandCounterIncrement();
+	position->base.touched |= rewrite.changed;
+	if (position->ledger_rows == 0)
+		position->ledger_columns = NIL;
+	return rewrite.changed;
 }
 
 /* Keeps only the digests of rows whose value is NULL, since those are in the tail of every mark. */
 void
 ledger_keep_null_valued(SweptPosition *position)
 {
-	Spool *all = ledger_read(position);
-	Spool *kept = spool_create(digest_columns());
-	List *columns = position->ledger_columns;
+	Spool *all = ledger_read(position, WHOLE_LEDGER, LEDGER_UNSORTED);
+	Spool *kept = ledger_spool(LEDGER_UNSORTED);
 	Row digest;
 
 	while (spool_next(all, &digest))
-		if (DatumGetUUIDP(digest.values[0])->data[0] & NULL_VALUED)
+		if (DatumGetUUIDP(digest.values[LEDGER_DIGEST])->data[0] & DIGEST_NULL_VALUED)
 			spool_put(kept, digest);
-	ledger_write(position, kept);
-	position->ledger_columns = kept->count > 0 ? columns : NIL;
+	ledger_write(position, WHOLE_LEDGER, kept);
+	position->ledger_basis = position->backlog = NIL;
+	position->long_tail = NULL;
 	spool_end(all);
 	spool_end(kept);
 }

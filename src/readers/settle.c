@@ -27,6 +27,7 @@
 /* The clocks of two time zones differ by no more than this. */
 #define ZONE_SPREAD (26 * USECS_PER_HOUR)
 #define CLOCK_HOLDS "the clock (rows in the future or under 2 s old)"
+#define NOTABLE_TAIL 20000
 #define POLLS 2
 #define FIRST_POLL_MS 2
 
@@ -403,11 +404,34 @@ settle(Reading *reading, Shard *shard)
 		reading->holders = add_text_once(reading->holders, holder);
 }
 
+/* Says for status why the tail is long and what that costs, or returns NULL if it is not worth a word. */
+static char *
+describe_tail(const Reading *reading, const SweptPosition *position, const Settling *settling)
+{
+	List *causes = NIL;
+
+	if (position->ledger_rows < NOTABLE_TAIL)
+		return NULL;
+	if (reading->holders)
+		causes = lappend(causes, "the mark is held back (see held_by)");
+	if (reading->load->def->lookback)
+		causes = lappend(causes, "lookback keeps rows in it");
+	else if (position->mark_open)
+		causes = lappend(causes, "rows that equal the mark stay in it");
+	if (settling->has_nulls)
+		causes = lappend(causes, "rows whose delta value is NULL stay in it");
+	return psprintf("%s%s", causes ? join_texts(causes, " and ") : "the mark has yet to catch up",
+					position->ledger_basis || reading->more
+						? ""
+						: ", and each run fetches all of it, since xmin cannot tell which rows are new");
+}
+
 /*
- * Passes the new rows of the tail to the sink, and moves the mark. `scan` has the values that were settled.
+ * Passes the new rows of the tail to the sink, and moves the mark. `scan` has the values that were settled,
+ * and `tables` is as in a Sweep.
  */
 void
-settle_read(Reading *reading, Shard *shard, const Settling *settling, SourceScan scan)
+settle_read(Reading *reading, Shard *shard, const Settling *settling, SourceScan scan, List *tables)
 {
 	Load *load = reading->load;
 	SettledPosition *position = settled_position(shard);
@@ -415,6 +439,8 @@ settle_read(Reading *reading, Shard *shard, const Settling *settling, SourceScan
 	bool exhaustive = reading->sink->explanation || reading->sink->wants_all_pending;
 	Sweep sweep = {.scan = scan,
 				   .settled = settling->settled,
+				   .ceiling = settling->ceiling,
+				   .tables = tables,
 				   .guards_late_rows = load->policy.late_rows_overwrite && !load->policy.sees_deletes};
 
 	if (mark_is_higher(load, &settling->scan, top, (Mark){position->highest, false}))
@@ -438,6 +464,8 @@ settle_read(Reading *reading, Shard *shard, const Settling *settling, SourceScan
 		sweep.scan.extras[EXTRA_REPLAYED] = sql_compare(&scan, "<=", position->replay_until);
 	if (sweep_read(reading, shard, &sweep) && !sweep.partial_view)
 		position->replay_until = NIL;
+	if (catalog_is_updated())
+		position->sweep.long_tail = describe_tail(reading, &position->sweep, settling);
 }
 
 /* Returns the mark as text for status, or NULL if there is none. */

@@ -50,7 +50,8 @@ extern List *settle_probe(Reading *reading, Settling *settling, const char *symb
 extern void settle_ask_top(const Reading *reading, const Settling *settling);
 extern void settle_find_top(Reading *reading, Shard *shard, Settling *settling);
 extern void settle(Reading *reading, Shard *shard);
-extern void settle_read(Reading *reading, Shard *shard, const Settling *settling, SourceScan scan);
+extern void settle_read(Reading *reading, Shard *shard, const Settling *settling, SourceScan scan,
+						List *tables);
 extern char *settle_describe(const Position *position);
 extern void settle_rewind(const Position *old, Position *blank);
 extern void settle_set_mark(Shard *shard, List *mark);

@@ -1,16 +1,20 @@
 /*
  * One pass over the tail. With an empty ledger the rows stream through. Otherwise they are spooled, their
  * digests are sorted and merged with the ledger, and the spool is replayed without the rows that the ledger
- * knows.
+ * knows. Of a long tail, blocks.c or backlog.c may pick a part, which then meets only its part of the ledger.
  */
 #include "delta_load.h"
 
+#include "readers/backlog.h"
+#include "readers/blocks.h"
+#include "readers/digest.h"
 #include "readers/sweep.h"
 
 typedef struct Pass
 {
 	Reading *reading;
-	const Sweep *sweep;
+	Sweep *sweep;
+	SweptPosition *position;
 	List *columns;
 	int first_value;
 	Digester *digester;
@@ -21,14 +25,25 @@ typedef struct Pass
 	Row held_row;
 	bool repeats_known; /* the rows that the ledger knows are delivered too */
 
-	Spool *ledger; /* the next one */
+	LedgerPart part; /* of the stored ledger: all that the scan's rows can match */
+	int64 part_rows; /* its digests */
+	bool catches_up; /* the scan goes on from the position's backlog */
+	Spool *ledger;   /* what replaces the part */
 	bool ledger_grew;
+	int block_at;      /* where a row has its ctid; 0 if it has none */
+	bool sorts_chunks; /* chunks follow the order of the digests, as release 0.1.0 expects */
+	uint64 free_place; /* for ledger_free_chunk() */
+	int64 placed_rows; /* rows that stay in the ledger, and have a block */
+	bool kept_unseen;  /* it keeps digests that no row of the scan has */
+	bool has_new_twin; /* a new row has the digest of a known one */
 
 	/* In a batch: the rows so far that share the latest value, and where the batch ended. */
 	Spool *ties;
 	TupleTableSlot *tied_value;
 	bool cut;
 	Mark cut_at;
+	Backlog *backlog; /* NULL if the batch cannot leave one */
+	bool known_after_cut;
 } Pass;
 
 /*
@@ -91,13 +106,20 @@ digest_of(const Pass *pass, Row row, pg_uuid_t *digest)
 	digest_row(pass->digester, row, flags, is_null_valued(pass, row), digest);
 }
 
-static void
-put_digest(Spool *spool, const pg_uuid_t *digest)
+/* Returns the chunk for a row's digest. `old_chunk` points to the one that has it, if the row is known. */
+static int32
+chunk_for(Pass *pass, Row row, const pg_uuid_t *digest, const int32 *old_chunk)
 {
-	Datum value = PointerGetDatum(digest);
-	bool null = false;
+	if (pass->block_at > 0 && !row.nulls[pass->block_at])
+	{
+		int32 block = block_of(row.values[pass->block_at]);
 
-	spool_put(spool, (Row){&value, &null});
+		pass->placed_rows += block != NO_BLOCK;
+		return block;
+	}
+	if (pass->sorts_chunks)
+		return digest->data[0];
+	return old_chunk ? *old_chunk : ledger_free_chunk(pass->position, &pass->free_place);
 }
 
 static Row
@@ -132,7 +154,7 @@ is_tied(const Pass *pass, Row row)
 }
 
 static void
-note_tie(Pass *pass, Row row, const pg_uuid_t *digest)
+note_tie(Pass *pass, Row row, const pg_uuid_t *digest, int32 chunk)
 {
 	TupleTableSlot *slot = pass->tied_value;
 	int count = slot->tts_tupleDescriptor->natts;
@@ -145,7 +167,7 @@ note_tie(Pass *pass, Row row, const pg_uuid_t *digest)
 		memcpy(slot->tts_isnull, values_of(pass, row).nulls, count * sizeof(bool));
 		ExecMaterializeSlot(ExecStoreVirtualTuple(slot));
 	}
-	put_digest(pass->ties, digest);
+	ledger_put(pass->ties, digest, chunk);
 }
 
 /*
@@ -158,7 +180,9 @@ end_batch(Pass *pass, Row row, bool in_tail)
 	Row digest;
 
 	pass->cut = true;
-	if (is_null_valued(pass, row))
+	if (pass->backlog)
+		backlog_cut(pass->backlog, values_of(pass, row), in_tail);
+	if (is_null_valued(pass, row) || pass->catches_up)
 		return;
 	if (in_tail)
 		pass->cut_at = pass->sweep->settled;
@@ -175,11 +199,12 @@ end_batch(Pass *pass, Row row, bool in_tail)
 
 /*
  * Notes a row in the next ledger as needed, and passes it on if it is new. `digest` is NULL if it has not
- * been computed.
+ * been computed, and `old_chunk` if the ledger does not know the row.
  */
 static void
-take_row(Pass *pass, Row row, const pg_uuid_t *digest, bool delivered)
+take_row(Pass *pass, Row row, const pg_uuid_t *digest, const int32 *old_chunk)
 {
+	bool delivered = old_chunk != NULL;
 	Reading *reading = pass->reading;
 	bool in_tail = row_flag(row, extra_at(reading->load, EXTRA_OPEN)) || is_null_valued(pass, row);
 	pg_uuid_t computed;
@@ -189,7 +214,8 @@ take_row(Pass *pass, Row row, const pg_uuid_t *digest, bool delivered)
 	if (pass->cut)
 	{
 		if (delivered)
-			put_digest(pass->ledger, digest);
+			ledger_put(pass->ledger, digest, chunk_for(pass, row, digest, old_chunk));
+		pass->known_after_cut |= delivered;
 		return;
 	}
 	if (reading->sink->moves_position && (reading->outline.limited || (in_tail && !pass->sweep->once)))
@@ -199,10 +225,15 @@ take_row(Pass *pass, Row row, const pg_uuid_t *digest, bool delivered)
 			digest_of(pass, row, &computed);
 			digest = &computed;
 		}
+
+		int32 chunk = chunk_for(pass, row, digest, old_chunk);
+
 		if (in_tail)
-			put_digest(pass->ledger, digest);
+			ledger_put(pass->ledger, digest, chunk);
 		else
-			note_tie(pass, row, digest);
+			note_tie(pass, row, digest, chunk);
+		if (pass->backlog)
+			backlog_note(pass->backlog, values_of(pass, row), chunk);
 		pass->ledger_grew |= in_tail && !delivered;
 	}
 	if ((delivered && !pass->repeats_known) || reading->skipping)
@@ -218,14 +249,14 @@ stream_row(Row row, void *arg)
 	Pass *pass = arg;
 
 	pass->rows++;
-	take_row(pass, row, NULL, false);
+	take_row(pass, row, NULL, NULL);
 }
 
 /* Returns how many columns of a row are spooled. The identity columns have served once the digest is made. */
 static int
 held_width(const Pass *pass)
 {
-	return pass->first_value + list_length(pass->sweep->scan.values);
+	return pass->first_value + list_length(pass->sweep->scan.values) + list_length(pass->sweep->scan.carried);
 }
 
 static void
@@ -246,55 +277,70 @@ hold_row(Row row, void *arg)
 }
 
 /*
- * Returns the sorted numbers of the rows that the ledger knows. With `keep_unmatched`, entries that no row
- * matches go into the next ledger, because the scan has not seen the whole tail.
+ * Returns the sorted numbers of the rows that the ledger knows, each with its chunk. With `keep_unmatched`,
+ * digests that no row matches go into the next ledger, because the scan has not seen all their rows.
  */
 static Spool *
-match_ledger(Pass *pass, const SweptPosition *position, bool keep_unmatched)
+match_ledger(Pass *pass, bool keep_unmatched)
 {
-	Spool *ledger = ledger_read(position);
-	Spool *known = spool_create_sorted(list_make1(make_column("row", INT8OID)), list_make1_int(0));
+	Spool *ledger = ledger_read(pass->position, pass->part, LEDGER_DIGEST);
+	Spool *known = spool_create_sorted(list_make2(make_column("row", INT8OID), make_column("chunk", INT4OID)),
+									   list_make1_int(0));
+	pg_uuid_t matched = {0};
 	Row entry;
 	Row row;
+	bool has_entry = spool_next(ledger, &entry);
 	bool has_row = spool_next(pass->digests, &row);
 
-	while (spool_next(ledger, &entry))
+	while (has_row || has_entry)
 	{
-		int order = 1;
+		int order = has_row ? -1 : 1;
 
-		while (has_row && (order = memcmp(DatumGetPointer(row.values[0]), DatumGetPointer(entry.values[0]),
-										  UUID_LEN)) < 0)
-			has_row = spool_next(pass->digests, &row);
-		if (has_row && order == 0)
+		if (has_row && has_entry)
+			order = memcmp(DatumGetPointer(row.values[0]), DatumGetPointer(entry.values[LEDGER_DIGEST]),
+						   UUID_LEN);
+		if (order == 0)
 		{
-			spool_put(known, (Row){row.values + 1, row.nulls + 1});
-			has_row = spool_next(pass->digests, &row);
+			Datum values[] = {row.values[1], entry.values[LEDGER_CHUNK]};
+
+			spool_put(known, (Row){values, entry.nulls});
+			matched = *DatumGetUUIDP(row.values[0]);
 		}
+		else if (order < 0)
+			pass->has_new_twin |= memcmp(DatumGetPointer(row.values[0]), &matched, UUID_LEN) == 0;
 		else if (keep_unmatched)
+		{
 			spool_put(pass->ledger, entry);
+			pass->kept_unseen = true;
+		}
+		if (order <= 0)
+			has_row = spool_next(pass->digests, &row);
+		if (order >= 0)
+			has_entry = spool_next(ledger, &entry);
 	}
 	spool_end(ledger);
 	return known;
 }
 
 static void
-read_against_ledger(Pass *pass, const SweptPosition *position)
+read_against_ledger(Pass *pass)
 {
 	const SourceScan *scan = &pass->sweep->scan;
 	int width = held_width(pass);
 	MemoryContext row_context =
 		AllocSetContextCreate(CurrentMemoryContext, "delta_load held row", ALLOCSET_DEFAULT_SIZES);
+	Column *digest = make_column("digest", UUIDOID);
 	Row row;
 	Row next_known;
 
-	pass->held = spool_create(list_concat(list_truncate(list_copy(pass->columns), width), digest_columns()));
+	pass->held = spool_create(lappend(list_truncate(list_copy(pass->columns), width), digest));
 	pass->held_row = make_row(width + 1);
 	pass->digests =
-		spool_create_sorted(lappend(digest_columns(), make_column("row", INT8OID)), list_make2_int(0, 1));
+		spool_create_sorted(list_make2(digest, make_column("row", INT8OID)), list_make2_int(0, 1));
 	scan_run(pass->reading, scan, hold_row, pass);
 
-	Spool *known = match_ledger(pass, position,
-								pass->sweep->partial_view || (scan->limit > 0 && pass->rows == scan->limit));
+	Spool *known = match_ledger(pass, pass->sweep->partial_view || pass->catches_up ||
+										  (scan->limit > 0 && pass->rows == scan->limit));
 	bool has_known = spool_next(known, &next_known);
 
 	spool_end(pass->digests);
@@ -303,9 +349,10 @@ read_against_ledger(Pass *pass, const SweptPosition *position)
 	for (int64 number = 0; spool_next(pass->held, &row); number++)
 	{
 		bool delivered = has_known && DatumGetInt64(next_known.values[0]) == number;
+		int32 chunk = delivered ? DatumGetInt32(next_known.values[1]) : 0;
 		MemoryContext caller = MemoryContextSwitchTo(row_context);
 
-		take_row(pass, row, DatumGetUUIDP(row.values[width]), delivered);
+		take_row(pass, row, DatumGetUUIDP(row.values[width]), delivered ? &chunk : NULL);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(row_context);
 		if (delivered)
@@ -315,10 +362,7 @@ read_against_ledger(Pass *pass, const SweptPosition *position)
 	spool_end(pass->held);
 }
 
-/*
- * Limits the scan to the tail and to the batch. It reads as many more rows as the ledger may hide, and one
- * further row to show whether another batch is due.
- */
+/* Limits the scan to the tail. */
 static void
 bound_scan(const Reading *reading, const SweptPosition *position, Sweep *sweep)
 {
@@ -332,20 +376,62 @@ bound_scan(const Reading *reading, const SweptPosition *position, Sweep *sweep)
 		scan->extras[EXTRA_OPEN] = sweep->settled.values ? sql_in_tail(scan, sweep->settled) : "true";
 	scan->identity = position->ledger_rows > 0 ? position->ledger_columns : identity_columns(reading->load);
 	scan->ordered = reading->sink->wants_order || reading->outline.limited;
-	if (reading->outline.limited)
-		scan->limit = Min(reading->budget, PG_INT64_MAX / 2) + position->ledger_rows + 1;
 }
 
+/*
+ * Decides which rows of the tail the pass reads, and which part of the ledger they meet. A batch reads as
+ * many more rows as that part may hide, and one further row to show whether another batch is due.
+ */
 static void
-store_ledger(const Pass *pass, SweptPosition *position)
+choose_part(Pass *pass, Blocks *blocks)
 {
-	if (pass->sweep->once && !pass->cut)
-		ledger_forget(position);
-	else if (pass->ledger_grew || pass->ledger->count != position->ledger_rows)
+	Reading *reading = pass->reading;
+	SourceScan *scan = &pass->sweep->scan;
+
+	pass->part = WHOLE_LEDGER;
+	pass->backlog = backlog_begin(reading, pass->position, pass->sweep);
+	pass->catches_up = pass->backlog && backlog_resume(pass->backlog, &pass->part);
+	if (blocks && !pass->catches_up)
+		pass->part = blocks_narrow(blocks);
+	if (blocks && reading->sink->moves_position)
 	{
-		ledger_write(position, pass->ledger);
-		position->ledger_columns = position->ledger_rows > 0 ? pass->sweep->scan.identity : NIL;
+		scan->carried = lappend(list_copy(scan->carried), blocks_column(blocks));
+		pass->block_at = held_width(pass) - 1;
 	}
+	pass->part_rows = ledger_count(pass->position, pass->part);
+	if (reading->outline.limited && (pass->part.whole || pass->catches_up))
+		scan->limit = Min(reading->budget, PG_INT64_MAX / 2) + pass->part_rows + 1;
+}
+
+/* Stores the next ledger, and what lets later runs read only a part of it. */
+static void
+store_ledger(const Pass *pass, Blocks *blocks)
+{
+	SweptPosition *position = pass->position;
+	bool is_long = position->ledger_rows >= LONG_TAIL || pass->ledger->count >= LONG_TAIL;
+	bool changed = pass->ledger_grew || pass->ledger->count != pass->part_rows;
+	bool leaves_backlog =
+		pass->backlog && (pass->catches_up || (pass->cut && !pass->known_after_cut && !pass->kept_unseen));
+
+	if (pass->sweep->once && !pass->cut)
+	{
+		ledger_forget(position);
+		return;
+	}
+
+	/* The digests may be the same, and yet have to follow their rows into other blocks. */
+	if (changed || (blocks && is_long))
+		changed = ledger_write(position, pass->part, pass->ledger);
+	if (position->ledger_rows > 0)
+		position->ledger_columns = pass->sweep->scan.identity;
+	position->backlog = leaves_backlog ? backlog_end(pass->backlog, pass->catches_up ? NULL : blocks) : NIL;
+
+	/* If a twin is left for a later batch, an old row may have lost its digest to it. */
+	if (blocks == NULL || position->ledger_rows < LONG_TAIL || (pass->cut && pass->has_new_twin) ||
+		(pass->catches_up ? pass->part_rows > 0 : pass->kept_unseen))
+		position->ledger_basis = NIL;
+	else if (!pass->catches_up)
+		blocks_store(blocks, !pass->cut, changed || pass->placed_rows >= LONG_TAIL);
 }
 
 /* In a first load the settled rows need no digest, so they may take the short cut and leave only the tail. */
@@ -367,45 +453,69 @@ hand_over_settled(Reading *reading, SweptPosition *position, const Sweep *sweep)
 	position->mark_open = sweep->settled.open;
 }
 
-/* Passes the tail's new rows to the sink, and moves the mark. Returns false if another batch is due. */
+/* Makes one scan. Sets *cut if it ended the batch, and returns whether it went on from the backlog. */
+static bool
+make_pass(Reading *reading, SweptPosition *position, Sweep sweep, bool *cut)
+{
+	Pass pass = {.reading = reading,
+				 .sweep = &sweep,
+				 .position = position,
+				 .first_value = extra_at(reading->load, SCAN_EXTRAS),
+				 .sorts_chunks = !catalog_is_updated(),
+				 .cut_at = mark_of(position)};
+	List *identity = NIL;
+
+	bound_scan(reading, position, &sweep);
+
+	Blocks *blocks = blocks_begin(reading, position, &sweep);
+
+	choose_part(&pass, blocks);
+	pass.columns = scan_columns(reading->load, &sweep.scan);
+	for (int i = pass.first_value; i < list_length(pass.columns); i++)
+		if (i < pass.first_value + list_length(sweep.scan.values) || i >= held_width(&pass))
+			identity = lappend_int(identity, i);
+	pass.digester = digester_create(pass.columns, identity);
+	pass.ledger = ledger_spool(LEDGER_CHUNK);
+	if (reading->outline.limited)
+	{
+		pass.ties = ledger_spool(LEDGER_UNSORTED);
+		pass.tied_value = MakeSingleTupleTableSlot(desc_of_columns(sweep.scan.values), &TTSOpsVirtual);
+	}
+	if (pass.part_rows > 0)
+		read_against_ledger(&pass);
+	else if (pass.part.whole || pass.part.chunks || pass.catches_up)
+		scan_run(reading, &sweep.scan, stream_row, &pass);
+
+	Mark next = pass.cut || pass.catches_up ? pass.cut_at : sweep.settled;
+
+	position->mark = next.values;
+	position->mark_open = next.open;
+	if (reading->sink->moves_position)
+		store_ledger(&pass, blocks);
+	digester_end(pass.digester);
+	spool_end(pass.ledger);
+	spool_end(pass.ties);
+	*cut = pass.cut;
+	return pass.catches_up;
+}
+
+/*
+ * Passes the tail's new rows to the sink, and moves the mark. Returns false if another batch is due. That is
+ * always so after a batch from the backlog, which has not looked at the rest of the tail.
+ */
 bool
 sweep_read(Reading *reading, Shard *shard, Sweep *sweep)
 {
 	SweptPosition *position = swept_position(shard);
+	bool cut;
 
 	hand_over_settled(reading, position, sweep);
 
-	Pass pass = {.reading = reading,
-				 .sweep = sweep,
-				 .first_value = extra_at(reading->load, SCAN_EXTRAS),
-				 .cut_at = mark_of(position)};
-	List *identity = NIL;
+	bool caught_up = make_pass(reading, position, *sweep, &cut);
 
-	bound_scan(reading, position, sweep);
-	pass.columns = scan_columns(reading->load, &sweep->scan);
-	for (int i = pass.first_value; i < list_length(pass.columns); i++)
-		identity = lappend_int(identity, i);
-	pass.digester = digester_create(pass.columns, identity);
-	pass.ledger = spool_create_sorted(digest_columns(), list_make1_int(0));
-	if (reading->outline.limited)
-	{
-		pass.ties = spool_create(digest_columns());
-		pass.tied_value = MakeSingleTupleTableSlot(desc_of_columns(sweep->scan.values), &TTSOpsVirtual);
-	}
-	if (position->ledger_rows > 0)
-		read_against_ledger(&pass, position);
-	else
-		scan_run(reading, &sweep->scan, stream_row, &pass);
-
-	Mark next = pass.cut ? pass.cut_at : sweep->settled;
-
-	position->mark = next.values;
-	position->mark_open = next.open;
-	reading->more |= pass.cut;
-	if (reading->sink->moves_position)
-		store_ledger(&pass, position);
-	digester_end(pass.digester);
-	spool_end(pass.ledger);
-	spool_end(pass.ties);
-	return !pass.cut;
+	/* The rows of one value have run out, and the batch has room for higher ones. */
+	if (caught_up && !cut && position->backlog && reading->budget > 0)
+		(void) make_pass(reading, position, *sweep, &cut);
+	reading->more |= cut || caught_up;
+	return !cut && !caught_up;
 }

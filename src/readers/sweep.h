@@ -20,6 +20,8 @@ typedef struct Sweep
 	bool once;             /* a single pass, in which all that is read counts as settled */
 	bool guards_late_rows; /* a new row brings the tail's known rows along, so that the last of a key wins */
 	bool partial_view;     /* the scan leaves out rows that may be in the ledger */
+	List *ceiling;         /* the scan's condition leaves out the values above this one, if any */
+	List *tables; /* Source: all that the rows come from, if the scan's FROM item has ctid and xmin */
 } Sweep;
 
 extern void sweep_discard_ledger(const Reading *reading, SweptPosition *position);

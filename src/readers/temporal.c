@@ -10,11 +10,13 @@
 #include "catalog/query.h"
 #include "load/mapping.h"
 #include "load/values.h"
+#include "readers/blocks.h"
 #include "readers/members.h"
 #include "readers/provenance.h"
 #include "readers/settle.h"
 #include "readers/sweep.h"
 #include "readers/temporal.h"
+#include "source/xids.h"
 
 /* The columns that the scans add to the source's. Their names need no quotes. */
 #define CHANGED_AT(load) added_column(load, "changed_at")
@@ -306,11 +308,24 @@ select_needed(const Load *load, const List *needed, const Source *table, const L
 }
 
 /*
+ * Returns the end of a select list and the FROM clause, for a table that is called `alias`. With `with_xids`
+ * the list ends in ctid and xmin.
+ */
+static char *
+from_table(const Source *table, const char *alias, bool with_xids)
+{
+	if (!with_xids)
+		return psprintf("\n      FROM %s AS %s", source_relation(table), alias);
+	return psprintf(", %s.ctid, %s.xmin\n      FROM %s AS %s", alias, alias, source_relation_with_xids(table),
+					alias);
+}
+
+/*
  * Returns a query for the versions in the history table. One that ends before it begins is included, because
  * it may have been delivered while it was current.
  */
 static char *
-ended_versions(const Load *load, const List *needed)
+ended_versions(const Load *load, const List *needed, bool with_xids)
 {
 	char *start = period_bound(load, "h", false);
 	char *end = period_bound(load, "h", true);
@@ -318,9 +333,9 @@ ended_versions(const Load *load, const List *needed)
 
 	each (ColumnFacts, facts, load->source.history->facts)
 		present = lappend(present, facts->name);
-	return psprintf("SELECT %s, %s, %s, %s\n      FROM %s AS h WHERE %s OPERATOR(pg_catalog.<>) %s",
+	return psprintf("SELECT %s, %s, %s, %s%s WHERE %s OPERATOR(pg_catalog.<>) %s",
 					select_needed(load, needed, load->source.history, present), end, start, end,
-					source_relation(load->source.history), start, end);
+					from_table(load->source.history, "h", with_xids), start, end);
 }
 
 /*
@@ -328,7 +343,7 @@ ended_versions(const Load *load, const List *needed)
  * ended and its first began. `recent` limits the ends. Returns NULL if the load has no key.
  */
 static char *
-deleted_keys(const Load *load, const Source *source, const List *needed, const char *recent)
+deleted_keys(const Load *load, const Source *source, const List *needed, const char *recent, bool with_xids)
 {
 	char *end = period_bound(load, "h", true);
 	char *same_key = NULL;
@@ -340,11 +355,12 @@ deleted_keys(const Load *load, const Source *source, const List *needed, const c
 	if (same_key == NULL)
 		return NULL;
 	return psprintf(
-		"SELECT %s, pg_catalog.max(%s), pg_catalog.min(%s), pg_catalog.max(%s)\n      FROM %s AS h "
+		"SELECT %s, pg_catalog.max(%s), pg_catalog.min(%s), pg_catalog.max(%s)%s\n      FROM %s AS h "
 		"WHERE %s %s AND NOT EXISTS (SELECT FROM %s AS c WHERE %s)\n      GROUP BY %s",
 		select_needed(load, needed, load->source.history, key_names(load)), end,
-		period_bound(load, "h", false), end, source_relation(load->source.history), end, recent,
-		source_relation(source), same_key, sql_names(key_names(load), "h"));
+		period_bound(load, "h", false), end, with_xids ? ", " NO_BLOCK_SQL : "",
+		source_relation(load->source.history), end, recent, source_relation(source), same_key,
+		sql_names(key_names(load), "h"));
 }
 
 /*
@@ -405,17 +421,19 @@ temporal_read(Reading *reading, Shard *shard)
 	Params *params = source_params(shard->source);
 	List *needed = list_copy(load->source.needed);
 	char *start = period_bound(load, "c", false);
+	List *tables = blocks_can_serve(reading, list_make2(shard->source, load->source.history));
 
 	each (char, name, position->sweep.ledger_columns)
 		needed = add_text_once(needed, name);
 
 	char *current =
-		psprintf("SELECT %s, %s AS %s, %s AS %s, NULL::%s AS %s\n      FROM %s AS c",
+		psprintf("SELECT %s, %s AS %s, %s AS %s, NULL::%s AS %s%s",
 				 select_needed(load, needed, shard->source, needed), start, CHANGED_AT(load), start,
-				 BEGAN(load), sql_type(type, -1), ENDED(load), source_relation(shard->source));
-	char *history = load->policy.keeps_periods ? ended_versions(load, needed)
-											   : deleted_keys(load, shard->source, needed,
-															  recent_end(position, settling, params, type));
+				 BEGAN(load), sql_type(type, -1), ENDED(load), from_table(shard->source, "c", tables != NIL));
+	char *history = load->policy.keeps_periods
+						? ended_versions(load, needed, tables != NIL)
+						: deleted_keys(load, shard->source, needed,
+									   recent_end(position, settling, params, type), tables != NIL);
 	SourceScan scan = scan_over(load, shard->source, current, history);
 
 	scan.params = params;
@@ -429,7 +447,7 @@ temporal_read(Reading *reading, Shard *shard)
 		scan.extras[EXTRA_GONE] = psprintf("%s IS NOT NULL", ENDED(load));
 		scan.extras[EXTRA_UNBORN] = unborn(reading, position, settling, params);
 	}
-	settle_read(reading, shard, settling, scan);
+	settle_read(reading, shard, settling, scan, tables);
 
 	/* unborn() takes a key that began above `highest` for undelivered, so that must cover this snapshot. */
 	if (reading->scope->snapshot && reading->sink->moves_position && !load->policy.keeps_periods)

@@ -10,6 +10,7 @@
 #include "load/expression.h"
 #include "load/mapping.h"
 #include "load/values.h"
+#include "readers/blocks.h"
 #include "readers/members.h"
 #include "readers/provenance.h"
 #include "readers/settle.h"
@@ -424,8 +425,11 @@ static void
 watermark_read(Reading *reading, Shard *shard)
 {
 	Settling *settling = shard->plan;
+	SourceScan scan = settling->scan;
+	List *tables = blocks_can_serve(reading, list_make1(shard->source));
 
-	settle_read(reading, shard, settling, settling->scan);
+	scan.with_xids = tables != NIL;
+	settle_read(reading, shard, settling, scan, tables);
 }
 
 const Reader watermark_reader = {

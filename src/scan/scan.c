@@ -16,6 +16,7 @@
 #include "scan/ranges.h"
 #include "scan/scan.h"
 #include "source/copy.h"
+#include "source/xids.h"
 
 /* Holds another server's rows for the outer query. The name is unlikely to hide a user's table. */
 #define REMOTE_ROWS "delta_load remote"
@@ -56,9 +57,11 @@ scan_of(Source *source)
 char *
 scan_from(const Load *load, const SourceScan *scan)
 {
-	return scan->from
-			   ? scan->from
-			   : psprintf("%s AS %s", source_relation(scan->source), quote_identifier(load->source.alias));
+	if (scan->from)
+		return scan->from;
+	return psprintf("%s AS %s",
+					scan->with_xids ? source_relation_with_xids(scan->source) : source_relation(scan->source),
+					quote_identifier(load->source.alias));
 }
 
 /*
@@ -90,8 +93,8 @@ extra_column(const Load *load, const SourceScan *scan, Extra extra)
 }
 
 /*
- * Returns the columns of the scan's rows: the mapped ones, those of order_by, the extras, the delta value
- * and the identity. A column without SQL is always NULL.
+ * Returns the columns of the scan's rows: the mapped ones, those of order_by, the extras, the delta value,
+ * the carried ones and the identity. A column without SQL is always NULL.
  */
 List *
 scan_columns(const Load *load, const SourceScan *scan)
@@ -117,7 +120,7 @@ scan_columns(const Load *load, const SourceScan *scan)
 	}
 	for (int extra = 0; extra < SCAN_EXTRAS; extra++)
 		columns = lappend(columns, extra_column(load, scan, extra));
-	columns = list_concat(columns, scan->values);
+	columns = list_concat(list_concat(columns, scan->values), scan->carried);
 	each (char, name, scan->identity)
 		columns = lappend(columns, on_source(load, find_column(load->source.columns, name)));
 	return columns;
@@ -204,12 +207,17 @@ order_clause(const Load *load, const SourceScan *scan, bool single)
 {
 	List *items = NIL;
 
-	if (!scan->ordered)
+	if (!scan->ordered && scan->then_by == NIL)
 		return "";
-	if (scan->has_nulls && list_length(scan->values) > 1)
-		items = lappend(items, psprintf("(%s) DESC", sql_any_null(scan->values)));
-	each (Column, value, scan->values)
-		items = lappend(items, psprintf("%s%s", value->sql, scan->has_nulls ? " NULLS FIRST" : ""));
+	if (scan->ordered)
+	{
+		if (scan->has_nulls && list_length(scan->values) > 1)
+			items = lappend(items, psprintf("(%s) DESC", sql_any_null(scan->values)));
+		each (Column, value, scan->values)
+			items = lappend(items, psprintf("%s%s", value->sql, scan->has_nulls ? " NULLS FIRST" : ""));
+	}
+	each (Column, column, scan->then_by)
+		items = lappend(items, column->sql);
 
 	/* Where a batch ends among equal values, those that order_by puts first go first. */
 	if (single && scan->limit > 0)
@@ -234,6 +242,18 @@ inner_query(const Load *load, const SourceScan *scan, const List *columns, const
 	return psprintf("SELECT %s\nFROM %s%s%s%s", select_list(load, columns), scan_from(load, scan),
 					condition ? psprintf("\nWHERE %s", condition) : "", order_clause(load, scan, single),
 					scan->limit > 0 ? psprintf("\nLIMIT %s", int_text(scan->limit)) : "");
+}
+
+/* Returns a query for the source's server that computes `outputs` from the rows which the scan would fetch.
+ */
+char *
+scan_select(const Load *load, const SourceScan *scan, const char *outputs)
+{
+	bool filters =
+		load->map.filter && !scan->unfiltered && scan->source->remote == NULL && scan->from == NULL;
+
+	return psprintf("SELECT %s\nFROM %s%s", outputs, scan_from(load, scan),
+					sql_where(sql_and(scan->where, filters ? load->map.filter->sql : NULL)));
 }
 
 /* Has the inner query select the column, and returns a reference to it through that query's alias. */

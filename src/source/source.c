@@ -36,6 +36,9 @@ const char *const relations_behind_sql =
  * operator class other than the column's own has another idea of equality, so it is listed without a name,
  * like an expression. A default operator class can be such a one too: that of text on citext, or of bpchar on
  * text.
+ *
+ * Reading ctid and xmin takes a right on the whole table. Citus and TimescaleDB keep rows elsewhere than in
+ * the heap that the catalog shows.
  */
 static const char *const describe_sql =
 	"WITH RECURSIVE tree(relid) AS (SELECT $1::regclass::oid"
@@ -54,7 +57,11 @@ static const char *const describe_sql =
 	"     AND has_table_privilege(c.oid, 'SELECT'))::text,"
 	"    EXISTS (SELECT FROM pg_extension WHERE extname = 'periods')::text,"
 	"    EXISTS (SELECT FROM pg_extension WHERE extname = 'delta_load' AND has_schema_privilege(extnamespace, 'USAGE')"
-	"            AND NOT pg_is_in_recovery())::text, (relkind = 'v')::text, relhassubclass::text]"
+	"            AND NOT pg_is_in_recovery())::text, (relkind = 'v')::text, relhassubclass::text,"
+	"    (relkind IN ('r', 'p', 'm') AND has_table_privilege(c.oid, 'SELECT') AND NOT row_security_active(c.oid)"
+	"     AND NOT EXISTS (SELECT FROM pg_extension WHERE extname IN ('citus', 'timescaledb'))"
+	"     AND NOT EXISTS (SELECT FROM tree JOIN pg_class m ON m.oid = relid LEFT JOIN pg_am a ON a.oid = m.relam"
+	"       WHERE m.relkind = 'f' OR amname <> 'heap'))::text]"
 	"  FROM pg_class c WHERE oid = $1::regclass "
 	"UNION ALL SELECT 1, attnum, ARRAY[attname::text, base::text,"
 	"    format_type(atttypid, atttypmod), (typtype = 'e')::text, (attname NOT IN (TABLE nullable))::text,"
@@ -183,6 +190,7 @@ describe(Oid relid, Remote *remote, const char *name)
 			source->has_capture = says(items, 3);
 			source->is_view = says(items, 4);
 			source->has_children = says(items, 5);
+			source->shows_xids = says(items, 6);
 		}
 	}
 	return source;
@@ -265,7 +273,14 @@ source_may_be_null(const Source *source, const char *name)
 char *
 source_relation(const Source *source)
 {
-	List *columns = NIL;
+	return source_relation_with(source, NIL);
+}
+
+/* Does the same, and keeps these system columns in reach. */
+char *
+source_relation_with(const Source *source, const List *system_columns)
+{
+	List *columns = list_copy(system_columns);
 
 	if (source->remote == NULL)
 		return source->name;

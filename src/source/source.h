@@ -32,6 +32,7 @@ typedef struct Source
 	bool lockable;  /* LOCK TABLE accepts it from this role */
 	bool is_view;
 	bool has_children; /* it may have partitions or child tables */
+	bool shows_xids;   /* the role can read the ctid and xmin of all its rows; see xids.c */
 	bool has_periods;  /* the periods extension is installed beside it */
 	bool has_capture;  /* delta_load is installed there, and the role can use it */
 	List *facts;       /* ColumnFacts */
@@ -58,6 +59,7 @@ extern char *source_local_name(const Source *source, const char *real_name);
 extern bool source_is_unique(const Source *source, const List *names);
 extern bool source_may_be_null(const Source *source, const char *name);
 extern char *source_relation(const Source *source);
+extern char *source_relation_with(const Source *source, const List *system_columns);
 extern char *source_comparable(const Source *source, const char *alias, const Column *column);
 extern char *source_operator(const Source *source, Oid type, const char *symbol);
 extern Params *source_params(const Source *source);

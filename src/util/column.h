@@ -14,6 +14,7 @@ typedef struct Column
 	char *plain;        /* the source column, if `sql` is nothing more */
 	List *reads;        /* the source columns that `sql` refers to */
 	bool varies;        /* like now(): computing it again gives another value */
+	bool unsteady;      /* its value can change while the row stays the same */
 	bool marks_absence; /* a flag: where it is true, the row's NULLs stand for no value */
 	bool descending;    /* as a sort key */
 	bool nulls_first;   /* as a sort key */

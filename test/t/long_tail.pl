@@ -2,6 +2,7 @@
 # A long tail: a run fetches little more than its new rows, and delivers exactly what reading all of it would.
 use v5.26;
 use warnings;
+use experimental 'signatures';
 use Test::More;
 use Remote;
 

@@ -94,7 +94,7 @@ after('VACUUM FULL s', 0, 'a rewrite', 1);
 after('DELETE FROM s WHERE id = 1; ALTER TABLE s ATTACH PARTITION high DEFAULT', 1, 'a partition with an old row', 1);
 after("INSERT INTO s (id, day) VALUES (2005, NULL)", 1, 'a first NULL', 1);
 after("INSERT INTO s (id, day) VALUES (2006, NULL)", 1, 'a second NULL');
-$db->same('TABLE there', 'TABLE whole', 'both ways have delivered the same');
+$db->same('there', 'whole', 'both ways have delivered the same');
 after("INSERT INTO s (id, day) VALUES (2007, '2020-01-02')", 1, 'the mark moves on', 1);
 $db->gives('SELECT DISTINCT sum(length(digests)) / 16 FROM delta_load.ledger GROUP BY load_id', 3, 'the ledgers shrink');
 
@@ -127,4 +127,14 @@ $db->define('nulls', 'n', "delta_column => 'at'");
 $db->load('nulls');
 $db->gives("SELECT reason FROM delta_load.status WHERE name = 'nulls'",
     'a tail of 20000 rows slows its runs: rows whose delta value is NULL stay in it', 'status names the cause');
+
+# Stored ledgers depend on these bytes.
+$db->sql("CREATE TABLE big AS SELECT '2000-01-01'::date AS day, repeat('abc', 9000) AS t, repeat('xy', 9000)::bytea AS b");
+$db->define('pieces', 'big', "delta_column => 'day'");
+$db->load('pieces');
+$db->gives(<<~'SQL', 't', 'a large value is hashed in pieces as it would be whole');
+    SELECT substr(digests, 2) = substr(sha256(decode(repeat('00', 20), 'hex') || t::bytea || '\x0000'::bytea
+                                              || convert_to(b::text, 'UTF8') || '\x00'::bytea), 2, 15)
+    FROM big, delta_load.ledger JOIN delta_load.definition USING (load_id) WHERE name = 'pieces'
+    SQL
 done_testing();

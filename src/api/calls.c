@@ -12,6 +12,7 @@
 #include "run/resolve.h"
 #include "run/sinks.h"
 #include "run/verify.h"
+#include "writers/direct.h"
 
 PG_FUNCTION_INFO_V1(delta_load_run);
 PG_FUNCTION_INFO_V1(delta_load_pending);
@@ -142,7 +143,7 @@ warn_of_missing_indexes(const Load *load, Explanation *explanation)
 							 source->name, leading->plain ? leading->sql : "the delta value"),
 					"Create a b-tree index on it.");
 	}
-	if (!load->writer->finds_by_key)
+	if (!load->writer->finds_by_key || direct_has_key_index(load))
 		return;
 	each (char, name, source_describe(load->def->target, NULL)->indexed)
 		if (has_text(key, name))

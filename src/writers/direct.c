@@ -5,8 +5,6 @@
  */
 #include "delta_load.h"
 
-#include "nodes/makefuncs.h"
-
 #include "monitor/progress.h"
 #include "writers/cascade.h"
 #include "writers/direct.h"
@@ -57,76 +55,6 @@ direct_is_scattered(const Write *write)
 	return write->key_falls >= MIN_FALLS && write->key_falls * ROWS_PER_FALL > write->keys_noted;
 }
 
-static Bitmapset *
-add_place(Bitmapset *places, int place)
-{
-	return place >= 0 ? bms_add_member(places, place) : places;
-}
-
-/* Returns the places in the target of those columns of the delta. */
-Bitmapset *
-places_of(const Write *write, const List *indexes)
-{
-	Bitmapset *places = NULL;
-
-	for (int i = 0; i < list_length(indexes); i++)
-		places = bms_add_member(places, write->way->places[list_nth_int(indexes, i)]);
-	return places;
-}
-
-/* Returns the places of the columns that an insert sets. */
-Bitmapset *
-inserted_places(const Write *write)
-{
-	const Way *way = write->way;
-
-	return add_place(
-		add_place(add_place(places_of(write, all_indexes(write->load)), way->run_id), way->valid_from),
-		way->valid_to);
-}
-
-/* Returns the purpose of finding rows by key: within target_filter if `owned`, and not ended if `current`. */
-Purpose
-purpose_to_find(const Write *write, bool owned, bool current)
-{
-	const Load *load = write->load;
-	const Way *way = write->way;
-	Purpose purpose = {.reads = places_of(write, load->map.key)};
-	int end = way->valid_to >= 0 ? way->valid_to : way->deleted_at;
-
-	if (owned && load->target.filter)
-	{
-		purpose.conditions = list_copy(way->filter);
-		each (char, name, load->target.filter->reads)
-			purpose.reads = bms_add_member(purpose.reads, get_attnum(load->def->target, name) - 1);
-	}
-	if (current && end >= 0)
-	{
-		NullTest *test = makeNode(NullTest);
-
-		test->arg = (Expr *) makeVar(1, (AttrNumber) (end + 1), TIMESTAMPTZOID, -1, InvalidOid, 0);
-		test->nulltesttype = IS_NULL;
-		test->location = -1;
-		purpose.conditions = lappend(purpose.conditions, test);
-		purpose.reads = bms_add_member(purpose.reads, end);
-	}
-	return purpose;
-}
-
-/* Returns the purpose of updating the rows that differ from the delta's. */
-Purpose
-purpose_to_merge(const Write *write, bool owned)
-{
-	const Mapping *map = &write->load->map;
-	const Way *way = write->way;
-	Purpose purpose = purpose_to_find(write, owned, false);
-
-	purpose.reads = add_place(bms_join(purpose.reads, places_of(write, map->compared)), way->deleted_at);
-	if (map->compared || way->deleted_at >= 0)
-		purpose.updates = add_place(add_place(places_of(write, map->updated), way->deleted_at), way->run_id);
-	return purpose;
-}
-
 /* Returns the name of the index by which the handle would find rows, or NULL if there is none. */
 static char *
 key_index_name(Handle *handle)
@@ -140,6 +68,25 @@ key_index_name(Handle *handle)
 
 	probe_end(probe);
 	return name;
+}
+
+/* Would direct writes find the load's rows through an index? It may start with columns of target_filter. */
+bool
+direct_has_key_index(const Load *load)
+{
+	Write write = {.load = load, .way = find_way(load)};
+
+	if (write.way->obstacle)
+		return false;
+
+	Relation table = table_open(load->def->target, NoLock);
+	Probe *probe = probe_create(
+		load, table, purpose_to_find(&write, true, load->writer->keeps_versions).conditions, false);
+
+	if (probe)
+		probe_end(probe);
+	table_close(table, NoLock);
+	return probe != NULL;
 }
 
 /* Opens the target for finding that many keys. Returns NULL if a statement's join is the better way. */
@@ -451,21 +398,11 @@ remove_action(Write *write, Handle *handle, Row row, void *arg)
 bool
 direct_remove(Write *write)
 {
-	const Way *way = direct_way(write);
-
-	if (way->obstacle)
+	if (direct_way(write)->obstacle)
 		return false;
 
-	Purpose purpose = purpose_to_find(write, true, true);
+	Purpose purpose = purpose_to_remove(write);
 
-	if (way->deleted_at >= 0)
-		purpose.updates = add_place(bms_make_singleton(way->deleted_at), way->run_id);
-	else if (way->valid_to >= 0)
-	{
-		purpose.updates = bms_make_singleton(way->valid_to);
-		purpose.reads = bms_add_member(purpose.reads, way->valid_from);
-	}
-	purpose.deletes = purpose.updates == NULL;
 	count_rows_before(write);
 
 	const char *verb = purpose.deletes ? "DELETE" : "UPDATE";

@@ -2,8 +2,7 @@
 #ifndef DELTA_LOAD_WRITERS_DIRECT_H
 #define DELTA_LOAD_WRITERS_DIRECT_H
 
-#include "writers/handle.h"
-#include "writers/write.h"
+#include "writers/purpose.h"
 
 /* Deals with one row in a pass. It is called in a memory context that is reset after each. */
 typedef void (*RowAction)(Write *write, Handle *handle, Row row, void *arg);
@@ -13,14 +12,12 @@ extern bool direct_remove(Write *write);
 extern bool direct_merge(Write *write, bool takes_over_rows);
 extern bool direct_insert(Write *write, Spool *rows);
 
+extern bool direct_has_key_index(const Load *load);
+
 /* The pieces that they are made of. */
 extern const Way *direct_way(Write *write);
 extern void direct_note_key(Write *write, Row row);
 extern bool direct_is_scattered(const Write *write);
-extern Purpose purpose_to_find(const Write *write, bool owned, bool current);
-extern Purpose purpose_to_merge(const Write *write, bool owned);
-extern Bitmapset *places_of(const Write *write, const List *indexes);
-extern Bitmapset *inserted_places(const Write *write);
 extern Handle *direct_open_to_find(Write *write, Purpose purpose, int64 keys);
 extern bool direct_explain(Write *write, Handle *handle, const char *label, const char *verb);
 extern void direct_pass(Write *write, Handle *handle, Spool *rows, const char *verb, RowAction action,

@@ -29,11 +29,8 @@ routing_columns_of(const Load *load, Relation table)
 
 	for (int i = 0; i < key->partnatts; i++)
 	{
-		columns[i] = key->partattrs[i] == 0
-						 ? -1
-						 : column_index(load->map.stored,
-										get_attname(RelationGetRelid(table), key->partattrs[i], false));
-		if (!list_member_int(load->map.key, columns[i]) || key->partcollation[i] != key->parttypcoll[i])
+		columns[i] = column_index(load->map.stored, routing_column(table, i));
+		if (!list_member_int(load->map.key, columns[i]))
 			return NULL;
 	}
 	return columns;

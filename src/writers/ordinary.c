@@ -178,7 +178,7 @@ typedef struct Tree
 	bool has_triggers;
 	bool has_other_storage; /* a partition is foreign, or no heap */
 	bool has_inner_key;     /* a foreign key refers to a partition that is partitioned itself */
-	List *routing_columns;  /* the names of the partition keys' columns, with "" for an expression */
+	List *routing_columns;  /* routing_column() of each part of each partition key */
 } Tree;
 
 static bool
@@ -189,6 +189,23 @@ is_referred_to(Relation table)
 			RI_FKey_trigger_type(table->trigdesc->triggers[i].tgfoid) == RI_TRIGGER_PK)
 			return true;
 	return false;
+}
+
+/*
+ * Returns the name of the column that is a part of the table's partition key. Returns "" for an expression,
+ * or if values that are equal as keys might go to different partitions.
+ */
+char *
+routing_column(Relation parent, int part)
+{
+	PartitionKey key = RelationGetPartitionKey(parent);
+	TypeCacheEntry *type =
+		lookup_type_cache(key->parttypid[part], TYPECACHE_BTREE_OPFAMILY | TYPECACHE_HASH_OPFAMILY);
+
+	if (key->partattrs[part] == 0 || key->partcollation[part] != key->parttypcoll[part] ||
+		(key->partopfamily[part] != type->btree_opf && key->partopfamily[part] != type->hash_opf))
+		return "";
+	return get_attname(RelationGetRelid(parent), key->partattrs[part], false);
 }
 
 /* Fills in `tree` from the catalog's caches. It neither opens nor locks the partitions that hold rows. */
@@ -205,9 +222,7 @@ survey_partitions(Relation parent, Tree *tree)
 		relids[i] = partitions->oids[i];
 	check_stack_depth();
 	for (int i = 0; i < key->partnatts; i++)
-		tree->routing_columns = add_text_once(
-			tree->routing_columns,
-			key->partattrs[i] ? get_attname(RelationGetRelid(parent), key->partattrs[i], false) : "");
+		tree->routing_columns = add_text_once(tree->routing_columns, routing_column(parent, i));
 	for (int i = 0; i < count; i++)
 	{
 		HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relids[i]));

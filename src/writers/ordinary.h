@@ -27,6 +27,7 @@ typedef struct Way
 } Way;
 
 extern Way *find_way(const Load *load);
+extern char *routing_column(Relation parent, int part);
 extern bool may_have_triggers(Oid relid);
 extern bool reading_may_see_writes(const Load *load);
 

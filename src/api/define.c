@@ -218,6 +218,7 @@ validate(Definition *def, const Request *request)
 	refuse_cycles(load);
 	if (load->reader->define)
 		load->reader->define(load);
+	batches_check(load);
 	return load;
 }
 

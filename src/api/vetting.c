@@ -234,6 +234,23 @@ notice_single_batch(const Load *load)
 			"batch_size has no effect, because foreign key \"%s\" leads from the target back to itself", key);
 }
 
+/* Points out batches that will be slow, unless an edit leaves them as they were. The reader has been set up.
+ */
+void
+batches_check(const Load *load)
+{
+	const Definition *def = load->def;
+	const Definition *old = definition_by_id(def->load_id);
+
+	if (def->batch_size == NULL || load->reader->check_batches == NULL)
+		return;
+	if (old && old->batch_size && old->source == def->source && same_text(old->delta_type, def->delta_type) &&
+		same_text(old->delta_column, def->delta_column) && same_texts(old->key_columns, def->key_columns))
+		return;
+	each (Source, source, load->source.shards)
+		load->reader->check_batches(load, source);
+}
+
 /*
  * When a load is defined or edited: refuses a target on which every run would fail or be wrong, and points
  * out what is probably a mistake. An edit repeats only the remarks that concern the options it changes.

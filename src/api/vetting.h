@@ -4,6 +4,7 @@
 
 #include "load/load.h"
 
+extern void batches_check(const Load *load);
 extern void target_check(Load *load);
 
 #endif

@@ -5,6 +5,7 @@
 
 #include "access/genam.h"
 #include "access/heapam.h"
+#include "access/relscan.h"
 #include "catalog/pg_am.h"
 #include "executor/executor.h"
 #include "utils/fmgroids.h"
@@ -159,50 +160,100 @@ typedef struct ShadowScan
 	Oid index; /* InvalidOid if the table has to be read whole */
 	Snapshot snapshot;
 	const Horizon *skipped; /* if set, the entries that it has had are left out */
+	VisitCallback visit;    /* NULL to fetch all entries */
 	EntryCallback callback;
 	void *arg;
 } ShadowScan;
 
-/*
- * With two keys, passes the matching entries in index order, and returns false if the callback ended the
- * scan. With none, passes all entries in any order, whatever the callback returns.
- */
+/* Passes the entry in a slot to the callback, in a context that is reset afterwards. Returns its answer. */
 static bool
-scan_entries(const ShadowScan *scan, ScanKeyData *keys)
+pass_entry(const ShadowScan *scan, TupleTableSlot *slot, MemoryContext scratch)
+{
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+
+	slot_getsomeattrs(slot, SHADOW_COLUMNS);
+
+	Entry entry = {.tid = slot->tts_tid,
+				   .era = DatumGetInt64(slot->tts_values[AT_ERA]),
+				   .xid = DatumGetUInt64(slot->tts_values[AT_XID]),
+				   .seq = DatumGetInt64(slot->tts_values[AT_SEQ]),
+				   .written_at = DatumGetTimestampTz(slot->tts_values[AT_WRITTEN]),
+				   .operation = DatumGetChar(slot->tts_values[AT_OPERATION]),
+				   .keys = slot->tts_values[AT_KEYS]};
+	bool going = (scan->skipped && horizon_has(scan->skipped, &entry)) || scan->callback(&entry, scan->arg);
+
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(scratch);
+	return going;
+}
+
+/* Passes all entries in any order, whatever the callback returns. */
+static void
+scan_table(const ShadowScan *scan)
 {
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "delta_load entry", ALLOCSET_DEFAULT_SIZES);
-	HeapTuple tuple;
+	TableScanDesc cursor = table_beginscan(scan->table, scan->snapshot, 0, NULL);
+	TupleTableSlot *slot = table_slot_create(scan->table, NULL);
+
+	while (table_scan_getnextslot(cursor, ForwardScanDirection, slot))
+	{
+		CHECK_FOR_INTERRUPTS();
+		pass_entry(scan, slot, scratch);
+	}
+	ExecDropSingleTupleTableSlot(slot);
+	table_endscan(cursor);
+	MemoryContextDelete(scratch);
+}
+
+/* Asks the visit callback about the item that the cursor stands on, and stores its transaction in *xid. */
+static Visit
+visit_item(const ShadowScan *scan, IndexScanDesc cursor, uint64 *xid)
+{
+	bool null;
+	int64 era = DatumGetInt64(index_getattr(cursor->xs_itup, AT_ERA + 1, cursor->xs_itupdesc, &null));
+
+	*xid = DatumGetUInt64(index_getattr(cursor->xs_itup, AT_XID + 1, cursor->xs_itupdesc, &null));
+	return scan->visit(era, *xid, scan->arg);
+}
+
+/*
+ * Passes the entries that match two keys, in index order. Returns false if a callback has ended the scan.
+ * Transactions can be skipped only if the second key is on the xid.
+ */
+static bool
+scan_index(const ShadowScan *scan, ScanKeyData *keys)
+{
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "delta_load entry", ALLOCSET_DEFAULT_SIZES);
+	Relation index = index_open(scan->index, AccessShareLock);
+	IndexScanDesc cursor = begin_index_scan(scan->table, index, scan->snapshot, 2);
+	TupleTableSlot *slot = table_slot_create(scan->table, NULL);
 	bool going = true;
 
-	Assert((keys != NULL) == OidIsValid(scan->index));
 	CHECK_FOR_INTERRUPTS();
-
-	SysScanDesc cursor =
-		systable_beginscan(scan->table, scan->index, keys != NULL, scan->snapshot, keys ? 2 : 0, keys);
-
-	while ((going || keys == NULL) && (tuple = systable_getnext(cursor)) != NULL)
+	cursor->xs_want_itup = scan->visit != NULL;
+	index_rescan(cursor, keys, 2, NULL, 0);
+	while (going && index_getnext_tid(cursor, ForwardScanDirection))
 	{
-		MemoryContext caller = MemoryContextSwitchTo(scratch);
-		Row row = make_row(RelationGetDescr(scan->table)->natts);
+		uint64 xid = 0;
+		Visit visit = scan->visit ? visit_item(scan, cursor, &xid) : VISIT_ENTRY;
 
 		CHECK_FOR_INTERRUPTS();
-		heap_deform_tuple(tuple, RelationGetDescr(scan->table), row.values, row.nulls);
-
-		Entry entry = {.tid = tuple->t_self,
-					   .era = DatumGetInt64(row.values[AT_ERA]),
-					   .xid = DatumGetUInt64(row.values[AT_XID]),
-					   .seq = DatumGetInt64(row.values[AT_SEQ]),
-					   .written_at = DatumGetTimestampTz(row.values[AT_WRITTEN]),
-					   .operation = DatumGetChar(row.values[AT_OPERATION]),
-					   .keys = row.values[AT_KEYS]};
-
-		if (scan->skipped == NULL || !horizon_has(scan->skipped, &entry))
-			going = scan->callback(&entry, scan->arg);
-		MemoryContextSwitchTo(caller);
-		MemoryContextReset(scratch);
+		if (visit == VISIT_ENTRY)
+			going = !index_fetch_heap(cursor, slot) || pass_entry(scan, slot, scratch);
+		else if (visit == SKIP_ERA || keys[1].sk_strategy == BTEqualStrategyNumber)
+			going = false;
+		else
+		{
+			Assert(keys[1].sk_attno == AT_XID + 1);
+			keys[1].sk_argument = UInt64GetDatum(xid + 1);
+			index_rescan(cursor, keys, 2, NULL, 0);
+		}
 	}
-	systable_endscan(cursor);
+	ExecDropSingleTupleTableSlot(slot);
+	index_endscan(cursor);
+	index_close(index, AccessShareLock);
 	MemoryContextDelete(scratch);
 	return going;
 }
@@ -216,7 +267,7 @@ scan_transaction(const ShadowScan *scan, int64 era, uint64 xid, bool and_later)
 	ScanKeyInit(&keys[0], AT_ERA + 1, BTEqualStrategyNumber, F_INT8EQ, Int64GetDatum(era));
 	ScanKeyInit(&keys[1], AT_XID + 1, and_later ? BTGreaterEqualStrategyNumber : BTEqualStrategyNumber,
 				and_later ? F_XID8GE : F_XID8EQ, UInt64GetDatum(xid));
-	scan_entries(scan, keys);
+	scan_index(scan, keys);
 }
 
 /* The search for the eras of a shadow table's entries. */
@@ -228,17 +279,25 @@ typedef struct OtherEras
 	NumberSet found;
 } OtherEras;
 
-/* Notes an entry's era. One entry is enough for that, so it ends a scan of the index. */
-static bool
-collect_era(const Entry *entry, void *arg)
+/* Notes an era. One item is enough for that, so it ends a scan of the index. */
+static Visit
+collect_item_era(int64 era, uint64 xid, void *arg)
 {
 	OtherEras *eras = arg;
 	MemoryContext caller = MemoryContextSwitchTo(eras->context);
 
-	if (entry->era != eras->present)
-		number_set_add(&eras->found, entry->era);
+	if (era != eras->present)
+		number_set_add(&eras->found, era);
 	MemoryContextSwitchTo(caller);
-	eras->last = entry->era;
+	eras->last = era;
+	return SKIP_ERA;
+}
+
+/* Does the same for a visible entry. */
+static bool
+collect_era(const Entry *entry, void *arg)
+{
+	collect_item_era(entry->era, entry->xid, arg);
 	return false;
 }
 
@@ -253,18 +312,21 @@ collect_eras_between(const ShadowScan *scan, OtherEras *eras, int64 start, int64
 	{
 		ScanKeyInit(&keys[0], AT_ERA + 1, BTGreaterStrategyNumber, F_INT8GT, Int64GetDatum(eras->last));
 		ScanKeyInit(&keys[1], AT_ERA + 1, BTLessStrategyNumber, F_INT8LT, Int64GetDatum(end));
-	} while (!scan_entries(scan, keys));
+	} while (!scan_index(scan, keys));
 }
 
 /*
  * Returns the eras of the entries that came with a restore. The search keeps out of the present era, whose
- * part of the index starts with all that was trimmed since the last vacuum.
+ * part of the index starts with all that was trimmed since the last vacuum. With `even_trimmed` it
+ * goes by the index alone, and so does not walk past the trimmed entries of other eras either.
  */
 static NumberSet
-shadow_other_eras(Relation table, Snapshot snapshot)
+shadow_other_eras(Relation table, Snapshot snapshot, bool even_trimmed)
 {
 	OtherEras eras = {.present = era_of(RelationGetRelid(table)), .context = CurrentMemoryContext};
-	ShadowScan scan = {table, shadow_index(table), snapshot, NULL, collect_era, &eras};
+	ShadowScan scan = {
+		table, shadow_index(table), snapshot, NULL, even_trimmed ? collect_item_era : NULL, collect_era,
+		&eras};
 
 	if (OidIsValid(scan.index))
 	{
@@ -272,7 +334,7 @@ shadow_other_eras(Relation table, Snapshot snapshot)
 		collect_eras_between(&scan, &eras, eras.present, PG_INT64_MAX);
 	}
 	else
-		scan_entries(&scan, NULL);
+		scan_table(&scan);
 	return eras.found;
 }
 
@@ -280,7 +342,7 @@ shadow_other_eras(Relation table, Snapshot snapshot)
 static void
 scan_unread_by_index(const ShadowScan *scan, const Horizon *horizon)
 {
-	NumberSet eras = shadow_other_eras(scan->table, scan->snapshot);
+	NumberSet eras = shadow_other_eras(scan->table, scan->snapshot, scan->visit != NULL);
 
 	number_set_add(&eras, era_of(RelationGetRelid(scan->table)));
 	for (int i = 0; i < eras.count; i++)
@@ -301,13 +363,34 @@ scan_unread_by_index(const ShadowScan *scan, const Horizon *horizon)
 void
 shadow_scan_after(Oid shadow, const Horizon *horizon, Snapshot snapshot, EntryCallback callback, void *arg)
 {
+	shadow_walk_after(shadow, horizon, snapshot, NULL, callback, arg);
+}
+
+/* Does the same, but lets `visit` steer the way through the index, if the table has one. */
+void
+shadow_walk_after(Oid shadow, const Horizon *horizon, Snapshot snapshot, VisitCallback visit,
+				  EntryCallback callback, void *arg)
+{
 	Relation table = table_open(shadow, AccessShareLock);
-	ShadowScan scan = {table, shadow_index(table), snapshot, horizon, callback, arg};
+	ShadowScan scan = {table, shadow_index(table), snapshot, horizon, visit, callback, arg};
 
 	if (OidIsValid(scan.index))
 		scan_unread_by_index(&scan, horizon);
 	else
-		scan_entries(&scan, NULL);
+		scan_table(&scan);
+	table_close(table, AccessShareLock);
+}
+
+/* Passes the entries of the present era from transaction `xid` on. Without an index it passes none. */
+void
+shadow_walk_from(Oid shadow, uint64 xid, Snapshot snapshot, VisitCallback visit, EntryCallback callback,
+				 void *arg)
+{
+	Relation table = table_open(shadow, AccessShareLock);
+	ShadowScan scan = {table, shadow_index(table), snapshot, NULL, visit, callback, arg};
+
+	if (OidIsValid(scan.index))
+		scan_transaction(&scan, era_of(shadow), xid, true);
 	table_close(table, AccessShareLock);
 }
 
@@ -323,7 +406,7 @@ horizon_of_snapshot(const Capture *capture, Snapshot snapshot)
 
 	horizon->own_xid = U64FromFullTransactionId(GetTopFullTransactionIdIfAny());
 	horizon->own_seq = shadow_last_seq();
-	horizon->done_eras = shadow_other_eras(table, snapshot);
+	horizon->done_eras = shadow_other_eras(table, snapshot, false);
 	table_close(table, AccessShareLock);
 	return horizon;
 }

@@ -3,7 +3,9 @@
  * switched.
  *
  * Deleted entries stay in the index until a vacuum, which a long transaction can put off for hours. So as not
- * to walk past them all each time, a backend remembers how far it has trimmed, as a horizon.
+ * to walk past them all each time, a backend remembers how far it has trimmed, as a horizon. A writer also
+ * counts the items of the index that it visits. If it runs out among deleted entries, as a new backend may,
+ * it looks for their end by bisection and goes on from there.
  */
 #include "delta_load.h"
 
@@ -18,6 +20,9 @@
 
 /* A writer leaves a larger shadow table without an index to the runs, rather than read it all. */
 #define MAX_UNINDEXED_BLOCKS 1024
+
+/* How many items of the index a step of the bisection looks at. */
+#define VISITS_PER_PROBE 8
 
 /* A subscriber that holds entries back. */
 typedef struct Holder
@@ -35,8 +40,11 @@ typedef struct Trim
 	TimestampTz expired_before; /* older entries are past the retention */
 	uint64 own_xid;             /* the current transaction, or 0 */
 	int64 allowance;            /* how many more entries may be deleted */
-	int64 patience;             /* how many more may be passed over */
+	int64 patience;             /* how many more items of the index may be visited without a delete */
+	const Horizon *ended;       /* the transactions whose entries the snapshot can see */
 	Horizon *cleared;           /* the next bookmark; it has had none of the entries that are kept */
+	Entry held;                 /* the last entry whose transaction is kept as a whole */
+	uint64 gave_up_at;          /* the transaction of the present era at which patience ran out, or 0 */
 } Trim;
 
 /* How far this backend has trimmed a shadow table. */
@@ -105,7 +113,6 @@ bookmark_of(Oid shadow)
 static bool
 keep_and_go_on(Trim *trim, const Entry *entry)
 {
-	trim->patience--;
 	horizon_leave_out(trim->cleared, entry);
 	return true;
 }
@@ -116,6 +123,29 @@ keep_and_stop(Trim *trim, const Entry *entry)
 {
 	horizon_end_before(trim->cleared, entry);
 	return false;
+}
+
+/* Counts an item of the index, and steers around the transactions that have nothing to delete. */
+static Visit
+visit_item(int64 era, uint64 xid, void *arg)
+{
+	Trim *trim = arg;
+	Entry item = {.era = era, .xid = xid};
+	bool is_present = era == trim->ended->era;
+
+	if (is_present && xid >= trim->ended->xmax)
+		return SKIP_ERA;
+	if (trim->patience <= 0)
+	{
+		if (is_present && trim->gave_up_at == 0)
+			trim->gave_up_at = xid;
+		horizon_end_before(trim->cleared, &item);
+		return SKIP_ERA;
+	}
+	trim->patience--;
+	if ((is_present && !horizon_has(trim->ended, &item)) || (era == trim->held.era && xid == trim->held.xid))
+		return SKIP_TRANSACTION;
+	return VISIT_ENTRY;
 }
 
 /*
@@ -130,8 +160,9 @@ trim_entry(const Entry *entry, void *arg)
 	char *addressee = entry_addressee(entry);
 	bool needed = false; /* some subscriber has not had it */
 	bool beyond = false; /* nor any later entry of its era */
+	bool whole = false;  /* nor any other entry of its transaction */
 
-	if (trim->allowance <= 0 || trim->patience <= 0)
+	if (trim->allowance <= 0)
 		return keep_and_stop(trim, entry);
 
 	/* A savepoint may yet undo the position that covers an entry of this transaction. */
@@ -147,8 +178,13 @@ trim_entry(const Entry *entry, void *arg)
 			return keep_and_go_on(trim, entry);
 		needed = true;
 		beyond |= entry->era != holder->horizon->era || entry->xid >= holder->horizon->xmax;
+		whole |= addressee == NULL && entry->xid != holder->horizon->own_xid;
 		holder->owed_gap |= expired;
 	}
+
+	/* Entries of the transaction that have expired before this one can wait until it has too. */
+	if (whole && !expired)
+		trim->held = *entry;
 	if (needed && !expired)
 		return beyond ? keep_and_stop(trim, entry) : keep_and_go_on(trim, entry);
 
@@ -160,7 +196,53 @@ trim_entry(const Entry *entry, void *arg)
 						   false, &failure, false) != TM_Ok)
 		return keep_and_go_on(trim, entry);
 	trim->allowance--;
+	trim->patience++;
 	return true;
+}
+
+/* A look at the first few items from some transaction on. */
+typedef struct Probe
+{
+	int visits;
+	bool all_gone; /* there were that many, and none has a visible entry */
+} Probe;
+
+/* Ends a probe that has seen enough items. */
+static Visit
+probe_item(int64 era, uint64 xid, void *arg)
+{
+	Probe *probe = arg;
+
+	probe->all_gone = ++probe->visits > VISITS_PER_PROBE;
+	return probe->all_gone ? SKIP_ERA : VISIT_ENTRY;
+}
+
+/* Ends a probe at a visible entry. */
+static bool
+probe_entry(const Entry *entry, void *arg)
+{
+	return false;
+}
+
+/*
+ * Returns a transaction between `low` and `high` near which the deleted entries end. Trimming goes in the
+ * order of transactions, so they mostly come first. What this guess passes over is left to a later trim.
+ */
+static uint64
+end_of_deleted(Oid shadow, uint64 low, uint64 high, Snapshot snapshot)
+{
+	while (low < high)
+	{
+		uint64 middle = low + (high - low) / 2;
+		Probe probe = {0};
+
+		shadow_walk_from(shadow, middle, snapshot, probe_item, probe_entry, &probe);
+		if (probe.all_gone)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
 }
 
 /* Trims the entries after the bookmark, and moves the bookmark up to those that are kept. */
@@ -172,16 +254,26 @@ trim_from_bookmark(Trim *trim, const Capture *capture, Snapshot snapshot)
 
 	/* Entries of this transaction and of other eras are looked at every time. */
 	trim->cleared = horizon_of_ended(capture, snapshot);
+	trim->ended = horizon_of_ended(capture, snapshot);
 	has_trimmed = true;
-	shadow_scan_after(capture->shadow, horizon_parse(start), snapshot, trim_entry, trim);
+	shadow_walk_after(capture->shadow, horizon_parse(start), snapshot, visit_item, trim_entry, trim);
 	bookmark->cleared = MemoryContextStrdup(bookmark_context, horizon_text(trim->cleared));
 	pfree(start);
+	if (trim->gave_up_at == 0 || trim->allowance <= 0)
+		return;
+
+	/* This part leaves the bookmark alone, since it does not see all that it passes over. */
+	uint64 resume = end_of_deleted(capture->shadow, trim->gave_up_at, trim->ended->xmax, snapshot);
+
+	trim->patience = trim->allowance;
+	shadow_walk_from(capture->shadow, resume, snapshot, visit_item, trim_entry, trim);
 }
 
 /*
- * Deletes up to `most_entries` entries that every subscriber has had or that are past the retention. It
- * never waits: whoever finds another at work leaves it to the next time. A subscriber that starts after the
- * check of LOCK_NEW_SUBSCRIBER reads under a newer snapshot than this, and so needs none of them.
+ * Deletes up to `most_entries` entries that every subscriber has had or that are past the retention, and
+ * passes over at most twice as many. It never waits: whoever finds another at work leaves it to the next
+ * time. A subscriber that starts after the check of LOCK_NEW_SUBSCRIBER reads under a newer snapshot than
+ * this, and so needs none of them.
  */
 void
 shadow_trim(const Capture *capture, int64 most_entries)

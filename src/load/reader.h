@@ -39,6 +39,10 @@ typedef struct Reader
 	/* Checks, warns and sets up, when the load is defined or edited. */
 	void (*define)(Load *load);
 
+	/* Gives a notice if each batch of this shard would cost as much as all of them, when batch_size is set.
+	 */
+	void (*check_batches)(const Load *load, const Source *source);
+
 	/* Is told that a stored load has been edited, while it keeps its position. */
 	void (*edited)(const Definition *def, const Definition *before);
 

@@ -5,6 +5,7 @@
 #include "delta_load.h"
 
 #include "load/values.h"
+#include "readers/batching.h"
 #include "readers/full.h"
 #include "readers/sweep.h"
 
@@ -113,10 +114,18 @@ full_store(Reading *reading, Shard *shard, RunRecord *record)
 	full_position(shard)->order_names = NIL;
 }
 
+/* Points out that there is no key by which a batch could find its start. */
+static void
+full_check_batches(const Load *load, const Source *source)
+{
+	notice_slow_key_batches(load, source, order_columns(load, source));
+}
+
 const Reader full_reader = {
 	.name = "full",
 	.reads_all_rows = true,
 	.rereads_keys = true,
+	.check_batches = full_check_batches,
 	.prepare = full_prepare,
 	.read = full_read,
 	.store = full_store,

@@ -11,6 +11,12 @@
 
 #define OF_SHARD "load_id = $1::int AND shard = $2::oid"
 
+/* The condition by which the index on the start of the text finds the row `k` for a value of the input. */
+#define SAME_TEXT OF_SHARD " AND left(k.value, 200) = left(input.value, 200) AND k.value = input.value"
+
+/* Looking up one value costs about as much as reading this many. */
+#define READS_PER_LOOKUP 4
+
 /* Creates a spool of values of the type of `value`, with the first `width` columns of such spools. */
 Spool *
 value_spool(const Column *value, int width)
@@ -106,7 +112,7 @@ read_stored(const Column *value, Statement statement, bool discards)
 	Spool *readable = text_spool(KNOWN_COLUMNS);
 	Row row;
 
-	run_on(statement, NULL, texts);
+	run_on(statement, statement.inputs[0].spool, texts);
 	for (spool_rewind(texts); spool_next(texts, &row);)
 	{
 		if (is_readable(row, value))
@@ -161,6 +167,54 @@ known_read(Known *known, bool only_waiting, bool with_announced)
 					reading->sink->moves_position);
 }
 
+/* Says whether values of the column are equal only if their texts are. */
+static bool
+has_one_spelling(const Column *value)
+{
+	if (value->type == TEXTOID || value->type == VARCHAROID)
+		return get_collation_isdeterministic(value->collation);
+	return type_is_integer(value->type) || value->type == UUIDOID || value->type == DATEOID;
+}
+
+/* Says whether the shard has more than `count` stored values, and reads no more than that. */
+static bool
+has_more_than(const Known *known, int64 count)
+{
+	return catalog_query("SELECT FROM delta_load.known_value WHERE " OF_SHARD " OFFSET $3::bigint LIMIT 1",
+						 TEXTS(int_text(known->reading->load->def->load_id), int_text(known->shard),
+							   int_text(count))) != NIL;
+}
+
+/*
+ * Fills known->stored with at least the values that wait and those among `present` that are loaded. A source
+ * that is emptied now and then has few of the values that were ever loaded, and then those are looked up.
+ */
+void
+known_read_for(Known *known, Spool *present)
+{
+	if (!has_one_spelling(known->value) || pretends_to_forget(known->reading) ||
+		!has_more_than(known, READS_PER_LOOKUP * (present->count + 1)))
+	{
+		known_read(known, false, false);
+		return;
+	}
+
+	Spool *texts = convert(present, known->value, true);
+	Statement statement =
+		catalog_statement("SELECT value, state = 'forgotten', false, ctid FROM delta_load.known_value\n"
+						  "WHERE " OF_SHARD " AND state IN ('waiting', 'forgotten')\n"
+						  "UNION ALL SELECT k.value, false, true, k.ctid FROM input, LATERAL (\n"
+						  "  SELECT value, ctid FROM delta_load.known_value k\n"
+						  "  WHERE " SAME_TEXT " AND state || '' = 'loaded' LIMIT 1) AS k\n"
+						  "UNION ALL SELECT value, false, true, ctid FROM delta_load.known_value\n"
+						  "WHERE " OF_SHARD " AND left(value, 200) IS NULL AND state || '' = 'loaded'",
+						  TEXTS(int_text(known->reading->load->def->load_id), int_text(known->shard)));
+
+	statement.inputs[0] = (Input){"input", texts};
+	known->stored = read_stored(known->value, statement, known->reading->sink->moves_position);
+	spool_end(texts);
+}
+
 /*
  * Returns a copy of the waiting values in known->stored, in which those that were announced again after they
  * had been loaded count as loaded. Each is looked up by the index on the start of its text, so the cost does
@@ -171,8 +225,7 @@ known_look_up(const Known *known)
 {
 	Spool *texts = convert(known->stored, known->value, true);
 	Spool *found = text_spool(KNOWN_COLUMNS);
-	const char *loaded = "coalesce((SELECT true FROM delta_load.known_value k WHERE " OF_SHARD "\n"
-						 "  AND left(k.value, 200) = left(input.value, 200) AND k.value = input.value\n"
+	const char *loaded = "coalesce((SELECT true FROM delta_load.known_value k WHERE " SAME_TEXT "\n"
 						 "  AND state || '' = 'loaded' LIMIT 1), false)";
 	char *sql = psprintf("SELECT value, replayed, %s, \"row\"\nFROM input",
 						 pretends_to_forget(known->reading) ? "false" : loaded);
@@ -219,13 +272,22 @@ known_store(const Known *known, Spool *chosen, RunRecord *record)
 	Reading *reading = known->reading;
 
 	/* The last batch clears all that wait, or a forgotten value that the source no longer has would stay. */
-	if (known->stored->count > 0)
+	if (known->stored->count > 0 && !known->partial)
 		delete_waiting(known, reading->more ? chosen : NULL);
 	if (chosen->count == 0)
 		return;
 
 	Spool *texts = convert(chosen, known->value, true);
 
+	/* A row that waits under another spelling stays until the last batch, and loses against the loaded one.
+	 */
+	if (known->partial)
+		run_on(catalog_statement(
+				   "DELETE FROM delta_load.known_value WHERE ctid = ANY (ARRAY(\n"
+				   "  SELECT k.ctid FROM input, LATERAL (SELECT ctid FROM delta_load.known_value k\n"
+				   "    WHERE " SAME_TEXT " AND state || '' <> 'loaded' OFFSET 0) AS k))",
+				   TEXTS(int_text(reading->load->def->load_id), int_text(known->shard))),
+			   texts, NULL);
 	run_on(
 		catalog_statement(
 			"INSERT INTO delta_load.known_value SELECT $1::int, $2::oid, value, 'loaded', $3::bigint FROM input",

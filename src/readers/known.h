@@ -21,10 +21,12 @@ typedef struct Known
 	Oid shard;     /* what they are stored under: a shard, or the whole source */
 	Column *value; /* the delta column */
 	Spool *stored; /* has all the columns above */
+	bool partial;  /* `stored` lists only the values of one batch, without their rows */
 } Known;
 
 extern Spool *value_spool(const Column *value, int width);
 extern void known_read(Known *known, bool only_waiting, bool with_announced);
+extern void known_read_for(Known *known, Spool *present);
 extern Spool *known_look_up(const Known *known);
 extern void known_store(const Known *known, Spool *chosen, RunRecord *record);
 extern void known_forget(const Load *load, const char *typed);

@@ -47,8 +47,26 @@ netting_of(const Load *load, const Source *source)
 	{
 		taken = lappend(taken, name_outside(psprintf("changed_%s", name), taken));
 		netting.changed = lappend(netting.changed, llast(taken));
+		taken = lappend(taken, name_outside(psprintf("text_%s", name), taken));
+		netting.texts = lappend(netting.texts, llast(taken));
 	}
 	return netting;
+}
+
+/*
+ * Returns the values by which a window is swept, or NIL if the key has no order. They are the changed key
+ * itself, so that a mark applies before the join.
+ */
+List *
+changed_order(const Netting *netting)
+{
+	const char *alias = netting->load->source.alias;
+	List *values = batch_order(netting->load, netting->source, netting->key);
+
+	each (Column, value, values)
+		value->sql = psprintf("%s%s", sql_column(alias, list_nth(netting->changed, index_of(value))),
+							  value->sql + strlen(sql_column(alias, value->plain)));
+	return values;
 }
 
 /* Returns a key column's type on the source's server, with the collation that decides equality. */
@@ -68,18 +86,24 @@ key_type(const Load *load, const Source *source, const char *name)
 }
 
 /*
- * Returns SQL for one column of an entry's key, as a value of its type. The regclass of a dropped relation
- * comes as an OID, which its input function accepts and a cast from text does not.
+ * Returns SQL that turns `text` into a value of a key column's type. The regclass of a dropped relation comes
+ * as an OID, which its input function accepts and a cast from text does not.
  */
 static char *
-key_value(const Load *load, const Source *source, const char *name)
+key_value(const Load *load, const Source *source, const char *name, const char *text)
 {
 	char *type = key_type(load, source, name);
-	int number = text_position_in(source->tracked_key, name) + 1;
 
 	if (source_facts(source, name)->base_type == REGCLASSOID)
-		return psprintf("pg_catalog.regclassin(key[%d]::pg_catalog.cstring)", number);
-	return psprintf("key[%d]::%s", number, type);
+		return psprintf("pg_catalog.regclassin(%s::pg_catalog.cstring)", text);
+	return psprintf("%s::%s", text, type);
+}
+
+/* Returns SQL for one column of an entry's key, as text. */
+static char *
+entry_item(const Source *source, const char *name)
+{
+	return psprintf("key[%d]", text_position_in(source->tracked_key, name) + 1);
 }
 
 /*
@@ -104,17 +128,26 @@ key_is_indexed(const Source *source, const List *key)
  *     FROM (SELECT key[1]::int AS changed_id, <1 for an insert, -1 for a delete> AS step
  *           FROM capture_entries(...) WHERE key IS NOT NULL ORDER BY changed_id) AS entries
  *     GROUP BY changed_id ORDER BY changed_id
+ *
+ * With `with_texts` it also has each column as text, in a form that listed_keys() can read back.
  */
-static char *
-changed_keys(const Netting *netting, Params *params, const char *from, const char *to)
+char *
+changed_keys(const Netting *netting, Params *params, const char *from, const char *to, bool with_texts)
 {
 	char *key = sql_names(netting->changed, NULL);
 	StringInfoData sql;
 
 	initStringInfo(&sql);
-	appendStringInfo(&sql, "SELECT %s, pg_catalog.sum(step) AS %s\n    FROM (SELECT", key, netting->net);
+	appendStringInfo(&sql, "SELECT %s, pg_catalog.sum(step) AS %s", key, netting->net);
+	if (with_texts)
+		each (char, name, netting->key)
+			appendStringInfo(&sql, ", pg_catalog.min(%s COLLATE pg_catalog.\"C\") AS %s",
+							 entry_item(netting->source, name),
+							 quote_identifier(list_nth(netting->texts, index_of(name))));
+	appendStringInfo(&sql, "\n    FROM (SELECT%s", with_texts ? " key," : "");
 	each (char, name, netting->key)
-		appendStringInfo(&sql, " %s AS %s,", key_value(netting->load, netting->source, name),
+		appendStringInfo(&sql, " %s AS %s,",
+						 key_value(netting->load, netting->source, name, entry_item(netting->source, name)),
 						 quote_identifier(list_nth(netting->changed, index_of(name))));
 	appendStringInfoString(
 		&sql, "\n        CASE WHEN operation OPERATOR(pg_catalog.=) 'I' THEN 1"
@@ -124,6 +157,34 @@ changed_keys(const Netting *netting, Params *params, const char *from, const cha
 	appendStringInfo(&sql, "\n      WHERE key IS NOT NULL ORDER BY %s) AS entries", key);
 	appendStringInfo(&sql, "\n    GROUP BY %s ORDER BY %s", key, key);
 	return sql.data;
+}
+
+/*
+ * Returns a query like changed_keys() for keys that are netted already. `arrays` has the literal of an array
+ * for each column of the key, and then one for the net counts.
+ *
+ *     SELECT text_id::int AS changed_id, net::int8 AS net
+ *     FROM ROWS FROM (unnest($1::text[]), unnest($2::text[])) AS page (text_id, net)
+ */
+char *
+listed_keys(const Netting *netting, Params *params, const List *arrays)
+{
+	List *outputs = NIL;
+	List *calls = NIL;
+
+	each (char, name, netting->key)
+	{
+		const char *text = quote_identifier(list_nth(netting->texts, index_of(name)));
+
+		outputs = lappend(outputs, psprintf("%s AS %s", key_value(netting->load, netting->source, name, text),
+											quote_identifier(list_nth(netting->changed, index_of(name)))));
+	}
+	each (char, array, arrays)
+		calls = lappend(
+			calls, psprintf("pg_catalog.unnest(%s::pg_catalog.text[])", param(params, array, TEXTARRAYOID)));
+	return psprintf("SELECT %s, %s::pg_catalog.int8\n    FROM ROWS FROM (%s) AS page (%s, %s)",
+					join_texts(outputs, ", "), netting->net, join_texts(calls, ", "),
+					sql_names(netting->texts, NULL), netting->net);
 }
 
 /*
@@ -151,8 +212,8 @@ same_key(const Netting *netting, const char *row, const List *names, const char 
 }
 
 /*
- * Returns a FROM item with the present rows of the keys that changed between the position and `to`. A key
- * that is gone has one row, whose other columns are NULL.
+ * Returns a FROM item with the present rows of `keys`, a query for changed keys. A key that is gone has one
+ * row, whose other columns are NULL.
  *
  *     (SELECT k.*, s.found, COALESCE(s.id, k.changed_id) AS id, s.v
  *      FROM (<changed keys>) AS k
@@ -163,7 +224,7 @@ same_key(const Netting *netting, const char *row, const List *names, const char 
  * If no index serves the key, it is a plain join.
  */
 char *
-netted_rows(const Netting *netting, Params *params, const CapturePosition *position, const char *to)
+netted_rows(const Netting *netting, const CapturePosition *position, const char *keys)
 {
 	List *names = list_copy(netting->load->source.needed);
 	bool probes = key_is_indexed(netting->source, netting->key);
@@ -183,8 +244,7 @@ netted_rows(const Netting *netting, Params *params, const CapturePosition *posit
 			appendStringInfo(&sql, ", COALESCE(%s, %s) AS %s", sql_column("s", name),
 							 sql_column("k", list_nth(netting->changed, index)), quote_identifier(name));
 	}
-	appendStringInfo(&sql, "\n  FROM (\n    %s) AS k",
-					 changed_keys(netting, params, position->capture_from, to));
+	appendStringInfo(&sql, "\n  FROM (\n    %s) AS k", keys);
 	appendStringInfo(&sql, "\n  LEFT JOIN %s(\n    SELECT true AS %s, %s\n    FROM %s AS t",
 					 probes ? "LATERAL " : "", netting->found, sql_names(names, "t"),
 					 source_relation(netting->source));
@@ -210,7 +270,7 @@ unchanged_since(const Netting *netting, const SourceScan *scan, const char *sinc
 	char *later = name_outside("later", list_make1(alias));
 
 	return psprintf("NOT EXISTS (\n  SELECT FROM (\n    %s) AS %s\n  WHERE %s)",
-					changed_keys(netting, scan->params, since, NULL), later,
+					changed_keys(netting, scan->params, since, NULL, false), later,
 					same_key(netting, alias, scan->from ? netting->changed : netting->key, later, false));
 }
 
@@ -225,7 +285,8 @@ listed_changes(const Load *load, const Source *source, Params *params, const cha
 	List *items = NIL;
 
 	each (char, name, source->tracked_key)
-		items = lappend(items, psprintf("%s AS %s", key_value(load, source, name), quote_identifier(name)));
+		items = lappend(items, psprintf("%s AS %s", key_value(load, source, name, entry_item(source, name)),
+										quote_identifier(name)));
 	return psprintf(
 		"SELECT CASE WHEN key IS NOT NULL THEN (SELECT pg_catalog.to_jsonb(k.*) FROM (SELECT %s) AS k) END AS key,\n"
 		"  (ARRAY['insert', 'update', 'delete', 'truncate', 'gap'])"

@@ -12,13 +12,17 @@ typedef struct Netting
 	const Source *source;
 	List *key;     /* the source columns by which entries are grouped */
 	List *changed; /* for each of those, the name of the column that holds the entries' value */
+	List *texts;   /* and the name of the column that holds it as one of them spells it */
 	char *net;     /* the name of the column that counts a key's inserts less its deletes */
 	char *found;   /* the name of the column that is true if the source has the key, and else NULL */
 } Netting;
 
 extern Netting netting_of(const Load *load, const Source *source);
-extern char *netted_rows(const Netting *netting, Params *params, const CapturePosition *position,
-						 const char *to);
+extern List *changed_order(const Netting *netting);
+extern char *changed_keys(const Netting *netting, Params *params, const char *from, const char *to,
+						  bool with_texts);
+extern char *listed_keys(const Netting *netting, Params *params, const List *arrays);
+extern char *netted_rows(const Netting *netting, const CapturePosition *position, const char *keys);
 extern char *unchanged_since(const Netting *netting, const SourceScan *scan, const char *since);
 extern char *listed_changes(const Load *load, const Source *source, Params *params, const char *since);
 

@@ -10,7 +10,8 @@
 #include "capture/capture.h"
 #include "catalog/query.h"
 #include "load/values.h"
-#include "readers/netting.h"
+#include "readers/batching.h"
+#include "readers/pages.h"
 #include "readers/sweep.h"
 #include "readers/trigger.h"
 #include "readers/unsubscribe.h"
@@ -34,6 +35,21 @@ typedef struct Window
 	bool emptied;  /* rows went whose keys were not recorded */
 	char *gap;     /* why some changes may be missing, or NULL */
 } Window;
+
+/* What the batches of a first load or of one window carry from each to the next. */
+typedef struct Backlog
+{
+	Window seen;     /* from the position up to the last batch's snapshot; it has no gap */
+	int64 in_window; /* how many of those changes come before capture_to, or -1 if that is not known */
+	KeyPage page;
+} Backlog;
+
+/* What a run knows of a shard before it reads. */
+typedef struct Inspection
+{
+	Window window;
+	Carried *carried; /* its data is a Backlog; NULL unless the run is a batch with a horizon */
+} Inspection;
 
 /* Says whether every part of the source is tracked, which makes this the default delta type. */
 static bool
@@ -69,6 +85,62 @@ window_after(Reading *reading, const Source *source, const char *read_from)
 	return (Window){row[0], strtoi64(row[1], NULL, 10), is_true(row[2]), row[3]};
 }
 
+/*
+ * Returns what the last batch has kept for the shard, or an empty Backlog if no sweep is under way. So the
+ * start of each window is checked against what the source still has. Returns NULL unless the run is a batch
+ * that has a horizon.
+ */
+static Carried *
+carried_backlog(Reading *reading, Shard *shard)
+{
+	CapturePosition *position = capture_position(shard);
+
+	if (!reading->outline.limited || reading->request->carry == NULL || position->capture_from == NULL)
+		return NULL;
+
+	Netting netting = netting_of(reading->load, shard->source);
+	char *premise = changed_keys(&netting, make_params(true), position->capture_from, NULL, false);
+
+	if (position->sweep.swept && position->capture_to == NULL)
+		carried_for(reading->request->carry, shard->source->relid, NULL);
+
+	Carried *carried = carried_for(reading->request->carry, shard->source->relid, premise);
+
+	if (carried->data == NULL)
+	{
+		carried->data = MemoryContextAllocZero(carried->context, sizeof(Backlog));
+		((Backlog *) carried->data)->in_window = -1;
+	}
+	return carried;
+}
+
+/* Returns the horizon up to which the shard's changes are summed up already. `carried` may be NULL. */
+static char *
+summed_up_to(const Shard *shard, const Carried *carried)
+{
+	char *seen = carried ? ((Backlog *) carried->data)->seen.read_to : NULL;
+
+	return seen ? seen : capture_position(shard)->capture_from;
+}
+
+/* Returns the window after the position, but asks the source only for what the last batch has not seen. */
+static Window
+window_continued(Reading *reading, Shard *shard, Carried *carried)
+{
+	Window *seen = &((Backlog *) carried->data)->seen;
+	Window window = window_after(reading, shard->source, summed_up_to(shard, carried));
+
+	window.changes += seen->changes;
+	window.emptied |= seen->emptied;
+	if (window.gap || window.read_to == NULL)
+		return window;
+	if (seen->read_to)
+		pfree(seen->read_to);
+	*seen = window;
+	seen->read_to = MemoryContextStrdup(carried->context, window.read_to);
+	return window;
+}
+
 /* Says whether the primary key has gained columns over the tracked key, which rows may then share. */
 static bool
 key_is_outgrown(const Source *source)
@@ -82,10 +154,11 @@ static void
 trigger_ask_for_inspect(Reading *reading, Shard *shard)
 {
 	Source *source = shard->source;
+	char *from = summed_up_to(shard, carried_backlog(reading, shard));
 
 	(void) scope_snapshot(reading->scope, source);
 	source_ask_ahead(
-		source, window_sql(reading, source, source_params(source), capture_position(shard)->capture_from), 0,
+		source, window_sql(reading, source, source_params(source), from), 0,
 		NULL);
 }
 
@@ -94,9 +167,12 @@ static void
 trigger_inspect(Reading *reading, Shard *shard)
 {
 	CapturePosition *position = capture_position(shard);
-	Window *window = shard->plan = palloc(sizeof(Window));
+	Inspection *inspection = shard->plan = palloc0(sizeof(Inspection));
+	Window *window = &inspection->window;
 
-	*window = window_after(reading, shard->source, position->capture_from);
+	inspection->carried = carried_backlog(reading, shard);
+	*window = inspection->carried ? window_continued(reading, shard, inspection->carried)
+								  : window_after(reading, shard->source, position->capture_from);
 	if (window->gap)
 		state_doubt(reading->state, window->gap);
 
@@ -123,21 +199,11 @@ leave_out_changed(Reading *reading, const Netting *netting, Sweep *sweep, const 
 static bool
 sweep_by_key(Reading *reading, Shard *shard, const Netting *netting, Sweep *sweep)
 {
-	const char *alias = reading->load->source.alias;
-
 	sweep->once = true;
-	sweep->scan.values = batch_order(reading->load, shard->source, netting->key);
+	sweep->scan.values =
+		sweep->scan.from ? changed_order(netting) : batch_order(reading->load, shard->source, netting->key);
 	each (Column, value, sweep->scan.values)
-	{
-		const char *cast = value->sql + strlen(sql_column(alias, value->plain));
-
 		sweep->scan.has_nulls |= source_may_be_null(shard->source, value->plain);
-
-		/* A window is swept by the changed key itself, so that the mark applies before the join. */
-		if (sweep->scan.from)
-			value->sql =
-				psprintf("%s%s", sql_column(alias, list_nth(netting->changed, index_of(value))), cast);
-	}
 	return sweep_read(reading, shard, sweep);
 }
 
@@ -173,6 +239,38 @@ read_all_rows(Reading *reading, Shard *shard, const Window *window)
 	reading->more |= overtaken && reading->outline.limited;
 }
 
+/* Says whether the source has changed since the end of the window that is under way. */
+static bool
+is_overtaken(Reading *reading, Shard *shard, const Window *window, Backlog *backlog)
+{
+	char *to = capture_position(shard)->capture_to;
+
+	if (backlog && backlog->in_window >= 0)
+		return window->changes > backlog->in_window;
+
+	int64 later = to ? window_after(reading, shard->source, to).changes : 0;
+
+	if (backlog && window->gap == NULL)
+		backlog->in_window = window->changes - later;
+	return later > 0;
+}
+
+/*
+ * Is called when a sweep has delivered all of a page. Returns whether that has finished the window, and
+ * otherwise sets the mark after the page.
+ */
+static bool
+finish_page(Reading *reading, CapturePosition *position, const Carried *carried, KeyPage *page)
+{
+	page->arrays = NIL;
+	if (carried->left == 0)
+		return true;
+	position->sweep.mark = copy_texts(page->last);
+	position->sweep.mark_open = false;
+	reading->more = true;
+	return false;
+}
+
 /*
  * Reads up to the end of the window that is under way, or else up to the run's snapshot. The former is
  * overtaken if the source has changed since its end.
@@ -183,15 +281,21 @@ read_window(Reading *reading, Shard *shard, const Window *window)
 	CapturePosition *position = capture_position(shard);
 	Netting netting = netting_of(reading->load, shard->source);
 	Sweep sweep = {.scan = scan_of(shard->source)};
-	bool overtaken =
-		position->capture_to && window_after(reading, shard->source, position->capture_to).changes > 0;
+	Carried *carried = reading->outline.limited ? ((Inspection *) shard->plan)->carried : NULL;
+	Backlog *backlog = carried ? carried->data : NULL;
+	bool overtaken = is_overtaken(reading, shard, window, backlog);
 	char *to = position->capture_to ? position->capture_to : window->read_to;
 	bool needs_batches =
 		reading->outline.limited && window->changes > reading->budget && !reading->load->policy.ranks_rows;
 	char *found = sql_column(reading->load->source.alias, netting.found);
+	bool sweeps = needs_batches || is_mid_sweep(position);
+	bool paged = sweeps && backlog && page_prepare(&backlog->page, carried, reading, &netting, position, to);
 	bool finished = true;
 
-	sweep.scan.from = netted_rows(&netting, sweep.scan.params, position, to);
+	sweep.scan.from =
+		netted_rows(&netting, position,
+					paged ? listed_keys(&netting, sweep.scan.params, backlog->page.arrays)
+						  : changed_keys(&netting, sweep.scan.params, position->capture_from, to, false));
 	sweep.scan.extras[EXTRA_GONE] = psprintf("%s IS NULL", found);
 
 	/* A key did not exist before the window if its inserts and deletes alone explain whether it does now. */
@@ -204,13 +308,15 @@ read_window(Reading *reading, Shard *shard, const Window *window)
 									!reading->load->policy.finds_by_key && !reading->sink->wants_all_pending;
 	if (overtaken)
 		leave_out_changed(reading, &netting, &sweep, to);
-	if (needs_batches || is_mid_sweep(position))
+	if (sweeps)
 		finished = sweep_by_key(reading, shard, &netting, &sweep);
 	else
 	{
 		scan_to_sink(reading, &sweep.scan);
 		reading->budget -= reading->outline.limited ? Min(window->changes, reading->budget) : 0;
 	}
+	if (paged && finished)
+		finished = finish_page(reading, position, carried, &backlog->page);
 
 	/* The flag lasts until a whole window has been read under the snapshot that ends it. */
 	position->capture_inexact =
@@ -229,7 +335,7 @@ static void
 trigger_read(Reading *reading, Shard *shard)
 {
 	CapturePosition *position = capture_position(shard);
-	Window window = *(Window *) shard->plan;
+	Window window = ((Inspection *) shard->plan)->window;
 	bool interrupted = position->capture_from && (!position->sweep.swept || position->capture_to);
 
 	if (!position->sweep.swept)
@@ -264,6 +370,13 @@ list_changes(const Load *load, ReadScope *scope, RowCallback on_row, void *arg)
 	}
 }
 
+/* Points out a key by which batches cannot be found without reading the whole source. */
+static void
+trigger_check_batches(const Load *load, const Source *source)
+{
+	notice_slow_key_batches(load, source, netting_of(load, source).key);
+}
+
 const Reader trigger_reader = {
 	.name = "trigger",
 	.rereads_keys = true,
@@ -275,6 +388,7 @@ const Reader trigger_reader = {
 	.ask_for_resolve = tracked_key_ask_ahead,
 	.resolve = trigger_resolve,
 	.define = trigger_define,
+	.check_batches = trigger_check_batches,
 	.mend = trigger_mend,
 	.plan = trigger_plan,
 	.prepare = trigger_prepare,

@@ -1,6 +1,9 @@
 /*
  * Delta types distinct and run_id: the rows whose value has not been loaded. known.c stores the values: once
  * for the whole source under queued_only, and otherwise for each shard.
+ *
+ * The first batch of a sync finds all new values, and leaves those that it has no room for in the carry. The
+ * last batch looks at all values again, so it finds what has come or been reset meanwhile.
  */
 #include "delta_load.h"
 
@@ -8,10 +11,10 @@
 #include "catalog/lock.h"
 #include "catalog/query.h"
 #include "load/values.h"
+#include "readers/batching.h"
 #include "readers/known.h"
 #include "readers/values.h"
 #include "scan/scan.h"
-#include "source/copy.h"
 
 #define MAX_CHUNK_BYTES ((size_t) 256 * 1024)
 
@@ -21,6 +24,7 @@ typedef struct Choice
 	Known known;
 	Spool *chosen;  /* each value and whether it is replayed, in order */
 	bool takes_all; /* every value of the source was chosen, and none is a replay */
+	Carried *later; /* takes the values for later batches; NULL unless the run is a batch */
 } Choice;
 
 typedef struct ValuesPosition
@@ -121,6 +125,12 @@ choose_row(Row row, void *arg)
 	{
 		reading->more = true;
 		choice->takes_all = false;
+		if (choice->later)
+			carried_put(choice->later,
+						list_make2(row.nulls[AT_VALUE]
+									   ? NULL
+									   : datum_to_text(row.values[AT_VALUE], choice->known.value->type),
+								   replayed ? "t" : "f"));
 		return;
 	}
 	choice->takes_all &= !replayed;
@@ -133,6 +143,64 @@ choose(Choice *choice, Spool *offered, Spool *known)
 {
 	choice->chosen = value_spool(choice->known.value, 2);
 	find_new(choice->known.value, offered, known, choose_row, choice);
+}
+
+/* Returns what the last batch has kept for a shard. */
+static Carried *
+carried_values(const Known *known, const Source *source)
+{
+	return carried_for(known->reading->request->carry, source->relid,
+					   psprintf("%s %u", known->value->plain, known->value->type));
+}
+
+/* Says whether a shard has nothing left over while another fills the batch, so that it need not be asked. */
+static bool
+waits_for_others(const Known *known, const Source *source)
+{
+	if (!known->reading->outline.limited || known->reading->request->carry == NULL || carried_values(known, source)->left > 0)
+		return false;
+	each (Shard, other, known->reading->shards)
+		if (carried_values(known, other->source)->left > known->reading->budget)
+			return true;
+	return false;
+}
+
+/*
+ * Fills choice->known.stored with the next values that an earlier batch has left, and returns true. If they
+ * would be the last, it returns false instead, and has the coming choice start a new list.
+ */
+static bool
+take_carried(Choice *choice, const Source *source)
+{
+	Known *known = &choice->known;
+	Reading *reading = known->reading;
+
+	if (!reading->outline.limited || reading->request->carry == NULL)
+		return false;
+
+	Carried *carried = carried_values(known, source);
+
+	if (carried->left <= reading->budget)
+	{
+		carried_for(reading->request->carry, source->relid, NULL);
+		choice->later = carried_values(known, source);
+		carried_start_list(choice->later, 2);
+		return false;
+	}
+	known->stored = value_spool(known->value, KNOWN_COLUMNS);
+	known->partial = reading->more = true;
+	for (int64 i = 0; i < reading->budget; i++)
+	{
+		List *texts = carried_take(carried);
+		Row row = make_row(KNOWN_COLUMNS);
+
+		if (linitial(texts))
+			row_set(row, AT_VALUE, text_to_datum(linitial(texts), known->value->type));
+		row_set(row, AT_REPLAYED, BoolGetDatum(is_true(lsecond(texts))));
+		row_set(row, AT_LOADED, BoolGetDatum(false));
+		spool_put(known->stored, row);
+	}
+	return true;
 }
 
 /*
@@ -211,12 +279,15 @@ restrict_to(SourceScan *scan, List *texts)
 							   param(scan->params, texts_to_literal(texts), array_type));
 }
 
+/* Is given a scan that is limited to a chunk of values. */
+typedef void (*ChunkCallback)(const Known *known, SourceScan *scan, void *arg);
+
 /*
- * Reads the rows of the given values, with one scan for each chunk of values. A chunk travels as an array,
- * so NULL and values that are arrays go alone. Replayed and new values never share a chunk.
+ * Makes a scan for each chunk of the given values. A chunk travels as an array, so NULL and values that are
+ * arrays go alone. Replayed and new values never share a chunk.
  */
 static void
-scan_chunks(const Known *known, Source *source, Spool *values, bool keys_only, RowCallback on_row, void *arg)
+scan_chunks(const Known *known, Source *source, Spool *values, ChunkCallback on_chunk, void *arg)
 {
 	Reading *reading = known->reading;
 	MemoryContext chunk_context =
@@ -247,11 +318,41 @@ scan_chunks(const Known *known, Source *source, Spool *values, bool keys_only, R
 				 row_flag(row, AT_REPLAYED) == replayed);
 		restrict_to(&scan, texts);
 		scan.extras[EXTRA_REPLAYED] = replayed ? "true" : NULL;
-		scan.keys_only = keys_only;
-		scan_run(reading, &scan, on_row, arg);
+		on_chunk(known, &scan, arg);
 		MemoryContextSwitchTo(caller);
 	}
 	MemoryContextDelete(chunk_context);
+}
+
+/* Passes the rows of a chunk to the sink. */
+static void
+deliver_chunk(const Known *known, SourceScan *scan, void *arg)
+{
+	scan_to_sink(known->reading, scan);
+}
+
+/* Adds the values that a query on the source returns to a spool. */
+static void
+fetch_values(const Known *known, const SourceScan *scan, char *sql, Spool *values)
+{
+	Column *output = copy_column(known->value);
+	Fetch fetch = {
+		.source = scan->source, .params = scan->params, .inner = list_make1(output), .inner_sql = sql};
+
+	output->name = output->plain;
+	fetch_rows(&fetch, scope_snapshot(known->reading->scope, scan->source), spool_row, values);
+}
+
+/* Adds those values of a chunk that the source still has to a spool. */
+static void
+confirm_chunk(const Known *known, SourceScan *scan, void *present)
+{
+	Column *value = linitial(scan->values);
+
+	fetch_values(known, scan,
+				 psprintf("SELECT DISTINCT %s AS %s\nFROM %s%s", value->sql, quote_identifier(value->plain),
+						  scan_from(known->reading->load, scan), sql_where(scan->where)),
+				 present);
 }
 
 typedef struct Sifting
@@ -271,6 +372,14 @@ keep_passing_value(Row row, void *arg)
 		spool_put(sifting->passed, (Row){row.values + value_at, row.nulls + value_at});
 }
 
+/* Keeps the value of each row of a chunk that passes the filter. */
+static void
+sift_chunk(const Known *known, SourceScan *scan, void *sifting)
+{
+	scan->keys_only = true;
+	scan_run(known->reading, scan, keep_passing_value, sifting);
+}
+
 /*
  * Returns the new ones among the `present` values of which a row passes the filter, and ends that spool. Only
  * those may count as loaded under delta type distinct; a run_id batch counts in any case.
@@ -282,30 +391,35 @@ sift(const Known *known, Source *source, Spool *present)
 	Sifting sifting = {known->reading->load, value_spool(known->value, 1)};
 
 	find_new(known->value, present, known->stored, spool_row, unloaded);
-	scan_chunks(known, source, unloaded, true, keep_passing_value, &sifting);
+	scan_chunks(known, source, unloaded, sift_chunk, &sifting);
 	spool_end(unloaded);
 	spool_end(present);
 	return sifting.passed;
 }
 
-/* Finds the values that the source has, and chooses among them. */
+/*
+ * Finds the values that the source has, and chooses among them. A value that an earlier batch has found may
+ * have gone since, and must not count as loaded then.
+ */
 static void
 choose_present(Choice *choice, Source *source)
 {
-	Reading *reading = choice->known.reading;
-	SourceScan scan = value_scan(reading, source);
-	Spool *present = value_spool(choice->known.value, 1);
-	Snapshot snapshot = scope_snapshot(reading->scope, source);
-	char *sql = present_values_sql(reading->load, &scan);
-	Column *output = copy_column(choice->known.value);
+	Known *known = &choice->known;
+	Reading *reading = known->reading;
+	Spool *present = value_spool(known->value, 1);
 
-	output->name = output->plain;
-	if (reading->sink->explanation)
-		explain_query(reading->sink->explanation, source, "Find values", (Statement){.sql = sql});
-	if (source->remote)
-		remote_copy(source, sql, list_make1(output), spool_row, present);
+	if (take_carried(choice, source))
+		scan_chunks(known, source, known->stored, confirm_chunk, present);
 	else
-		sql_run((Statement){.sql = sql, .snapshot = snapshot, .on_row = spool_row, .arg = present});
+	{
+		SourceScan scan = value_scan(reading, source);
+		char *sql = present_values_sql(reading->load, &scan);
+
+		if (reading->sink->explanation)
+			explain_query(reading->sink->explanation, source, "Find values", (Statement){.sql = sql});
+		fetch_values(known, &scan, sql, present);
+		known_read_for(known, present);
+	}
 	if (reading->load->map.filter && !reading->load->policy.has_batch_ids && !reading->sink->explanation)
 		present = sift(&choice->known, source, present);
 	choice->takes_all = choice->known.stored->count == 0;
@@ -328,8 +442,8 @@ shares_choice(const Reading *reading, const Shard *shard)
 }
 
 /*
- * Reads the stored values, and chooses among those that were announced. That comes before the snapshot, so
- * that the snapshot holds all the rows of an announced batch.
+ * Chooses among the values that were announced. That comes before the snapshot, so that the snapshot holds
+ * all the rows of an announced batch.
  */
 static void
 values_prepare(Reading *reading, Shard *shard)
@@ -350,10 +464,12 @@ values_prepare(Reading *reading, Shard *shard)
 							.value = linitial(load->map.value)};
 	if (load->def->queued_only && shard == linitial(reading->shards) && reading->sink->moves_position)
 		catch_up_on_announcements(load->def, position);
-	known_read(&choice->known, announced,
-			   announced && !reading->sink->moves_position && !position->queue_copied);
-	if (announced)
+	if (announced && take_carried(choice, shard->source))
+		choose(choice, choice->known.stored, choice->known.stored);
+	else if (announced)
 	{
+		known_read(&choice->known, true, !reading->sink->moves_position && !position->queue_copied);
+
 		Spool *looked_up = known_look_up(&choice->known);
 
 		choose(choice, choice->known.stored, looked_up);
@@ -383,6 +499,11 @@ values_read(Reading *reading, Shard *shard)
 	scope_snapshot(reading->scope, shard->source);
 	if (!goes_by_announcements(reading))
 	{
+		if (waits_for_others(&choice->known, shard->source))
+		{
+			reading->more = true;
+			return;
+		}
 		choose_present(choice, shard->source);
 		reading->budget -= reading->outline.limited ? Min(choice->chosen->count, reading->budget) : 0;
 	}
@@ -400,7 +521,7 @@ values_read(Reading *reading, Shard *shard)
 		scan_to_sink(reading, &scan);
 	}
 	else
-		scan_chunks(&choice->known, shard->source, choice->chosen, false, reading->sink->put, reading->sink);
+		scan_chunks(&choice->known, shard->source, choice->chosen, deliver_chunk, NULL);
 }
 
 /* Stores the chosen values as loaded. A choice that shards share is stored by the first. */
@@ -432,6 +553,7 @@ const Reader distinct_reader = {
 	.name = "distinct",
 	.options = FOR_DELTA_COLUMN,
 	.resolve = values_resolve,
+	.check_batches = notice_slow_value_batches,
 	.prepare = values_prepare,
 	.read = values_read,
 	.store = values_store,
@@ -447,6 +569,7 @@ const Reader run_id_reader = {
 	.edited = run_id_edited,
 	.resolve = values_resolve,
 	.define = run_id_define,
+	.check_batches = notice_slow_value_batches,
 	.prepare = values_prepare,
 	.read = values_read,
 	.store = values_store,

@@ -15,6 +15,7 @@
 #include "readers/provenance.h"
 #include "readers/settle.h"
 #include "readers/sweep.h"
+#include "readers/batching.h"
 #include "readers/watermark.h"
 
 /* The parts of position->fingerprint, apart from the last one that members.c keeps. */
@@ -438,6 +439,7 @@ const Reader watermark_reader = {
 	.is_implied = watermark_is_implied,
 	.resolve = watermark_resolve,
 	.define = watermark_define,
+	.check_batches = notice_slow_value_batches,
 	.plan = watermark_plan,
 	.prepare = watermark_prepare,
 	.advance = settle,

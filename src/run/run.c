@@ -34,6 +34,8 @@ run_create(Definition *def, RunRequest request)
 	Run *run = palloc(sizeof(Run));
 
 	*run = (Run){.context = context, .request = request, .def = def, .state_before = state_of(def)};
+	if (request.carry)
+		carry_check(request.carry, def, run->state_before);
 	run->state = record_copy(&state_type, run->state_before);
 	run->record = (RunRecord){
 		.load_id = def->load_id, .started_at = GetCurrentTimestamp(), .mark_from = run->state->mark};
@@ -162,6 +164,8 @@ plan_reading(Run *run, Sink *sink, State *state, bool reload)
 
 	if (reload)
 	{
+		if (run->request.carry)
+			carry_clear(run->request.carry);
 		if (sink->moves_position)
 			shards_rewind(state->load_id, reader);
 		state->need_reload = state->position_lost = false;

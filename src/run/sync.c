@@ -22,6 +22,7 @@ typedef struct Batch
 	bool more;
 	bool in_routine;   /* see RunRequest */
 	bool after_commit; /* a batch has asked for run_after_commit() */
+	bool interrupted;  /* the supervisor has ended the batches */
 	bool pass_is_due;  /* after the one that an earlier call left unfinished */
 } Batch;
 
@@ -100,10 +101,14 @@ run_batch(Batch *batch)
 	Definition *def = definition_for(batch);
 
 	batch->more = false;
+	batch->interrupted = def == NULL && batch->supervisor;
 	if (def == NULL || !def->active)
 		return;
-	Run *run =
-		run_load(def, (RunRequest){.batched = true, .commits_soon = true, .in_routine = batch->in_routine});
+
+	Carry *carry = carry_of(batch->load_id);
+	Run *run = run_load(
+		def,
+		(RunRequest){.batched = true, .commits_soon = true, .in_routine = batch->in_routine, .carry = carry});
 
 	if (run == NULL)
 	{
@@ -121,6 +126,7 @@ run_batch(Batch *batch)
 	Reading *reading = run->reading;
 	bool more = reading == NULL || reading->more;
 
+	carry_seal(carry, run->def, run->state);
 	batch->pass_is_due |= batch->first && reading && reading->resumes_pass;
 	batch->more = more || batch->pass_is_due;
 	batch->pass_is_due &= more;
@@ -235,10 +241,15 @@ sync_batches(int32 load_id, const Supervisor *supervisor, bool in_routine)
 
 		if (error)
 		{
+			carry_drop(carry_of(load_id));
 			put_on_record(&batch, error);
 			return error;
 		}
 	}
+
+	/* A worker that has made way for other loads will go on with this one. */
+	if (!batch.interrupted)
+		carry_drop(carry_of(load_id));
 
 	/* The rows are in; if this fails, the next run tells the source. */
 	ErrorData *error = batch.after_commit ? attempt(finish_after_commit, &batch) : NULL;

@@ -4,6 +4,7 @@
 
 #include "load/outline.h"
 #include "load/reader.h"
+#include "scan/carry.h"
 #include "scan/scope.h"
 #include "scan/sink.h"
 
@@ -16,6 +17,7 @@ typedef struct RunRequest
 	bool in_routine;   /* the caller is a function, a procedure or DO, and not the client's own statement */
 	bool changes_nothing;      /* the run only looks, so it may not alter a table or store anything */
 	bool needs_current_target; /* then a target that has yet to follow the source is an error */
+	Carry *carry;              /* what readers keep between the batches; may be NULL */
 } RunRequest;
 
 /* A part of the source that has a position of its own. */

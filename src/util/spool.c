@@ -25,6 +25,16 @@ spool_create(List *columns)
 	return spool;
 }
 
+/* Makes such a spool whose file outlasts the transaction. It has to be ended, even after an error. */
+Spool *
+spool_create_lasting(List *columns)
+{
+	Spool *spool = allocate(columns);
+
+	spool->store = tuplestore_begin_heap(false, true, work_mem);
+	return spool;
+}
+
 /*
  * Makes a spool that sorts its rows, and can be read once. `keys` is an integer list of indexes into
  * `columns`.

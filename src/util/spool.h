@@ -20,6 +20,7 @@ typedef struct Spool
 } Spool;
 
 extern Spool *spool_create(List *columns);
+extern Spool *spool_create_lasting(List *columns);
 extern Spool *spool_create_sorted(List *columns, const List *keys);
 extern void spool_put(Spool *spool, Row row);
 extern bool spool_next(Spool *spool, Row *row);

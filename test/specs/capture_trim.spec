@@ -13,7 +13,8 @@ setup
         END LOOP;
         PERFORM pg_stat_force_next_flush();
     END $$;
-    CREATE VIEW shadow_index AS SELECT idx_tup_read AS visited, pg_stat_get_xact_tuples_returned(indexrelid) AS visited_now
+    CREATE VIEW shadow_index AS
+    SELECT indexrelid, idx_tup_read AS visited, pg_stat_get_xact_tuples_returned(indexrelid) AS visited_now
     FROM pg_stat_all_indexes WHERE relid = (SELECT shadow_table FROM delta_load.tracked WHERE source = 's'::regclass);
 }
 
@@ -28,6 +29,22 @@ teardown
 session other
 step write_early   { BEGIN; SAVEPOINT p; INSERT INTO s DEFAULT VALUES; RELEASE p; }
 step commit        { COMMIT; }
+
+step snapshot      { BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM s; }
+step write_much
+{
+    BEGIN;
+    DO $$ BEGIN
+        FOR i IN 1..3000 LOOP BEGIN INSERT INTO s DEFAULT VALUES; EXCEPTION WHEN others THEN END; END LOOP;
+    END $$;
+}
+
+session newcomer
+step write_few     { CALL write(600); }
+step forget_visits { SELECT count(pg_stat_reset_single_table_counters(indexrelid)) FROM shadow_index; }
+step visits_so_far { SELECT visited < 5000 AS bounded FROM shadow_index; }
+step trimmed       { SELECT count(*) < 300 AS trimmed FROM delta_load.shadow; }
+step write_once    { CALL write(256); }
 
 session writer
 step write         { CALL write(5000); }
@@ -50,6 +67,12 @@ permutation write_early write few_visits commit early_entries write early_entrie
 
 # The same goes for a run.
 permutation define run write_early write run flush begin run visits rollback commit run entries
+
+# A new backend does not walk past all that a long reader keeps in the index, and still trims.
+permutation snapshot write write forget_visits write_once visits_so_far write_few trimmed commit
+
+# Writers pass over a large transaction at one step, both while it is open and while it waits to be read.
+permutation define run write_much write_few run flush forget_visits write_few commit write_few visits_so_far run entries
 
 # What a rollback brings back is trimmed again.
 permutation define run write begin run rollback begin savepoint run undo run entries rollback run entries

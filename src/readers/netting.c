@@ -129,16 +129,19 @@ key_is_indexed(const Source *source, const List *key)
  *           FROM capture_entries(...) WHERE key IS NOT NULL ORDER BY changed_id) AS entries
  *     GROUP BY changed_id ORDER BY changed_id
  *
- * With `with_texts` it also has each column as text, in a form that listed_keys() can read back.
+ * A writer that finds rows by key has no use for the count, and a sort of one bare column is faster, so for
+ * such a load it is 0. With `with_texts` the query also has each column as text, in a form that listed_keys()
+ * can read back.
  */
 char *
 changed_keys(const Netting *netting, Params *params, const char *from, const char *to, bool with_texts)
 {
 	char *key = sql_names(netting->changed, NULL);
+	bool counts = !netting->load->policy.finds_by_key;
 	StringInfoData sql;
 
 	initStringInfo(&sql);
-	appendStringInfo(&sql, "SELECT %s, pg_catalog.sum(step) AS %s", key, netting->net);
+	appendStringInfo(&sql, "SELECT %s, %s AS %s", key, counts ? "pg_catalog.sum(step)" : "0", netting->net);
 	if (with_texts)
 		each (char, name, netting->key)
 			appendStringInfo(&sql, ", pg_catalog.min(%s COLLATE pg_catalog.\"C\") AS %s",
@@ -146,12 +149,13 @@ changed_keys(const Netting *netting, Params *params, const char *from, const cha
 							 quote_identifier(list_nth(netting->texts, index_of(name))));
 	appendStringInfo(&sql, "\n    FROM (SELECT%s", with_texts ? " key," : "");
 	each (char, name, netting->key)
-		appendStringInfo(&sql, " %s AS %s,",
+		appendStringInfo(&sql, "%s %s AS %s", index_of(name) > 0 ? "," : "",
 						 key_value(netting->load, netting->source, name, entry_item(netting->source, name)),
 						 quote_identifier(list_nth(netting->changed, index_of(name))));
-	appendStringInfoString(
-		&sql, "\n        CASE WHEN operation OPERATOR(pg_catalog.=) 'I' THEN 1"
-			  "\n          WHEN operation OPERATOR(pg_catalog.=) 'D' THEN -1 ELSE 0 END AS step");
+	if (counts)
+		appendStringInfoString(
+			&sql, ",\n        CASE WHEN operation OPERATOR(pg_catalog.=) 'I' THEN 1"
+				  "\n          WHEN operation OPERATOR(pg_catalog.=) 'D' THEN -1 ELSE 0 END AS step");
 	appendStringInfo(&sql, "\n      FROM %s",
 					 capture_call(netting->load->def, netting->source, params, "entries", TEXTS(from, to)));
 	appendStringInfo(&sql, "\n      WHERE key IS NOT NULL ORDER BY %s) AS entries", key);

@@ -157,9 +157,7 @@ trigger_ask_for_inspect(Reading *reading, Shard *shard)
 	char *from = summed_up_to(shard, carried_backlog(reading, shard));
 
 	(void) scope_snapshot(reading->scope, source);
-	source_ask_ahead(
-		source, window_sql(reading, source, source_params(source), from), 0,
-		NULL);
+	source_ask_ahead(source, window_sql(reading, source, source_params(source), from), 0, NULL);
 }
 
 /* Keeps the shard's window for the read, and asks for a reload if the window cannot be trusted. */
@@ -299,8 +297,9 @@ read_window(Reading *reading, Shard *shard, const Window *window)
 	sweep.scan.extras[EXTRA_GONE] = psprintf("%s IS NULL", found);
 
 	/* A key did not exist before the window if its inserts and deletes alone explain whether it does now. */
-	sweep.scan.extras[EXTRA_UNBORN] = psprintf("(%s IS NOT NULL)::int OPERATOR(pg_catalog.=) %s", found,
-											   sql_column(reading->load->source.alias, netting.net));
+	if (!reading->load->policy.finds_by_key)
+		sweep.scan.extras[EXTRA_UNBORN] = psprintf("(%s IS NOT NULL)::int OPERATOR(pg_catalog.=) %s", found,
+												   sql_column(reading->load->source.alias, netting.net));
 
 	/* That tells what the target has only if the target was exactly as of the window's start. */
 	reading->outline.nets_exactly = !position->capture_inexact && !position->sweep.base.emptied &&

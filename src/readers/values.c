@@ -157,7 +157,8 @@ carried_values(const Known *known, const Source *source)
 static bool
 waits_for_others(const Known *known, const Source *source)
 {
-	if (!known->reading->outline.limited || known->reading->request->carry == NULL || carried_values(known, source)->left > 0)
+	if (!known->reading->outline.limited || known->reading->request->carry == NULL ||
+		carried_values(known, source)->left > 0)
 		return false;
 	each (Shard, other, known->reading->shards)
 		if (carried_values(known, other->source)->left > known->reading->budget)

@@ -257,7 +257,7 @@ sub check_target () {
 
 sub run_both ($reload) {
     my ($quick, $slow) = map { run_and_look($_, $reload) } qw(quick slow);
-    my ($outcome) = $quick =~ /^(error \w+|\w+)/;
+    my ($outcome) = $quick =~ /^(error \w+|\w+)/ or die "the server gave no answer\n";
 
     expect_same('quick (+) and slow (-)', $quick, $slow);
     $outcomes{$outcome}++;

@@ -104,6 +104,27 @@ $db->load('filtered');
 $db->sql('UPDATE wanted SET up_to = up_to + 1');
 is($db->load('filtered'), 'loaded +1 ~0 -0', 'a filter lets an old row in');
 
+subtest 'temporal' => sub {
+    $db->sql(<<~'SQL');
+        CREATE TABLE t (id int PRIMARY KEY, v text DEFAULT repeat('x', 200), began timestamptz DEFAULT now(), ended timestamptz);
+        CREATE TABLE past (LIKE t);
+        INSERT INTO t SELECT generate_series(1, 1200);
+        SQL
+    $db->borrow('afar', qw(t past));
+    my $options = q{period_columns => '{began, ended}', lookback => '1 day', columns => '{"id": "id", "v": "counted(v)"}'};
+    $db->define('present',  't',      "$options, history_table => 'past'");
+    $db->define('versions', 'afar.t', "$options, history_table => 'afar.past', write_mode => 'history'");
+    $db->load($_) for qw(present versions);
+    $db->sql('WITH gone AS (DELETE FROM t WHERE id = 5 RETURNING *) INSERT INTO past SELECT id, v, began, now() FROM gone; '
+            . 'INSERT INTO t VALUES (0)');
+    cmp_ok((run_counting($_))[1], '<', 200, "$_ fetches little") for qw(present versions);
+    $db->same('SELECT id FROM t', 'SELECT id FROM present',                          'the current rows');
+    $db->same('SELECT id FROM t', 'SELECT id FROM versions WHERE _valid_to IS NULL', 'the open versions');
+    $before = $db->sql($stored);
+    $db->load($_) for qw(present versions);
+    $db->gives($stored, $before, 'an idle run stores nothing');
+};
+
 subtest 'batches' => sub {
     $db->sql(<<~'SQL');
         CREATE TABLE b (id int PRIMARY KEY, v text, at timestamptz, few timestamptz, day date, never date);
@@ -127,6 +148,16 @@ $db->define('nulls', 'n', "delta_column => 'at'");
 $db->load('nulls');
 $db->gives("SELECT reason FROM delta_load.status WHERE name = 'nulls'",
     'a tail of 20000 rows slows its runs: rows whose delta value is NULL stay in it', 'status names the cause');
+
+# After a crash, the other server may give out transaction ids again that a run has seen.
+$db->sql("UPDATE s SET day = '2020-01-03'");
+$db->load('there');
+$_->quit for $runner, $writer;
+$db->crash;
+$runner = $db->session;
+my ($inserted, $fetched) = run_counting('there');
+ok($inserted == 0 && $fetched > 1000, 'a server that has crashed is read again');
+cmp_ok((run_counting('there'))[1], '<', 200, 'but only once');
 
 # Stored ledgers depend on these bytes.
 $db->sql("CREATE TABLE big AS SELECT '2000-01-01'::date AS day, repeat('abc', 9000) AS t, repeat('xy', 9000)::bytea AS b");

@@ -74,6 +74,11 @@ INSERT INTO wide SELECT g, 1 FROM generate_series(1, 3000) g ORDER BY md5(g::tex
 ON CONFLICT (id) DO UPDATE SET v = 1, version = excluded.version;
 SELECT go('wide'), faults('wide');
 SELECT array_agg(id ORDER BY arrival) = array_agg(id ORDER BY version) FROM wide_copy WHERE id % 2 = 1;
+SET work_mem = '64kB';
+INSERT INTO wide SELECT g, 2 FROM generate_series(1, 3000) g ORDER BY md5(g::text)
+ON CONFLICT (id) DO UPDATE SET v = 2, version = excluded.version;
+SELECT go('wide'), faults('wide');
+RESET work_mem;
 
 -- Rights on columns are enough, and each that a statement would need is needed.
 CREATE ROLE regress_direct;

@@ -3,6 +3,21 @@
 
 #include "utils/typcache.h"
 
+/* A row that lies in the memory of a spool, and the number by which it is ordered. */
+typedef struct SpoolEntry
+{
+	int64 number;
+	MinimalTuple tuple;
+} SpoolEntry;
+
+#define ST_SORT sort_entries
+#define ST_ELEMENT_TYPE SpoolEntry
+#define ST_COMPARE(a, b) (((a)->number > (b)->number) - ((a)->number < (b)->number))
+#define ST_CHECK_FOR_INTERRUPTS
+#define ST_SCOPE static
+#define ST_DEFINE
+#include "lib/sort_template.h"
+
 static Spool *
 allocate(List *columns)
 {
@@ -93,7 +108,11 @@ spool_next(Spool *spool, Row *row)
 	/* A row that comes from disk is allocated here, and freed by the slot. */
 	MemoryContext caller = MemoryContextSwitchTo(spool->out->tts_mcxt);
 
-	if (spool->store)
+	if (spool->order && spool->fetched < spool->count)
+		ExecStoreMinimalTuple(spool->order[spool->fetched++].tuple, spool->out, false);
+	else if (spool->order)
+		ExecClearTuple(spool->out);
+	else if (spool->store)
 	{
 		/* Queries read the store through pointers of their own. */
 		tuplestore_select_read_pointer(spool->store, 0);
@@ -110,10 +129,47 @@ spool_next(Spool *spool, Row *row)
 	return true;
 }
 
+/*
+ * Has spool_next() give the rows of an unsorted spool in the order of a column that is passed by value, taken
+ * as a whole number. That copies no row, but is possible only while all are in memory; else it returns false.
+ * No row may be added or removed until spool_forget_order().
+ */
+bool
+spool_order_in_memory(Spool *spool, int index)
+{
+	Assert(spool->order == NULL && TupleDescAttr(spool->desc, index)->attbyval);
+	if (!tuplestore_in_memory(spool->store))
+		return false;
+	spool_rewind(spool);
+	spool->order = MemoryContextAllocHuge(spool->out->tts_mcxt, spool->count * sizeof(SpoolEntry));
+	for (int64 i = 0; i < spool->count; i++)
+	{
+		bool flag;
+
+		CHECK_FOR_INTERRUPTS();
+		if (!tuplestore_gettupleslot(spool->store, true, false, spool->out))
+			elog(ERROR, "a spool has fewer rows than it has counted");
+		spool->order[i].number = (int64) slot_getattr(spool->out, index + 1, &flag);
+		spool->order[i].tuple = ExecFetchSlotMinimalTuple(spool->out, &flag);
+	}
+	sort_entries(spool->order, spool->count);
+	return true;
+}
+
+/* Undoes spool_order_in_memory(), if that was called. */
+void
+spool_forget_order(Spool *spool)
+{
+	if (spool->order)
+		pfree(spool->order);
+	spool->order = NULL;
+}
+
 /* Starts reading an unsorted spool from its first row again. */
 void
 spool_rewind(Spool *spool)
 {
+	spool->fetched = 0;
 	Assert(spool->store != NULL);
 	tuplestore_select_read_pointer(spool->store, 0);
 	tuplestore_rescan(spool->store);

@@ -293,23 +293,36 @@ update_action(Write *write, Handle *handle, Row row, void *missing)
 }
 
 /*
- * Returns the waiting rows sorted by key if that pays, else NULL. They keep their order where a trigger would
- * see it, or a unique value may pass from an earlier row to a later one.
+ * Should the waiting rows be sorted by key? They keep their order where a trigger would see it, or a unique
+ * value may pass from an earlier row to a later one.
  */
-static Spool *
-sorted_if_worthwhile(Write *write, Handle *handle)
+static bool
+sorting_pays(const Write *write, const Handle *handle)
 {
-	if (!direct_is_scattered(write) || write->way->has_user_triggers ||
-		keys_can_collide(write->load, handle->table))
-		return NULL;
+	return direct_is_scattered(write) && !write->way->has_user_triggers &&
+		   !keys_can_collide(write->load, handle->table);
+}
 
-	Spool *sorted =
-		spool_create_sorted(write->rows->columns, list_make1_int(linitial_int(write->load->map.key)));
+/* Makes the pass that updates, in the order of the key's first column. */
+static void
+update_in_key_order(Write *write, Handle *handle, Spool *missing)
+{
+	int index = linitial_int(write->load->map.key);
+
+	if (spool_order_in_memory(write->rows, index))
+	{
+		direct_pass(write, handle, write->rows, "UPDATE", update_action, missing);
+		spool_forget_order(write->rows);
+		return;
+	}
+
+	Spool *sorted = spool_create_sorted(write->rows->columns, list_make1_int(index));
 	Row row;
 
 	for (spool_rewind(write->rows); spool_next(write->rows, &row);)
 		spool_put(sorted, row);
-	return sorted;
+	direct_pass(write, handle, sorted, "UPDATE", update_action, missing);
+	spool_end(sorted);
 }
 
 /* Updates the rows that differ from the delta's live rows, and then inserts those that the target lacks. */
@@ -330,15 +343,17 @@ direct_merge(Write *write, bool takes_over_rows)
 					   handle->purpose.updates ? "UPDATE" : "SELECT"))
 		return direct_insert(write, write->rows);
 
-	Spool *sorted = sorted_if_worthwhile(write, handle);
+	bool sorts = sorting_pays(write, handle);
 	Spool *missing =
-		sorted && load->map.order
+		sorts && load->map.order
 			? spool_create_sorted(write->rows->columns, list_make1_int(extra_at(load, EXTRA_SEQUENCE)))
 			: spool_create(write->rows->columns);
 
 	cascade_prepare(write);
-	direct_pass(write, handle, sorted ? sorted : write->rows, "UPDATE", update_action, missing);
-	spool_end(sorted);
+	if (sorts)
+		update_in_key_order(write, handle, missing);
+	else
+		direct_pass(write, handle, write->rows, "UPDATE", update_action, missing);
 
 	/* Which keys are missing has to be asked again if the updates may have changed the answer. */
 	bool asks_again =

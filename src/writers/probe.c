@@ -16,7 +16,7 @@
 #include "writers/probe.h"
 
 /* Starting a walk reads a whole index page, so it takes more than one close pair. */
-#define MAX_STEP 64
+#define MAX_STEP 32
 #define STEPS_BEFORE_WALKING 3
 
 struct Probe

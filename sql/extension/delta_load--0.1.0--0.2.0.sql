@@ -77,6 +77,10 @@ ALTER TABLE delta_load.capture ALTER source TYPE delta_load.relation, ALTER shad
 
 -- Private tables.
 
+ALTER TABLE delta_load.definition
+    ADD load_group text;
+CREATE INDEX definition_load_group ON delta_load.definition (load_group);
+
 -- Every DROP TABLE in the database looks for the loads that use the table.
 CREATE INDEX definition_source ON delta_load.definition (source);
 CREATE INDEX definition_target ON delta_load.definition (target);
@@ -120,6 +124,35 @@ SELECT pg_catalog.pg_extension_config_dump('delta_load.note', '');
 CREATE FUNCTION delta_load.disconnect()
 RETURNS integer LANGUAGE c AS 'MODULE_PATHNAME', 'delta_load_disconnect';
 
+CREATE FUNCTION delta_load.run_group(name text)
+RETURNS SETOF delta_load.runs LANGUAGE c AS 'MODULE_PATHNAME', 'delta_load_run_group';
+
+-- Functions that gain arguments. Each is renamed, and a successor takes its name, its C function and its comment. The
+-- successors get their rights below. src/api/successor.c knows the suffix.
+
+DO $$
+DECLARE
+    former record;
+BEGIN
+    FOR former IN
+        SELECT p.oid, proname, probin, prosrc, added, obj_description(p.oid, 'pg_proc') AS comment
+        FROM (VALUES
+            ('create_load', ARRAY[
+                'load_group text DEFAULT NULL'])
+        ) AS gains (name, added)
+        JOIN pg_proc p ON proname = name AND pronamespace = 'delta_load'::regnamespace
+        JOIN pg_depend ON (classid, objid, deptype) = (p.tableoid, p.oid, 'e')
+    LOOP
+        EXECUTE format('ALTER FUNCTION %s RENAME TO %I', former.oid::regprocedure, former.proname || '_0_1_0');
+        EXECUTE format('COMMENT ON FUNCTION %s IS %L', former.oid::regprocedure,
+                       format('Internal: %s as in 0.1.0, for the views that call it.', former.proname));
+        EXECUTE format('CREATE FUNCTION delta_load.%I(%s, %s) RETURNS %s LANGUAGE c AS %L, %L', former.proname,
+                       pg_get_function_arguments(former.oid), array_to_string(former.added, ', '),
+                       pg_get_function_result(former.oid), former.probin, former.prosrc);
+        EXECUTE format('COMMENT ON FUNCTION delta_load.%I IS %L', former.proname, former.comment);
+    END LOOP;
+END $$;
+
 -- Functions that the views need.
 
 CREATE FUNCTION delta_load.scheduler_problem(owner oid)
@@ -137,7 +170,7 @@ SELECT name, source::regclass, target::regclass::text, delta_type, write_mode, k
        max_delete_fraction, run_id_column, tracking_table::regclass::text, command, batch_size, workers,
        partition_column, partition_bounds, on_schema_change,
        need_reload OR unfinished IS NOT DISTINCT FROM 'reload' AS need_reload, enable_reload, schedule, active,
-       owner, search_path, time_zone, date_order
+       owner, search_path, time_zone, date_order, load_group
 FROM delta_load.own_definitions() JOIN delta_load.own_states() USING (load_id);
 
 CREATE OR REPLACE VIEW delta_load.status WITH (security_barrier) AS
@@ -189,17 +222,29 @@ SELECT name, shard::regclass AS source, value, CASE state WHEN 'loaded' THEN 'lo
 FROM delta_load.known_value JOIN delta_load.definition USING (load_id)
 WHERE pg_has_role(owner, 'USAGE');
 
--- Rights on the objects that this script creates. What default privileges have granted is taken back first.
+-- Rights on the objects that this script creates. What default privileges have granted is taken back first. A
+-- successor then gets the rights that its former function has now, with all that users have granted and revoked.
+
+CREATE FUNCTION delta_load.hand_over_rights(former oid, successor oid)
+RETURNS void LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'delta_load_hand_over_rights';
 
 DO $$
 DECLARE
     new_routines regprocedure[] := ARRAY[
+        'delta_load.run_group(text)',
         'delta_load.relation_in(cstring)', 'delta_load.relation_out(delta_load.relation)',
         'delta_load.relation_recv(internal)', 'delta_load.relation_send(delta_load.relation)',
         'delta_load.scheduler_problem(oid)', 'delta_load.name_taken_from(oid, text[])'];
     new_tables regclass[] := '{delta_load.note, delta_load.logged_delete}';
+    formers oid[];
+    successors regprocedure[];
     statement text;
 BEGIN
+    SELECT array_agg(former.oid), array_agg(successor.oid) INTO formers, successors
+    FROM pg_proc former JOIN pg_proc successor ON former.proname = successor.proname || '_0_1_0'
+         AND (former.pronamespace, former.probin, former.prosrc) = (successor.pronamespace, successor.probin, successor.prosrc)
+    WHERE former.pronamespace = 'delta_load'::regnamespace;
+    new_routines := new_routines || successors;
     FOR statement IN
         SELECT format('REVOKE ALL ON %s %s FROM %s', kind, name, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
         FROM (SELECT 'TABLE', oid::regclass::text, relacl, relowner FROM pg_catalog.pg_class WHERE oid = ANY (new_tables)
@@ -214,7 +259,10 @@ BEGIN
         EXECUTE statement;
     END LOOP;
     EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', array_to_string(new_routines, ', '));
+    PERFORM delta_load.hand_over_rights(former, successor) FROM unnest(formers, successors) AS pair (former, successor);
 END $$;
+
+DROP FUNCTION delta_load.hand_over_rights;
 
 -- Comments.
 
@@ -223,9 +271,13 @@ COMMENT ON FUNCTION delta_load.relation_in IS 'Internal: reads a delta_load.rela
 COMMENT ON FUNCTION delta_load.relation_out IS 'Internal: prints a delta_load.relation.';
 COMMENT ON FUNCTION delta_load.relation_recv IS 'Internal: reads a delta_load.relation in binary form.';
 COMMENT ON FUNCTION delta_load.relation_send IS 'Internal: sends a delta_load.relation in binary form.';
+COMMENT ON FUNCTION delta_load.run_group IS 'Runs the loads of a group under one snapshot, in the caller''s transaction.';
 COMMENT ON FUNCTION delta_load.disconnect IS 'Closes the connections to other servers that this session keeps between runs.';
 COMMENT ON FUNCTION delta_load.scheduler_problem(oid) IS 'Internal: why the schedules of one owner are not being kept.';
 COMMENT ON FUNCTION delta_load.name_taken_from IS 'Internal: a former name of a table that another table has now.';
+
+COMMENT ON COLUMN delta_load.loads.load_group IS 'The loads of a group read under one snapshot and commit together.';
+COMMENT ON COLUMN delta_load.definition.load_group IS 'The loads of a group read under one snapshot and commit together.';
 
 COMMENT ON COLUMN delta_load.state.source_names IS 'The qualified names that the source has had.';
 COMMENT ON COLUMN delta_load.state.target_names IS 'The qualified names that the target has had.';

@@ -7,7 +7,9 @@
 
 #include "api/calls.h"
 #include "api/define.h"
+#include "catalog/group.h"
 #include "load/expression.h"
+#include "run/group.h"
 #include "run/registry.h"
 #include "run/resolve.h"
 #include "run/sinks.h"
@@ -15,6 +17,7 @@
 #include "writers/direct.h"
 
 PG_FUNCTION_INFO_V1(delta_load_run);
+PG_FUNCTION_INFO_V1(delta_load_run_group);
 PG_FUNCTION_INFO_V1(delta_load_pending);
 PG_FUNCTION_INFO_V1(delta_load_explain);
 PG_FUNCTION_INFO_V1(delta_load_changes);
@@ -32,8 +35,8 @@ named_load(FunctionCallInfo fcinfo)
 }
 
 /* Returns the record as a row of the view "runs". */
-static Datum
-record_as_row(FunctionCallInfo fcinfo, const RunRecord *record, const char *name)
+static Row
+row_of_runs(TupleDesc desc, const RunRecord *record, const char *name)
 {
 	const char *texts[] = {record->run_id ? int_text(record->run_id) : NULL,
 						   name,
@@ -48,10 +51,6 @@ record_as_row(FunctionCallInfo fcinfo, const RunRecord *record, const char *name
 						   NULL,
 						   record->duration,
 						   NULL};
-	TupleDesc desc;
-
-	get_call_result_type(fcinfo, NULL, &desc);
-
 	Row row = make_row(desc->natts);
 
 	for (int i = 0; i < Min(desc->natts, (int) lengthof(texts)); i++)
@@ -63,6 +62,18 @@ record_as_row(FunctionCallInfo fcinfo, const RunRecord *record, const char *name
 		else if (texts[i])
 			row_set(row, i, text_to_datum(texts[i], type));
 	}
+	return row;
+}
+
+/* Returns that row as the result of a function. */
+static Datum
+record_as_row(FunctionCallInfo fcinfo, const RunRecord *record, const char *name)
+{
+	TupleDesc desc;
+
+	get_call_result_type(fcinfo, NULL, &desc);
+
+	Row row = row_of_runs(desc, record, name);
 
 	return HeapTupleGetDatum(heap_form_tuple(desc, row.values, row.nulls));
 }
@@ -101,6 +112,29 @@ delta_load_run(PG_FUNCTION_ARGS)
 		return record_as_row(fcinfo, &(RunRecord){.status = "busy", .started_at = GetCurrentTimestamp()},
 							 def->name);
 	return run_result(fcinfo, run);
+}
+
+Datum
+delta_load_run_group(PG_FUNCTION_ARGS)
+{
+	char *typed = required_text_arg(fcinfo, 0, "name");
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	Round round = {
+		.group = group_named(typed),
+		.request = {.commits_soon = !IsTransactionBlock(), .in_routine = !is_clients_select(fcinfo)}};
+	RunRecord busy = {.status = "busy", .started_at = GetCurrentTimestamp()};
+
+	if (round.group == NULL)
+		report_missing_group(typed);
+	InitMaterializedSRF(fcinfo, 0);
+	group_run(&round);
+	each (Run, run, round.runs)
+		return_row(row_of_runs(result->setDesc, &run->record, run->def->name), result);
+	if (round.busy)
+		each (Definition, def, group_members(round.group))
+			if (def->active && may_administer(def))
+				return_row(row_of_runs(result->setDesc, &busy, def->name), result);
+	return (Datum) 0;
 }
 
 Datum

@@ -21,6 +21,7 @@
 #include "utils/fmgroids.h"
 
 #include "api/define.h"
+#include "api/successor.h"
 #include "capture/buffer.h"
 #include "capture/install.h"
 #include "capture/roster.h"
@@ -509,6 +510,8 @@ delta_load_watch_ddl(PG_FUNCTION_ARGS)
 			note_recomputed((AlterTableStmt *) event->parsetree);
 		else if (IsA(event->parsetree, RenameStmt))
 			refuse_schema_rename((RenameStmt *) event->parsetree);
+		else if (IsA(event->parsetree, GrantStmt))
+			follow_former_signatures((GrantStmt *) event->parsetree);
 	}
 	else if (same_text(event->event, "ddl_command_end"))
 		command_ends(event->parsetree);

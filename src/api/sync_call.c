@@ -4,19 +4,29 @@
 #include "executor/spi.h"
 #include "tcop/pquery.h"
 
+#include "catalog/group.h"
 #include "catalog/lock.h"
 #include "load/graph.h"
 #include "run/sync.h"
 
 PG_FUNCTION_INFO_V1(delta_load_sync);
 
+/* A load, or a group with all its active members. */
 typedef struct Step
 {
-	Definition *def;
-	List *upstream; /* Step */
+	const char *group; /* NULL for a load */
+	List *loads;       /* Definition */
+	List *upstream;    /* Step: those that feed it */
 	bool visited;
 	bool failed;
 } Step;
+
+static char *
+step_label(const Step *step)
+{
+	return step->group ? psprintf("group \"%s\"", step->group)
+					   : psprintf("load \"%s\"", ((Definition *) linitial(step->loads))->name);
+}
 
 /* Adds a step to the list after all the steps that feed it. */
 static void
@@ -31,47 +41,74 @@ order_steps(Step *step, List **ordered)
 	*ordered = lappend(*ordered, step);
 }
 
-static int
-by_name(const ListCell *a, const ListCell *b)
+/* Returns the step of a group, which it adds to the list if need be. For NULL it always adds one. */
+static Step *
+step_for(const char *group, List **steps)
 {
-	return strcmp(((Definition *) lfirst(a))->name, ((Definition *) lfirst(b))->name);
+	if (group)
+		each (Step, step, *steps)
+			if (same_text(step->group, group))
+				return step;
+
+	Step *added = palloc0(sizeof(Step));
+
+	added->group = group;
+	*steps = lappend(*steps, added);
+	return added;
 }
 
-/* Returns the Steps for one load, or for all the caller's active loads with the upstream ones first. */
+/* Returns the Steps for all the caller's active loads, with the upstream ones first. */
 static List *
-plan_steps(const char *name)
+plan_all_steps(void)
 {
-	List *definitions = name ? list_make1(definition_by_name(name)) : all_definitions();
+	List *definitions = all_definitions();
 	List *chosen = NIL;
+	List *step_of_chosen = NIL;
 	List *steps = NIL;
 	List *ordered = NIL;
 
-	list_sort(definitions, by_name);
+	list_sort(definitions, definitions_by_name);
 	each (Definition, def, definitions)
 	{
-		if (name && !def->active)
-			ereport(NOTICE, errmsg("load \"%s\" is not active, skipping", def->name));
 		if (!def->active || !may_administer(def))
 			continue;
+
+		Step *step = step_for(def->load_group, &steps);
+
+		step->loads = lappend(step->loads, def);
 		chosen = lappend(chosen, def);
-		steps = lappend(steps, palloc0(sizeof(Step)));
-		((Step *) llast(steps))->def = def;
+		step_of_chosen = lappend(step_of_chosen, step);
 	}
-	each (Step, step, steps)
+	each (Definition, def, chosen)
 	{
+		Step *step = list_nth(step_of_chosen, index_of(def));
+
 		/* A load that has lost its source has nothing upstream, and fails when its turn comes. */
-		if (name || get_rel_name(step->def->source) == NULL)
-			continue;
+		List *upstream = get_rel_name(def->source) ? upstream_of(def, chosen) : NIL;
 
-		List *upstream = upstream_of(step->def, chosen);
-
-		each (Step, other, steps)
-			if (list_member_ptr(upstream, other->def))
-				step->upstream = lappend(step->upstream, other);
+		if (upstream)
+			each (Definition, other, chosen)
+				if (list_member_ptr(upstream, other))
+					step->upstream = lappend(step->upstream, list_nth(step_of_chosen, index_of(other)));
 	}
 	each (Step, step, steps)
 		order_steps(step, &ordered);
 	return ordered;
+}
+
+/* Returns the Step for the load or group of that name, or none if it is not active. */
+static List *
+plan_named_step(const char *name)
+{
+	List *steps = NIL;
+	Step *step = step_for(group_named(name), &steps);
+
+	step->loads = step->group ? group_members(step->group) : list_make1(definition_by_name(name));
+	each (Definition, def, step->loads)
+		if (def->active)
+			return steps;
+	ereport(NOTICE, errmsg("%s is not active, skipping", step_label(step)));
+	return NIL;
 }
 
 /*
@@ -89,18 +126,19 @@ take_steps(List *steps, bool in_routine)
 			step->failed |= upstream->failed;
 		if (step->failed)
 		{
-			ereport(WARNING,
-					errmsg("load \"%s\" was skipped, because a load that feeds it failed", step->def->name));
+			ereport(WARNING, errmsg("%s was skipped, because a load that feeds it failed", step_label(step)));
 			continue;
 		}
 
-		ErrorData *error = sync_batches(step->def->load_id, NULL, in_routine);
+		ErrorData *error =
+			step->group ? sync_group(step->group, in_routine)
+						: sync_batches(((Definition *) linitial(step->loads))->load_id, NULL, in_routine);
 
 		step->failed = error != NULL;
 		if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
 			ReThrowError(error);
 		if (error && first_error)
-			ereport(WARNING, errmsg("load \"%s\" failed: %s", step->def->name, error->message));
+			ereport(WARNING, errmsg("%s failed: %s", step_label(step), error->message));
 		else if (error)
 			first_error = error;
 	}
@@ -135,7 +173,7 @@ delta_load_sync(PG_FUNCTION_ARGS)
 	SPI_connect_ext(SPI_OPT_NONATOMIC);
 	EnsurePortalSnapshotExists();
 
-	List *steps = plan_steps(name);
+	List *steps = name ? plan_named_step(name) : plan_all_steps();
 
 	if (restore_is_under_way())
 		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),

@@ -53,4 +53,5 @@ OPTION(owner,               OID,  NULL,      NULL,                         FOR_A
 OPTION(search_path,         TEXT, NULL,      NULL,                         FOR_ALL,            CHANGES_LATER_RUNS)
 OPTION(time_zone,           TEXT, NULL,      NULL,                         FOR_ALL,            CHANGES_ROWS)
 OPTION(date_order,          TEXT, NULL,      "dmy, mdy, ymd",              FOR_ALL,            CHANGES_ROWS)
+OPTION(load_group,          TEXT, NULL,      NULL,                         FOR_ALL,            CHANGES_OPERATION)
 /* clang-format on */

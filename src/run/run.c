@@ -186,6 +186,10 @@ plan_reading(Run *run, Sink *sink, State *state, bool reload)
 	outline->limited = run->request.batched && load->batch_size > 0 && !reading->skipping &&
 					   !(outline->reloading && load->policy.reload_needs_one_batch);
 
+	/* A part of a delta would leave a member behind the rest of its group. */
+	if (run->request.in_group)
+		outline->limited &= outline->reloading || initial;
+
 	/* A reader that sees deletes has missed those from before its first load, which the target may still
 	 * hold. */
 	outline->compare_keys = load->policy.compares_keys ||
@@ -293,9 +297,11 @@ run_take_snapshots(Run *run)
 	return run->starts_over || !reload_is_due(run, reading->sink, reading->state);
 }
 
-static void
-end_reading(Reading *reading)
+/* Frees what the reader holds. What the reading has reported can still be read. */
+void
+run_end_reading(Run *run)
 {
+	Reading *reading = run->reading;
 	const Reader *reader = reading->load->reader;
 
 	if (reader->end)
@@ -306,7 +312,7 @@ end_reading(Reading *reading)
 void
 run_prepare_reload(Run *run)
 {
-	end_reading(run->reading);
+	run_end_reading(run);
 	plan_reading(run, run->reading->sink, run->reading->state, true);
 	run->starts_over = true;
 	run_prepare(run);
@@ -445,26 +451,42 @@ run_store(Run *run)
 					state->reload_reason);
 }
 
-/* The last phase, in a later transaction, for a run whose reading asked for it. It is skipped if the load is
- * busy. */
-void
-run_after_commit(int32 load_id)
+/* Is the run one of several batches? Even the last leaves rows as they were under earlier snapshots. */
+bool
+run_is_in_batches(const Run *run)
 {
-	if (!catalog_lock(LOCK_LOAD, load_id, ExclusiveLock, false))
-		return;
+	const Reading *reading = run->reading;
 
-	Definition *def = definition_by_id(load_id);
+	return reading->more || (reading->outline.limited && reading->outline.resumed);
+}
 
-	if (def == NULL || reader_named(def->delta_type)->after_commit == NULL)
-		return;
+/*
+ * The last phase, in a later transaction, for the loads whose readings asked for it. They have one owner. A
+ * load that is busy is skipped.
+ */
+void
+run_after_commit(const List *load_ids)
+{
+	Connections *connections = connections_create();
+	ListCell *cell;
 
-	Acting caller = act_as_owner(def);
-	Load *load = load_open_source(def, connections_create());
+	foreach (cell, load_ids)
+	{
+		Definition *def = catalog_lock(LOCK_LOAD, lfirst_int(cell), ExclusiveLock, false)
+							  ? definition_by_id(lfirst_int(cell))
+							  : NULL;
 
-	load->reader = reader_named(def->delta_type);
-	load->reader->after_commit(load, shards_open(load, false));
-	connections_close(load->source.connections);
-	act_end(caller);
+		if (def == NULL || reader_named(def->delta_type)->after_commit == NULL)
+			continue;
+
+		Acting caller = act_as_owner(def);
+		Load *load = load_open_source(def, connections);
+
+		load->reader = reader_named(def->delta_type);
+		load->reader->after_commit(load, shards_open(load, false));
+		act_end(caller);
+	}
+	connections_close(connections);
 }
 
 /* Creates, enters and resolves a run that has a scope to itself. */
@@ -502,7 +524,7 @@ void
 run_close(Run *run)
 {
 	if (run->reading)
-		end_reading(run->reading);
+		run_end_reading(run);
 	scope_close(run->scope);
 	run_leave(run);
 }

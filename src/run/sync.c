@@ -8,32 +8,44 @@
 #include "utils/guc.h"
 #include "utils/resowner.h"
 
+#include "catalog/group.h"
 #include "catalog/lock.h"
-#include "run/run.h"
+#include "run/group.h"
 #include "run/sync.h"
 
+/*
+ * While some members of a group have batches left, the others run only now and then: once those batches have
+ * taken this many times as long as the last round of all members.
+ */
+#define BATCHES_PER_ROUND 10
+
+/* The next transaction of a load or a group, and what the earlier ones have left for it. */
 typedef struct Batch
 {
-	int32 load_id;
+	int32 load_id;                /* 0 for a CALL of a group */
 	const Supervisor *supervisor; /* NULL for a CALL */
+	MemoryContext context;        /* outlasts the transactions */
 	TimestampTz started_at;
 	char *failure;
 	bool first;
 	bool more;
-	bool in_routine;   /* see RunRequest */
-	bool after_commit; /* a batch has asked for run_after_commit() */
-	bool interrupted;  /* the supervisor has ended the batches */
-	bool pass_is_due;  /* after the one that an earlier call left unfinished */
+	bool in_routine;    /* see RunRequest */
+	List *after_commit; /* the ids of the loads that have asked for run_after_commit() */
+	bool interrupted;   /* the supervisor has ended the batches */
+	bool pass_is_due;   /* after the one that an earlier call left unfinished */
+
+	Round round;            /* its group is NULL for a single load */
+	TimestampTz all_due_at; /* when the next round is one of all members at the latest */
 } Batch;
 
 /*
- * Logs a failed run and counts it in the load's state. It does nothing if someone else is running the load
- * by now, since their outcome is the later one.
+ * Counts a failure in the load's state, and logs it if `logs`. It does nothing if someone else is running
+ * the load by now, since their outcome is the later one.
  */
-void
-record_failure(int32 load_id, TimestampTz started_at, const char *message)
+static void
+count_failure(int32 load_id, TimestampTz started_at, const char *message, bool logs)
 {
-	if (!catalog_exists() || !catalog_lock(LOCK_LOAD, load_id, ExclusiveLock, false))
+	if (!catalog_lock(LOCK_LOAD, load_id, ExclusiveLock, false))
 		return;
 
 	Definition *def = definition_by_id(load_id);
@@ -52,11 +64,34 @@ record_failure(int32 load_id, TimestampTz started_at, const char *message)
 						.duration = elapsed_since(started_at),
 						.error = pstrdup(message)};
 
-	log_run(&record);
+	if (logs)
+		log_run(&record);
 	state->failures++;
 	state->last_failure = GetCurrentTimestamp();
 	state->last_error = record.error;
 	record_save(&state_type, state);
+}
+
+/* Counts a failure for all active members of a group. It is logged for the culprit, or for all if that is 0.
+ */
+static void
+count_group_failure(const char *group, int32 culprit, TimestampTz started_at, const char *message)
+{
+	each (Definition, def, group_members(group))
+		if (def->active)
+			count_failure(def->load_id, started_at, message, culprit == 0 || culprit == def->load_id);
+}
+
+/* Records the failure of a scheduled run, which was that of a whole group if the load is in one. */
+void
+record_failure(int32 load_id, TimestampTz started_at, const char *message)
+{
+	Definition *def = catalog_exists() ? definition_by_id(load_id) : NULL;
+
+	if (def && def->load_group)
+		count_group_failure(def->load_group, load_id, started_at, message);
+	else if (def)
+		count_failure(load_id, started_at, message, true);
 }
 
 /* Returns the load's definition for the next batch, or NULL if there is to be none. */
@@ -94,21 +129,76 @@ is_at_rest(const Run *run)
 	return true;
 }
 
-/* Runs one batch, and works out whether another is due. */
+/* Remembers a run that has more to do once it has committed. */
 static void
-run_batch(Batch *batch)
+note_after_commit(Batch *batch, const Run *run)
 {
-	Definition *def = definition_for(batch);
+	MemoryContext caller = MemoryContextSwitchTo(batch->context);
 
-	batch->more = false;
-	batch->interrupted = def == NULL && batch->supervisor;
-	if (def == NULL || !def->active)
+	if (run->reading && run->reading->acts_after_commit && same_text(run->record.status, "loaded"))
+		batch->after_commit = list_append_unique_int(batch->after_commit, run->def->load_id);
+	MemoryContextSwitchTo(caller);
+}
+
+static RunRequest
+request_for(const Batch *batch)
+{
+	return (RunRequest){.batched = true, .commits_soon = true, .in_routine = batch->in_routine};
+}
+
+/* Runs one round of a group, and works out whether another is due and for which members. */
+static void
+run_round(Batch *batch)
+{
+	Round *round = &batch->round;
+	bool at_rest = batch->supervisor && batch->first;
+	List *unfinished = NIL;
+
+	/* Once under way, a CALL waits for whoever took a lock between two rounds. */
+	round->waits = !batch->first && batch->supervisor == NULL;
+	round->request = request_for(batch);
+	group_run(round);
+	if (round->busy)
+	{
+		ereport(NOTICE,
+				errmsg("a load of group \"%s\" is being run or changed by another transaction, skipping",
+					   round->group));
+		if (batch->supervisor)
+			batch->supervisor->found_busy();
 		return;
+	}
+	batch->more = round->only != NIL;
+	each (Run, run, round->runs)
+	{
+		at_rest = at_rest && is_at_rest(run);
+		batch->more |= run->reading == NULL || run_is_in_batches(run);
+		if (run->reading && run->reading->more)
+			unfinished = lappend_int(unfinished, run->def->load_id);
+		note_after_commit(batch, run);
+	}
+	if (at_rest)
+		batch->supervisor->found_at_rest();
 
+	TimestampTz now = GetCurrentTimestamp();
+	MemoryContext caller = MemoryContextSwitchTo(batch->context);
+
+	if (round->only == NIL)
+		batch->all_due_at = now + BATCHES_PER_ROUND * (now - batch->started_at);
+	list_free(round->only);
+	round->only = now < batch->all_due_at ? list_copy(unfinished) : NIL;
+	MemoryContextSwitchTo(caller);
+}
+
+/* Runs one batch of a single load, and works out whether another is due. */
+static void
+run_alone(Batch *batch, const Definition *def)
+{
 	Carry *carry = carry_of(batch->load_id);
-	Run *run = run_load(
-		def,
-		(RunRequest){.batched = true, .commits_soon = true, .in_routine = batch->in_routine, .carry = carry});
+	RunRequest request = request_for(batch);
+
+	request.carry = carry;
+
+	Run *run = run_load(def, request);
 
 	if (run == NULL)
 	{
@@ -130,19 +220,45 @@ run_batch(Batch *batch)
 	batch->pass_is_due |= batch->first && reading && reading->resumes_pass;
 	batch->more = more || batch->pass_is_due;
 	batch->pass_is_due &= more;
-	batch->after_commit |= reading && reading->acts_after_commit && same_text(run->record.status, "loaded");
+	note_after_commit(batch, run);
+}
+
+/* Does the work of one transaction. A member's schedule stands for that of its group. */
+static void
+run_batch(Batch *batch)
+{
+	Definition *def = batch->load_id ? definition_for(batch) : NULL;
+
+	batch->more = false;
+	if (batch->supervisor)
+	{
+		if (def && def->load_group && batch->first)
+			batch->round.group = MemoryContextStrdup(batch->context, def->load_group);
+		batch->interrupted = def == NULL || !same_text(def->load_group, batch->round.group);
+	}
+	if (batch->interrupted)
+		return;
+	if (batch->round.group)
+		run_round(batch);
+	else if (def && def->active)
+		run_alone(batch, def);
 }
 
 static void
 finish_after_commit(Batch *batch)
 {
-	run_after_commit(batch->load_id);
+	run_after_commit(batch->after_commit);
 }
 
 static void
 record_batch_failure(Batch *batch)
 {
-	record_failure(batch->load_id, batch->started_at, batch->failure);
+	if (!catalog_exists())
+		return;
+	if (batch->round.group)
+		count_group_failure(batch->round.group, batch->round.culprit, batch->started_at, batch->failure);
+	else
+		count_failure(batch->load_id, batch->started_at, batch->failure, true);
 }
 
 /*
@@ -223,36 +339,60 @@ put_on_record(Batch *batch, ErrorData *error)
 				errmsg("could not record the failure: %s", second->message));
 }
 
-/*
- * Runs a load batch by batch, committing each. Returns the error that stopped it, once that is on record, or
- * NULL. The caller is connected to SPI, non-atomically. A background worker passes a supervisor.
- */
-ErrorData *
-sync_batches(int32 load_id, const Supervisor *supervisor, bool in_routine)
+/* Frees what the readers have kept for further batches. */
+static void
+drop_carries(const Batch *batch)
 {
-	Batch batch = {
-		.load_id = load_id, .supervisor = supervisor, .in_routine = in_routine, .first = true, .more = true};
+	if (batch->round.group)
+		carry_drop_all();
+	else
+		carry_drop(carry_of(batch->load_id));
+}
 
-	for (; batch.more; batch.first = false)
+/* Commits batch after batch. Returns the error that stopped them, once that is on record, or NULL. */
+static ErrorData *
+run_batches(Batch *batch)
+{
+	batch->context = CurrentMemoryContext;
+	batch->first = batch->more = true;
+	for (; batch->more; batch->first = false)
 	{
-		batch.started_at = GetCurrentTimestamp();
+		batch->started_at = GetCurrentTimestamp();
 
-		ErrorData *error = attempt(run_batch, &batch);
+		ErrorData *error = attempt(run_batch, batch);
 
 		if (error)
 		{
-			carry_drop(carry_of(load_id));
-			put_on_record(&batch, error);
+			drop_carries(batch);
+			put_on_record(batch, error);
 			return error;
 		}
 	}
 
 	/* A worker that has made way for other loads will go on with this one. */
-	if (!batch.interrupted)
-		carry_drop(carry_of(load_id));
+	if (!batch->interrupted)
+		drop_carries(batch);
 
 	/* The rows are in; if this fails, the next run tells the source. */
-	ErrorData *error = batch.after_commit ? attempt(finish_after_commit, &batch) : NULL;
+	ErrorData *error = batch->after_commit ? attempt(finish_after_commit, batch) : NULL;
 
 	return error && error->sqlerrcode == ERRCODE_QUERY_CANCELED ? error : NULL;
+}
+
+/*
+ * Runs a load batch by batch, committing each. Returns the error that stopped it, once that is on record, or
+ * NULL. The caller is connected to SPI, non-atomically. A background worker passes a supervisor, and then a
+ * load that is in a group runs with it.
+ */
+ErrorData *
+sync_batches(int32 load_id, const Supervisor *supervisor, bool in_routine)
+{
+	return run_batches(&(Batch){.load_id = load_id, .supervisor = supervisor, .in_routine = in_routine});
+}
+
+/* Does the same for a group, whose name is spelled exactly. */
+ErrorData *
+sync_group(const char *group, bool in_routine)
+{
+	return run_batches(&(Batch){.round.group = group, .in_routine = in_routine});
 }

@@ -10,10 +10,12 @@ typedef struct Supervisor
 	void (*begin_transaction)(void);
 	Definition *(*lock_for_batch)(bool first); /* NULL: not now */
 	void (*found_at_rest)(void); /* the run was idle, and so will the next be unless someone commits */
+	void (*found_busy)(void);    /* another transaction has a member of the load's group */
 	void (*explain_error)(ErrorData *error);
 } Supervisor;
 
 extern void record_failure(int32 load_id, TimestampTz started_at, const char *message);
 extern ErrorData *sync_batches(int32 load_id, const Supervisor *supervisor, bool in_routine);
+extern ErrorData *sync_group(const char *group, bool in_routine);
 
 #endif

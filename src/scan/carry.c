@@ -100,6 +100,14 @@ carry_drop(Carry *carry)
 	pfree(carry);
 }
 
+/* Frees the carries of all loads. */
+void
+carry_drop_all(void)
+{
+	while (carries != NIL)
+		carry_drop(linitial(carries));
+}
+
 /* Returns what is kept for a shard. That is empty if it was derived from another premise, or that is NULL. */
 Carried *
 carried_for(Carry *carry, Oid shard, const char *premise)

@@ -23,6 +23,7 @@ extern void carry_check(Carry *carry, const Definition *def, const State *state)
 extern void carry_seal(Carry *carry, const Definition *def, const State *state);
 extern void carry_clear(Carry *carry);
 extern void carry_drop(Carry *carry);
+extern void carry_drop_all(void);
 extern Carried *carried_for(Carry *carry, Oid shard, const char *premise);
 extern void carried_start_list(Carried *carried, int width);
 extern void carried_put(Carried *carried, const List *texts);

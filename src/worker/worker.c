@@ -222,7 +222,8 @@ lock_for_batch(bool first)
 	if (!locked)
 		return stop_with(PHASE_DONE, Min(period, LOCKED_RETRY));
 	pgstat_report_activity(STATE_RUNNING,
-						   psprintf("CALL delta_load.sync(%s)", quote_literal_cstr(def->name)));
+						   psprintf("CALL delta_load.sync(%s)",
+									quote_literal_cstr(def->load_group ? def->load_group : def->name)));
 	return def;
 }
 
@@ -232,7 +233,14 @@ found_at_rest(void)
 	mine.at_rest = true;
 }
 
-static const Supervisor supervisor = {begin_transaction, lock_for_batch, found_at_rest, explain_error};
+static void
+found_busy(void)
+{
+	stop_with(PHASE_DONE, Min(period, LOCKED_RETRY));
+}
+
+static const Supervisor supervisor = {begin_transaction, lock_for_batch, found_at_rest, found_busy,
+									  explain_error};
 
 /* Works out from the stored state when the load is due again. */
 static void

@@ -10,6 +10,9 @@
 #include "readers/digest.h"
 #include "readers/sweep.h"
 
+/* A limit that no scan reaches. A batch's scan always has one, which also has order_by decide among ties. */
+#define ALL_ROWS (PG_INT64_MAX / 2)
+
 typedef struct Pass
 {
 	Reading *reading;
@@ -44,6 +47,7 @@ typedef struct Pass
 	Mark cut_at;
 	Backlog *backlog; /* NULL if the batch cannot leave one */
 	bool known_after_cut;
+	bool stalls; /* the scan reached its limit at a row that the mark cannot pass */
 } Pass;
 
 /*
@@ -93,6 +97,12 @@ is_null_valued(const Pass *pass, Row row)
 	int count = list_length(pass->sweep->scan.values);
 
 	return count == 0 || memchr(&row.nulls[pass->first_value], true, count) != NULL;
+}
+
+static bool
+stays_in_tail(const Pass *pass, Row row)
+{
+	return row_flag(row, extra_at(pass->reading->load, EXTRA_OPEN)) || is_null_valued(pass, row);
 }
 
 static void
@@ -206,15 +216,17 @@ take_row(Pass *pass, Row row, const pg_uuid_t *digest, const int32 *old_chunk)
 {
 	bool delivered = old_chunk != NULL;
 	Reading *reading = pass->reading;
-	bool in_tail = row_flag(row, extra_at(reading->load, EXTRA_OPEN)) || is_null_valued(pass, row);
+	bool in_tail = stays_in_tail(pass, row);
 	pg_uuid_t computed;
 
 	if (!delivered && !pass->cut && reading->outline.limited && reading->budget == 0)
 		end_batch(pass, row, in_tail);
 	if (pass->cut)
 	{
+		/* The next batch from the backlog looks for this digest where it was, even if its row has moved. */
 		if (delivered)
-			ledger_put(pass->ledger, digest, chunk_for(pass, row, digest, old_chunk));
+			ledger_put(pass->ledger, digest,
+					   pass->catches_up ? *old_chunk : chunk_for(pass, row, digest, old_chunk));
 		pass->known_after_cut |= delivered;
 		return;
 	}
@@ -274,6 +286,9 @@ hold_row(Row row, void *arg)
 	memcpy(pass->held_row.nulls, row.nulls, width * sizeof(bool));
 	row_set(pass->held_row, width, values[0]);
 	spool_put(pass->held, pass->held_row);
+	if (pass->rows == pass->sweep->scan.limit)
+		pass->stalls = stays_in_tail(pass, row) ||
+					   same_texts(value_texts(pass, values_of(pass, row)), pass->position->mark);
 }
 
 /*
@@ -322,17 +337,16 @@ match_ledger(Pass *pass, bool keep_unmatched)
 	return known;
 }
 
-static void
-read_against_ledger(Pass *pass)
+/* Runs the scan into pass->held, and returns what match_ledger() does. */
+static Spool *
+hold_and_match(Pass *pass)
 {
 	const SourceScan *scan = &pass->sweep->scan;
 	int width = held_width(pass);
-	MemoryContext row_context =
-		AllocSetContextCreate(CurrentMemoryContext, "delta_load held row", ALLOCSET_DEFAULT_SIZES);
 	Column *digest = make_column("digest", UUIDOID);
-	Row row;
-	Row next_known;
 
+	pass->rows = 0;
+	pass->kept_unseen = pass->has_new_twin = false;
 	pass->held = spool_create(lappend(list_truncate(list_copy(pass->columns), width), digest));
 	pass->held_row = make_row(width + 1);
 	pass->digests =
@@ -341,9 +355,45 @@ read_against_ledger(Pass *pass)
 
 	Spool *known = match_ledger(pass, pass->sweep->partial_view || pass->catches_up ||
 										  (scan->limit > 0 && pass->rows == scan->limit));
-	bool has_known = spool_next(known, &next_known);
 
 	spool_end(pass->digests);
+	return known;
+}
+
+/*
+ * Says whether the batch should read the tail to its end after all. Only that tells the digests of updated
+ * and deleted rows from those of rows beyond the limit. While they stay, no batch can leave a backlog.
+ */
+static bool
+needs_all_rows(const Pass *pass)
+{
+	return pass->stalls && pass->kept_unseen && pass->backlog && !pass->catches_up &&
+		   !pass->sweep->partial_view && pass->part_rows >= LONG_TAIL;
+}
+
+/* Takes the scan's rows, each as known or new. */
+static void
+read_against_ledger(Pass *pass)
+{
+	int width = held_width(pass);
+	MemoryContext row_context =
+		AllocSetContextCreate(CurrentMemoryContext, "delta_load held row", ALLOCSET_DEFAULT_SIZES);
+	Spool *known = hold_and_match(pass);
+	Row row;
+	Row next_known;
+
+	if (needs_all_rows(pass))
+	{
+		spool_end(known);
+		spool_end(pass->held);
+		spool_end(pass->ledger);
+		pass->ledger = ledger_spool(LEDGER_CHUNK);
+		pass->sweep->scan.limit = ALL_ROWS;
+		known = hold_and_match(pass);
+	}
+
+	bool has_known = spool_next(known, &next_known);
+
 	pass->repeats_known =
 		known->count < pass->rows && pass->sweep->guards_late_rows && pass->reading->sink->moves_position;
 	for (int64 number = 0; spool_next(pass->held, &row); number++)
@@ -399,8 +449,10 @@ choose_part(Pass *pass, Blocks *blocks)
 		pass->block_at = held_width(pass) - 1;
 	}
 	pass->part_rows = ledger_count(pass->position, pass->part);
-	if (reading->outline.limited && (pass->part.whole || pass->catches_up))
-		scan->limit = Min(reading->budget, PG_INT64_MAX / 2) + pass->part_rows + 1;
+	if (reading->outline.limited)
+		scan->limit = pass->part.whole || pass->catches_up
+						  ? Min(reading->budget, ALL_ROWS) + pass->part_rows + 1
+						  : ALL_ROWS;
 }
 
 /* Stores the next ledger, and what lets later runs read only a part of it. */

@@ -65,6 +65,47 @@ SELECT go('l'), rows('high'), rows('referring');
 UPDATE s SET n = 2 WHERE id = 1;
 SELECT go('l'), rows('high'), rows('referring');
 
+-- What the server keeps for triggers outlasts a row: the maps between layouts, and the state of a function that has
+-- settings or rights of its own.
+DROP TRIGGER before ON moving;
+DROP TRIGGER after ON moving;
+INSERT INTO s SELECT g, repeat('v', g), g FROM generate_series(30, 69) g;
+SELECT go('l');
+INSERT INTO referring SELECT id, n FROM moving WHERE id >= 30;
+UPDATE s SET n = n + 100 WHERE id >= 30;
+SELECT go('l'), same('s', 'moving'), same('(SELECT id, n FROM high) h', '(SELECT * FROM referring WHERE id >= 30) r');
+CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog
+AS 'BEGIN RETURN coalesce(NEW, OLD); END';
+CREATE TRIGGER pass BEFORE INSERT OR UPDATE OR DELETE ON moving FOR EACH ROW EXECUTE FUNCTION pass();
+UPDATE s SET n = n - 100 WHERE id >= 30;
+SELECT go('l'), same('s', 'moving'), same('(SELECT id, n FROM low WHERE id <> 11) l', 'referring');
+CREATE TABLE guarded (LIKE s INCLUDING ALL);
+CREATE TRIGGER pass BEFORE INSERT OR UPDATE OR DELETE ON guarded FOR EACH ROW EXECUTE FUNCTION pass();
+SELECT way('guarded');
+UPDATE s SET v = repeat('w', 3 * id) WHERE id >= 30;
+SELECT go('l'), same('s', 'guarded');
+DELETE FROM s WHERE id >= 30;
+SELECT go('l'), same('s', 'guarded');
+
+-- A default of _deleted_at marks no new row as deleted.
+CREATE TABLE marked (LIKE s INCLUDING ALL, _deleted_at timestamptz DEFAULT now());
+SELECT way('marked', $$, deletes => 'mark'$$);
+SET delta_load.fast_paths = off;
+INSERT INTO s VALUES (3, 'c', 3);
+SELECT go('l'), rows('marked');
+SET delta_load.fast_paths = on;
+
+-- A large first load rebuilds the indexes, but not under SERIALIZABLE, where that would pass by readers' predicate locks.
+CREATE TABLE many AS SELECT generate_series(1, 20000) AS id;
+CREATE TABLE rebuilt (id int PRIMARY KEY);
+CREATE TABLE filled (id int PRIMARY KEY);
+SELECT create_load(name, 'many', name, delta_type => 'full') FROM unnest('{rebuilt,filled}'::text[]) name;
+SELECT go('rebuilt');
+SET default_transaction_isolation = serializable;
+SELECT go('filled');
+RESET default_transaction_isolation;
+SELECT relname, relfilenode <> oid FROM pg_class WHERE relname IN ('rebuilt_pkey', 'filled_pkey') ORDER BY 1;
+
 -- A scattered delta is sorted by key, and its new rows still arrive in their own order.
 CREATE TABLE wide (id int PRIMARY KEY, v int, version serial);
 CREATE TABLE wide_copy (LIKE wide INCLUDING INDEXES, arrival serial);

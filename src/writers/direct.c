@@ -360,9 +360,13 @@ direct_merge(Write *write, bool takes_over_rows)
 		handle->lookup->is_disturbed ||
 		(load->target.filter && !has_all_texts(column_names(load->map.stored), load->target.filter->reads));
 
+	/* Another transaction may have inserted a missing key meanwhile, and only a unique index would notice. */
+	bool checks_missing = handle->lookup->allows_twins && !IsolationUsesXactSnapshot();
+
 	handle_close(handle);
-	if (asks_again)
-		insert_pass(write, purpose_to_find(write, !takes_over_rows, false), write->rows);
+	if (asks_again || checks_missing)
+		insert_pass(write, purpose_to_find(write, !takes_over_rows, false),
+					asks_again ? write->rows : missing);
 	else
 		insert_pass(write, (Purpose){0}, missing);
 	spool_end(missing);

@@ -6,6 +6,8 @@
 #include "delta_load.h"
 
 #include "access/tableam.h"
+#include "catalog/pg_trigger.h"
+#include "commands/trigger.h"
 #include "parser/parse_relation.h"
 #include "partitioning/partdesc.h"
 
@@ -56,6 +58,30 @@ handle_result_relation(Handle *handle)
 
 	ExecInitResultRelation(handle->executor, info, 1);
 	return info;
+}
+
+/*
+ * Sets up what the server needs to fire the table's row triggers. It would do that at the first row, in the
+ * current memory context, and use it again for later rows. But here that context is reset after each row.
+ */
+void
+handle_prepare_triggers(const Handle *handle, ResultRelInfo *info)
+{
+	if (info->ri_TrigDesc == NULL && handle->root->ri_TrigDesc == NULL)
+		return;
+
+	MemoryContext caller = MemoryContextSwitchTo(handle->executor->es_query_cxt);
+
+	(void) ExecGetChildToRootMap(info);
+	for (int i = 0; info->ri_TrigDesc && i < info->ri_TrigDesc->numtriggers; i++)
+	{
+		const Trigger *trigger = &info->ri_TrigDesc->triggers[i];
+
+		if (TRIGGER_FOR_ROW(trigger->tgtype) && TRIGGER_FOR_BEFORE(trigger->tgtype) &&
+			trigger->tgenabled != TRIGGER_DISABLED && !OidIsValid(info->ri_TrigFunctions[i].fn_oid))
+			fmgr_info(trigger->tgfoid, &info->ri_TrigFunctions[i]);
+	}
+	MemoryContextSwitchTo(caller);
 }
 
 /* Opens the target, which find_way() has locked. The handle sees all that has been written so far. */

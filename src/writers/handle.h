@@ -32,6 +32,7 @@ typedef struct Handle
 
 extern Handle *handle_open(const Load *load, const Way *way, Purpose purpose);
 extern ResultRelInfo *handle_result_relation(Handle *handle);
+extern void handle_prepare_triggers(const Handle *handle, ResultRelInfo *info);
 extern HeapTuple handle_store_row(const Handle *handle, TupleTableSlot *slot);
 extern void check_partition(const Handle *handle, Relation partition);
 extern void handle_close(Handle *handle);

@@ -240,6 +240,7 @@ insert_alone(Handle *handle, ResultRelInfo *info, TupleTableSlot **slot)
 	if (map)
 		*slot = execute_attr_map_slot(map->attrMap, *slot, info->ri_PartitionTupleSlot);
 	ExecMaterializeSlot(*slot);
+	handle_prepare_triggers(handle, info);
 	if (!prepare_row(handle, info, *slot))
 		return false;
 	table_tuple_insert(info->ri_RelationDesc, *slot, handle->executor->es_output_cid, 0, NULL);
@@ -336,12 +337,12 @@ insert_moved_row(Handle *handle, TupleTableSlot **slot)
 
 /*
  * Rebuilding shuts out the table's readers until the commit, so it is done only if nobody has to be waited
- * for.
+ * for. Nor is it done under SERIALIZABLE, where each new entry has to meet the readers' predicate locks.
  */
 static bool
 lock_for_rebuild(const Handle *handle)
 {
-	bool locked = handle->inserter->inserted >= MIN_ROWS_TO_REINDEX &&
+	bool locked = handle->inserter->inserted >= MIN_ROWS_TO_REINDEX && !IsolationIsSerializable() &&
 				  ConditionalLockRelation(handle->table, ShareLock);
 
 	for (int i = 0; i < handle->root->ri_NumIndices && locked; i++)

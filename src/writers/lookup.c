@@ -11,6 +11,7 @@
 #include "partitioning/partdesc.h"
 #include "storage/bufmgr.h"
 #include "utils/partcache.h"
+#include "utils/syscache.h"
 
 #include "writers/lookup.h"
 
@@ -34,6 +35,32 @@ routing_columns_of(const Load *load, Relation table)
 			return NULL;
 	}
 	return columns;
+}
+
+/*
+ * Returns a registered snapshot for a partition that has just been locked. A statement takes its locks before
+ * its snapshot. The handle's is older, and would show no rows in a partition that has been rewritten since.
+ */
+static Snapshot
+snapshot_for(const Handle *handle, Relation partition)
+{
+	Snapshot snapshot = handle->executor->es_snapshot;
+	HeapTuple class = SearchSysCache1(RELOID, ObjectIdGetDatum(RelationGetRelid(partition)));
+
+	if (!HeapTupleIsValid(class))
+		elog(ERROR, "cache lookup failed for relation %u", RelationGetRelid(partition));
+
+	bool is_altered = XidInMVCCSnapshot(HeapTupleHeaderGetXmin(class->t_data), snapshot);
+
+	ReleaseSysCache(class);
+	if (!is_altered || IsolationUsesXactSnapshot())
+		return RegisterSnapshot(snapshot);
+
+	/* Registering makes a copy, which must still hide what has been written since the handle was opened. */
+	Snapshot later = RegisterSnapshot(GetTransactionSnapshot());
+
+	later->curcid = snapshot->curcid;
+	return later;
 }
 
 /* Prepares a table that holds rows for being searched and changed. */
@@ -67,6 +94,9 @@ open_leaf(Handle *handle, Part *part)
 		CheckCmdReplicaIdentity(part->table, purpose->deletes ? CMD_DELETE : CMD_UPDATE);
 	if (purpose->updates)
 		ExecOpenIndices(part->info, false);
+	handle_prepare_triggers(handle, part->info);
+	part->snapshot =
+		is_root ? RegisterSnapshot(handle->executor->es_snapshot) : snapshot_for(handle, part->table);
 	part->found = table_slot_create(part->table, slots);
 	part->probe = probe_create(handle->load, part->table, conditions, !is_root);
 	if (part->probe == NULL)
@@ -74,6 +104,7 @@ open_leaf(Handle *handle, Part *part)
 				errmsg("the index on the key of \"%s\" is too new for this transaction",
 					   RelationGetRelationName(part->table)),
 				errhint("Run the load again."));
+	handle->lookup->allows_twins |= !probe_is_unique(part->probe);
 }
 
 static Part *
@@ -226,7 +257,7 @@ lookup_start(Handle *handle, Row key)
 
 /* Fetches the next row that has the key into lookup->current->found. Only one table at a time keeps pins. */
 static bool
-fetch_next(Handle *handle, Lookup *lookup)
+fetch_next(Lookup *lookup)
 {
 	while (lookup->next == 0 || !probe_next(lookup->current->probe, lookup->current->found))
 	{
@@ -241,7 +272,7 @@ fetch_next(Handle *handle, Lookup *lookup)
 			probe_rest(lookup->current->probe);
 		}
 		lookup->current = part;
-		probe_start(part->probe, lookup->key, handle->executor->es_snapshot);
+		probe_start(part->probe, lookup->key, part->snapshot);
 	}
 	return true;
 }
@@ -275,7 +306,7 @@ lookup_next(Handle *handle, Row *found)
 	Lookup *lookup = handle->lookup;
 	ExprContext *context = GetPerTupleExprContext(handle->executor);
 
-	while (lookup->is_renewed || fetch_next(handle, lookup))
+	while (lookup->is_renewed || fetch_next(lookup))
 	{
 		Part *part = lookup->current;
 		TupleTableSlot *slot =
@@ -304,6 +335,7 @@ lookup_end(Handle *handle)
 	{
 		if (part->probe)
 			probe_end(part->probe);
+		UnregisterSnapshot(part->snapshot);
 		if (part->info && part != handle->lookup->root)
 			ExecCloseIndices(part->info);
 		table_close(part->table, NoLock);

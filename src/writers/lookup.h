@@ -19,6 +19,7 @@ typedef struct Part
 	/* If it holds rows: */
 	ResultRelInfo *info;
 	Probe *probe;
+	Snapshot snapshot;
 	TupleTableSlot *found;
 	TupleConversionMap *to_root;   /* NULL if it has the target's layout */
 	TupleConversionMap *from_root; /* likewise */
@@ -32,6 +33,7 @@ typedef struct Lookup
 	ExprState *condition;    /* the purpose's conditions */
 	TupleTableSlot *as_root; /* room for a found row in the target's layout */
 	TupleTableSlot *changed; /* room for a new row in the target's layout */
+	bool allows_twins;       /* a table that was searched could take a key twice */
 
 	Row key;           /* the row of the delta whose key is looked for */
 	List *candidates;  /* the Parts that may have it */

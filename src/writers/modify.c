@@ -123,16 +123,8 @@ move_row(Handle *handle, TupleTableSlot *slot)
 	ResultRelInfo *destination = insert_moved_row(handle, &slot);
 
 	if (destination && part->info->ri_TrigDesc && part->info->ri_TrigDesc->trig_update_after_row)
-	{
-		/* The server would make these maps in the row's memory context, and use them again for later rows. */
-		MemoryContext caller = MemoryContextSwitchTo(handle->executor->es_query_cxt);
-
-		(void) ExecGetChildToRootMap(part->info);
-		(void) ExecGetChildToRootMap(destination);
-		MemoryContextSwitchTo(caller);
 		ExecARUpdateTriggers(handle->executor, handle->root, part->info, destination, &place, NULL, slot, NIL,
 							 NULL, true);
-	}
 	return destination != NULL;
 }
 

@@ -253,6 +253,13 @@ probe_index(const Probe *probe)
 	return probe->index;
 }
 
+/* Does the index refuse a second row with a key that has no NULL? */
+bool
+probe_is_unique(const Probe *probe)
+{
+	return probe->is_unique;
+}
+
 static int64
 whole_number(const Probe *probe, Datum value)
 {

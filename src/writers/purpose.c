@@ -31,10 +31,11 @@ Bitmapset *
 inserted_places(const Write *write)
 {
 	const Way *way = write->way;
+	Bitmapset *places = add_place(places_of(write, all_indexes(write->load)), way->run_id);
 
-	return add_place(
-		add_place(add_place(places_of(write, all_indexes(write->load)), way->run_id), way->valid_from),
-		way->valid_to);
+	if (overrides_deleted_at(write->load))
+		places = add_place(places, way->deleted_at);
+	return add_place(add_place(places, way->valid_from), way->valid_to);
 }
 
 /* Returns the purpose of finding rows by key: within target_filter if `owned`, and not ended if `current`. */

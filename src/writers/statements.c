@@ -6,6 +6,7 @@
 #include "delta_load.h"
 
 #include "catalog/pg_inherits.h"
+#include "utils/syscache.h"
 
 #include "util/inheritance.h"
 #include "writers/cascade.h"
@@ -409,6 +410,27 @@ insert_columns(const Change *change, const List *indexes, const char *rows, cons
 	return change_run(change, sql->data);
 }
 
+/*
+ * Does an insert have to name _deleted_at, since its default would mark new rows as deleted? Otherwise it
+ * does not, and the owner needs no right to insert into that column.
+ */
+bool
+overrides_deleted_at(const Load *load)
+{
+	if (!load->policy.marks_deletes || load->writer->keeps_versions)
+		return false;
+
+	HeapTuple column = SearchSysCacheAttName(load->def->target, DELETED_AT);
+
+	if (!HeapTupleIsValid(column))
+		return false;
+
+	bool has_default = ((Form_pg_attribute) GETSTRUCT(column))->atthasdef;
+
+	ReleaseSysCache(column);
+	return has_default;
+}
+
 /* Inserts the rows of `from` that meet `condition`, in the order of writing. `from` is called delta. */
 int64
 insert_rows(const Change *change, const char *from, const char *condition, const List *more_names,
@@ -421,6 +443,11 @@ insert_rows(const Change *change, const char *from, const char *condition, const
 	append_clause(rows, "WHERE", condition);
 	if (load->map.order)
 		append_clause(rows, "ORDER BY", delta_extra(load, EXTRA_SEQUENCE));
+	if (overrides_deleted_at(load))
+	{
+		more_names = lappend(list_copy(more_names), DELETED_AT);
+		more_values = lappend(list_copy(more_values), "NULL::pg_catalog.timestamptz");
+	}
 	return insert_columns(change, all_indexes(load), rows->data, more_names, more_values);
 }
 

@@ -53,6 +53,7 @@ extern char *sql_stamp(const Change *change);
 extern char *sql_run_id(const Write *write, Params *params);
 extern char *sql_columns_set(const Load *load, const List *indexes);
 extern char *sql_assignments(const Change *change, const List *indexes, const char *more);
+extern bool overrides_deleted_at(const Load *load);
 extern int64 insert_columns(const Change *change, const List *indexes, const char *rows,
 							const List *more_names, const List *more_values);
 extern int64 insert_rows(const Change *change, const char *from, const char *condition,

@@ -49,12 +49,12 @@ $session->sql(<<~'SQL');
         INSERT INTO calls SELECT TG_TABLE_SCHEMA, concat_ws(' ', TG_NAME, shown(changed)) FROM changed;
         RETURN NULL;
     END $$;
-    CREATE FUNCTION change_row() RETURNS trigger LANGUAGE plpgsql AS $$
+    CREATE FUNCTION change_row() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog AS $$
     BEGIN
         NEW.note := upper(NEW.note);
         RETURN NEW;
     END $$;
-    CREATE FUNCTION skip_row() RETURNS trigger LANGUAGE plpgsql AS $$
+    CREATE FUNCTION skip_row() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
     BEGIN
         IF TG_OP = 'DELETE' THEN RETURN CASE WHEN OLD.amount % 5 <> 0 THEN OLD END; END IF;
         RETURN CASE WHEN NEW.amount % 7 <> 0 THEN NEW END;

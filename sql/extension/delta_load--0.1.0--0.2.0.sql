@@ -102,7 +102,9 @@ FROM delta_load.definition WHERE definition.load_id = state.load_id;
 ALTER TABLE delta_load.shard_position
     ADD ledger_basis text[],
     ADD backlog text[],
-    ADD long_tail text;
+    ADD long_tail text,
+    ADD sighting text[],
+    ADD remainder text[];
 
 -- src/writers/logged.c finds these columns by their position.
 CREATE TABLE delta_load.logged_delete (
@@ -289,6 +291,10 @@ COMMENT ON COLUMN delta_load.state.shape_premises IS
 COMMENT ON COLUMN delta_load.shard_position.ledger_basis IS
     'The query and the snapshot for which each chunk of the ledger matched a block of the source.';
 COMMENT ON COLUMN delta_load.shard_position.backlog IS 'Where the next batch goes on within a long tail.';
+COMMENT ON COLUMN delta_load.shard_position.sighting IS 'The snapshot whose rows an xmin load has had.';
+COMMENT ON COLUMN delta_load.shard_position.remainder IS 'Those of its rows that batches have yet to deliver.';
+COMMENT ON COLUMN delta_load.loads.delta_type IS
+    'Which rows are new: full, watermark, distinct, run_id, trigger, temporal or xmin.';
 COMMENT ON COLUMN delta_load.shard_position.long_tail IS 'Why the tail is long enough to slow the runs.';
 COMMENT ON COLUMN delta_load.ledger.chunk IS 'Its number, which may be that of the source block that holds the rows.';
 

@@ -145,7 +145,7 @@ delta_load_pending(PG_FUNCTION_ARGS)
 	run_deliver(run, count_sink());
 	run_close(run);
 
-	int64 rows = run->record.rows_read;
+	int64 rows = run->reading->sink->rows;
 
 	MemoryContextDelete(run->context);
 	PG_RETURN_INT64(rows);

@@ -108,6 +108,12 @@ defaults_fill(Load *load)
 		def->key_columns = default_key(load, reader,
 									   def->write_mode ? writer_named(def->write_mode)
 													   : default_writer(true, reader->reads_all_rows));
-	if (def->write_mode == NULL)
-		def->write_mode = pstrdup(default_writer(def->key_columns != NIL, reader->reads_all_rows)->name);
+	if (def->write_mode != NULL)
+		return;
+	def->write_mode = pstrdup(default_writer(def->key_columns != NIL, reader->reads_all_rows)->name);
+
+	/* Whoever names no write mode wants a copy. Without a key that is an append which deletes too. */
+	if (reader->only_counts_deletes && def->key_columns == NIL && same_text(def->deletes, "auto") &&
+		same_text(def->subset, "general") && !def->skip_initial_load)
+		def->deletes = pstrdup("delete");
 }

@@ -182,7 +182,7 @@ check_deleting(const Definition *def, const Writer *writer, const Policy *policy
 	contradiction(def, writer->empties_target && !policy->deletes_rows,
 				  psprintf("%s contradicts write_mode %s, which empties the target", setting, writer->name),
 				  "Remove deletes, or use write_mode merge.");
-	contradiction(def, always && !def->key_columns && !writer->empties_target,
+	contradiction(def, always && !def->key_columns && !writer->empties_target && !policy->matches_whole_rows,
 				  psprintf("%s needs a key", setting), "Set key_columns.");
 	contradiction(def, policy->compares_keys && !policy->general,
 				  psprintf("%s goes by absent keys, which mean nothing under subset => 'delta'", setting),

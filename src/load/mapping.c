@@ -147,9 +147,8 @@ load_map(Load *load, const struct Reader *reader, const struct Writer *writer)
 	if (def->filter)
 		load->map.filter = parse_condition(load, "filter", def->filter, def->source);
 
-	/* A reader that sees deletes must also see the rows that have left the filter. */
 	each (Source, source, load->source.shards)
-		if (source->remote && load->map.filter && !load->policy.sees_deletes)
+		if (source->remote && load->map.filter && load->policy.filters_at_source)
 			remote_ship_filter(source, load->source.alias, load->map.filter->sql);
 
 	/* Rows are written in the order of the delta value, unless order_by is given. Batches keep their order

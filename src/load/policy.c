@@ -29,6 +29,17 @@ policy_of_pair(const Definition *def, const struct Reader *reader, const struct 
 	/* A log keeps its rows unless it is told otherwise. */
 	policy.deletes_rows =
 		!policy.marks_deletes && (always || (same_text(def->deletes, "auto") && !writer->keeps_log));
+	policy.filters_at_source = !reader->sees_deletes || (reader->only_counts_deletes && policy.general);
+	if (reader->only_counts_deletes && writer->writes_target)
+	{
+		policy.finds_absent_keys =
+			def->key_columns && (policy.can_compare_keys || OidIsValid(def->tracking_table));
+		policy.matches_whole_rows = def->key_columns == NIL && writer->keeps_log && policy.deletes_rows &&
+									policy.general && !def->skip_initial_load;
+	}
+
+	/* Then no delete is among the rows, so they can be written as they arrive. */
+	policy.deletes_rows &= !policy.matches_whole_rows;
 	policy.needs_deleted_keys = OidIsValid(def->tracking_table) ||
 								(!writer->empties_target && (policy.deletes_rows || policy.marks_deletes));
 	return policy;

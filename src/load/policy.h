@@ -10,12 +10,16 @@
 typedef struct Policy
 {
 	/* What a delete in the source does. */
-	bool general;       /* a key that the filtered source lacks counts as deleted */
-	bool deletes_rows;  /* a delete removes a row or closes a version */
-	bool marks_deletes; /* a delete sets _deleted_at */
-	bool logs_deletes;  /* ...in a row of its own, which has only the key */
-	bool compares_keys; /* every run finds the deletes by comparing all keys */
-	bool keeps_periods; /* the target's versions have the periods of the source's own history */
+	bool general;            /* a key that the filtered source lacks counts as deleted */
+	bool deletes_rows;       /* a delete removes a row or closes a version */
+	bool marks_deletes;      /* a delete sets _deleted_at */
+	bool logs_deletes;       /* ...in a row of its own, which has only the key */
+	bool compares_keys;      /* every run finds the deletes by comparing all keys */
+	bool finds_absent_keys;  /* a run compares the keys when the reader has noticed that rows went */
+	bool matches_whole_rows; /* there is no key, so it compares the rows then, and the target is a plain copy
+							  */
+	bool filters_at_source;  /* the reader need not see the rows that have left the filter */
+	bool keeps_periods;      /* the target's versions have the periods of the source's own history */
 
 	/* What writers may know of the delta. */
 	bool whole_source;  /* every run delivers all rows */

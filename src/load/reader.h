@@ -16,12 +16,13 @@ typedef struct Reader
 	const char *name;
 	uint32 options; /* the OptionGroups that it accepts */
 
-	bool reads_all_rows; /* every run delivers the whole source */
-	bool sees_deletes;   /* it delivers deletes */
-	bool rereads_keys;   /* it notices any update, and then delivers all rows of the key */
-	bool has_periods;    /* it can deliver a row's old versions, with their periods */
-	bool has_batch_ids;  /* it delivers whole batches, in the order of their ids */
-	bool uses_capture;   /* it goes by the key that the source is tracked by */
+	bool reads_all_rows;      /* every run delivers the whole source */
+	bool sees_deletes;        /* it delivers deletes */
+	bool only_counts_deletes; /* ...or only notices them, and has the run find out which rows went */
+	bool rereads_keys;        /* it notices any update, and then delivers all rows of the key */
+	bool has_periods;         /* it can deliver a row's old versions, with their periods */
+	bool has_batch_ids;       /* it delivers whole batches, in the order of their ids */
+	bool uses_capture;        /* it goes by the key that the source is tracked by */
 
 	/* Its own struct, which begins with a Position, and the stored columns of that. */
 	const RecordType *position_type;

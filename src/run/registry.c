@@ -9,6 +9,7 @@
 #include "readers/trigger.h"
 #include "readers/values.h"
 #include "readers/watermark.h"
+#include "readers/xmin.h"
 #include "run/registry.h"
 #include "writers/append.h"
 #include "writers/command.h"
@@ -19,7 +20,8 @@
 /* A load that names no type gets the first that its options imply, or else the first that suits its source.
  */
 static const Reader *const readers[] = {
-	&full_reader, &watermark_reader, &distinct_reader, &run_id_reader, &trigger_reader, &temporal_reader,
+	&full_reader,    &watermark_reader, &distinct_reader, &run_id_reader,
+	&trigger_reader, &temporal_reader,  &xmin_reader,
 };
 
 static const Writer *const writers[] = {

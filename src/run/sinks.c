@@ -3,9 +3,11 @@
 
 #include "load/values.h"
 #include "monitor/progress.h"
+#include "run/absent.h"
 #include "run/cascades.h"
 #include "run/delta.h"
 #include "run/sinks.h"
+#include "run/surplus.h"
 #include "scan/scan.h"
 #include "writers/cascade.h"
 #include "writers/stream.h"
@@ -18,7 +20,7 @@ typedef struct WriteSink
 	Reading *reading;
 	Delta *delta;
 	Write *write;
-	Spool *keys; /* all the source's keys so far, if the write needs them */
+	Spool *keys; /* the delta's keys so far, or then all the source's, if the write needs them */
 	Row key;     /* room for one of them */
 } WriteSink;
 
@@ -88,7 +90,7 @@ begin_writing(Sink *base, Reading *reading)
 	sink->reading = reading;
 	sink->write = write_begin(reading->load, &reading->outline, sink->record, reading->state);
 	sink->delta = delta_begin(reading->load, pass_to_writer, sink->write, &base->wants_order);
-	if (reading->outline.keys_from_delta && wants_keys(sink))
+	if (wants_keys(sink) && (reading->outline.keys_from_delta || absent_keys_can_be_summed(reading)))
 		start_keys(sink);
 }
 
@@ -166,6 +168,19 @@ read_keys(WriteSink *sink)
 	}
 }
 
+/* Passes on the deletes that sums of the keys reveal, or else reads all keys, if the write has use for that.
+ */
+static void
+compare_keys(WriteSink *sink)
+{
+	Spool *arrived = sink->keys;
+
+	sink->keys = NULL;
+	if (wants_keys(sink) && !(arrived && write_absent_keys(sink->reading, sink->write, arrived)))
+		read_keys(sink);
+	spool_end(arrived);
+}
+
 /*
  * Writes the rows that were held back, after reading the keys of the source if the delta did not hold them
  * all.
@@ -176,8 +191,10 @@ finish_writing(Sink *base)
 	WriteSink *sink = (WriteSink *) base;
 
 	delta_finish(sink->delta);
-	if (sink->keys == NULL && wants_keys(sink))
-		read_keys(sink);
+	if (sink->reading->outline.compare_rows)
+		write_differing_rows(sink->reading, sink->write);
+	if (sink->keys == NULL || !sink->reading->outline.keys_from_delta)
+		compare_keys(sink);
 	write_finish(sink->write, sink->keys);
 	report_cascades(sink->write);
 	spool_end(sink->keys);
@@ -264,6 +281,8 @@ finish_plain(Sink *base)
 
 	if (base->explanation)
 		write_explain(reading->load, &reading->outline, base->explanation);
+	else
+		base->rows += count_pending_losses(reading);
 }
 
 /* Returns a sink that only counts the rows of the delta. */

@@ -13,6 +13,7 @@
 #include "run/cascades.h"
 #include "run/registry.h"
 #include "run/sinks.h"
+#include "run/surplus.h"
 #include "run/verify.h"
 #include "writers/probe.h"
 #include "writers/statements.h"
@@ -41,7 +42,8 @@ extras_are_faults(const Load *load, bool next_run_compares_keys)
 			   (load->policy.deletes_rows || load->policy.marks_deletes) && !next_run_compares_keys;
 
 	/* A log keeps the rows of a deleted key. */
-	if (load->writer->keeps_log && load->policy.sees_deletes && !load->policy.deletes_rows)
+	if (load->writer->keeps_log && load->policy.sees_deletes && !load->policy.deletes_rows &&
+		!load->policy.matches_whole_rows)
 		return false;
 
 	/* A full load always compares keys, so leaving its extra rows out would hide them all. */
@@ -217,6 +219,10 @@ find_faults(Run *run)
 	if (!load->policy.whole_source && !run->state->position_lost)
 		run_deliver(run, spool_sink(pending, false));
 
+	/* The next run will mend whatever differs. */
+	if (run->reading && run->reading->outline.compare_rows)
+		return faults;
+
 	bool extras = extras_are_faults(load, run->reading && run->reading->outline.compare_keys);
 	Suspects suspects = suspect_rows(load, run->scope, faults.identity);
 	Spool *rows = read_whole_source(load, run->scope, suspects.in_source);
@@ -268,65 +274,6 @@ verify_list_faults(Run *run, RowCallback on_row, void *arg)
 			.on_row = on_row,
 			.arg = arg});
 	faults_end(&faults);
-}
-
-/*
- * Deletes as many copies of each row as `extra` has.
- *
- *     DELETE FROM <target> USING (SELECT relid, place
- *         FROM (<the target's rows, numbered among those of the same text>) AS numbered
- *         JOIN (<each text in the delta, and its count>) AS extra ON <same text> AND nth <= copies)
- *     WHERE <the row is at that place>
- */
-static void
-delete_copies(Write *write, Spool *extra)
-{
-	const Load *load = write->load;
-	Change change = {.write = write, .params = make_params(false), .delta = extra};
-
-	if (extra->count == 0)
-		return;
-	if (get_rel_relkind(load->def->target) == RELKIND_VIEW)
-		load_error(load->name, ERRCODE_FEATURE_NOT_SUPPORTED,
-				   "Delete the rows that verify calls extra, or reload.",
-				   "without a key, single rows cannot be deleted through view %s", load->target.name);
-
-	const char *surplus = free_alias(load, "surplus");
-	const char *relid = free_column(load, "relid");
-	const char *place = free_column(load, "place");
-	char *text = sql_row_text(load, all_indexes(load), true);
-	char *same_table = sql_equal(target_column(load, "tableoid"), sql_column(surplus, relid), OIDOID, false);
-	char *same_place = sql_equal(target_column(load, "ctid"), sql_column(surplus, place), TIDOID, false);
-	StringInfo sql = makeStringInfo();
-
-	appendStringInfo(
-		sql, "(SELECT relid, place\n    FROM (SELECT tableoid AS relid, ctid AS place, %s AS row_text,",
-		text);
-	appendStringInfo(sql, "\n      pg_catalog.row_number() OVER (PARTITION BY %s) AS nth", text);
-	appendStringInfo(sql, "\n      FROM %s%s) AS numbered", target_item(load), sql_where(sql_current(load)));
-	appendStringInfo(sql, "\n    JOIN (SELECT %s AS row_text,", sql_row_text(load, all_indexes(load), false));
-	appendStringInfo(sql, " pg_catalog.count(*) AS copies FROM %s GROUP BY 1) AS extra", delta_alias(load));
-	appendStringInfo(sql, "\n      ON numbered.row_text OPERATOR(pg_catalog.=) extra.row_text");
-	appendStringInfo(sql, " AND nth OPERATOR(pg_catalog.<=) copies) AS %s (%s, %s)", surplus, relid, place);
-	delete_where(&change, sql->data, sql_owned(load, sql_and(same_table, same_place)));
-}
-
-/* Passes `rows` to the writer, as deletes if `gone`. */
-static void
-write_rows(Write *write, Spool *rows, bool gone)
-{
-	MemoryContext row_context =
-		AllocSetContextCreate(write->context, "delta_load mended row", ALLOCSET_DEFAULT_SIZES);
-	Row row;
-
-	for (spool_rewind(rows); spool_next(rows, &row); MemoryContextReset(row_context))
-	{
-		MemoryContext caller = MemoryContextSwitchTo(row_context);
-
-		row_set(row, extra_at(write->load, EXTRA_GONE), BoolGetDatum(gone));
-		write_row(write, row);
-		MemoryContextSwitchTo(caller);
-	}
 }
 
 /* Deletes the rows that writing the right ones would not remove. */

@@ -313,7 +313,7 @@ build_outer(const Load *load, const SourceScan *scan, ScanQuery *query, List *co
 			output->sql = psprintf("NOT %s.%s", fetched, live);
 		else if (is_computed(load, column, index))
 		{
-			if (!load->policy.sees_deletes || !list_member_int(load->map.key, index))
+			if (load->policy.filters_at_source || !list_member_int(load->map.key, index))
 				output->sql = psprintf("CASE WHEN %s.%s THEN %s END", fetched, live, column->sql);
 		}
 		else if (column->sql)

@@ -140,6 +140,14 @@ xid_limit(const XidView *then, const XidView *now)
 	return now->xmax - limit < MAX_XID_DISTANCE ? limit : 0;
 }
 
+/* Returns the SQL for an id's age, computed once. The counter skips the lowest ids, which have no age. */
+char *
+sql_xid_age(uint64 xid)
+{
+	return psprintf("(SELECT pg_catalog.age('%u'::pg_catalog.xid))",
+					Max((TransactionId) xid, FirstNormalTransactionId));
+}
+
 /*
  * Returns the condition that the row called `alias` may have been written by `limit` or a later transaction.
  * A frozen row keeps its xmin, so one that is over 2^31 transactions old may pass as well.
@@ -147,15 +155,22 @@ xid_limit(const XidView *then, const XidView *now)
 char *
 sql_written_since(const char *alias, uint64 limit)
 {
-	return psprintf(
-		"pg_catalog.age(%s.xmin) OPERATOR(pg_catalog.<=) (SELECT pg_catalog.age('%u'::pg_catalog.xid))",
-		quote_identifier(alias), (TransactionId) limit);
+	return psprintf("pg_catalog.age(%s.xmin) OPERATOR(pg_catalog.<=) %s", quote_identifier(alias),
+					sql_xid_age(limit));
 }
 
-/* Returns a FROM item as source_relation() does, whose rows also have their ctid and xmin. */
+/* Does the same for the transactions from `from` up to but without `to`, both within 2^31 of the counter. */
+char *
+sql_written_between(const char *alias, uint64 from, uint64 to)
+{
+	return psprintf("%s AND pg_catalog.age(%s.xmin) OPERATOR(pg_catalog.>) %s",
+					sql_written_since(alias, from), quote_identifier(alias), sql_xid_age(to));
+}
+
+/* Returns a FROM item as source_relation() does, whose rows also have their tableoid, ctid and xmin. */
 char *
 source_relation_with_xids(const Source *source)
 {
 	Assert(source->shows_xids);
-	return source_relation_with(source, list_make2("ctid", "xmin"));
+	return source_relation_with(source, list_make3("tableoid", "ctid", "xmin"));
 }

@@ -17,7 +17,9 @@ extern XidView *xid_view_take(const List *sources, Snapshot snapshot);
 extern char *xid_view_to_text(const XidView *view);
 extern XidView *xid_view_from_text(const char *text);
 extern uint64 xid_limit(const XidView *then, const XidView *now);
+extern char *sql_xid_age(uint64 xid);
 extern char *sql_written_since(const char *alias, uint64 limit);
+extern char *sql_written_between(const char *alias, uint64 from, uint64 to);
 extern char *source_relation_with_xids(const Source *source);
 
 #endif

@@ -47,7 +47,7 @@ count_rows_before(Write *write)
 		write->rows_before += count_rows(load, NULL, -1);
 }
 
-/* Enforces max_delete_fraction. Rows that are put back into an emptied target do not count as lost. */
+/* Enforces max_delete_fraction. Rows put back into an emptied target, or one without a key, are not lost. */
 void
 check_delete_fraction(Write *write)
 {
@@ -57,7 +57,8 @@ check_delete_fraction(Write *write)
 		return;
 
 	double allowed = strtod(load->def->max_delete_fraction, NULL);
-	int64 lost = write->record->rows_deleted - (write->emptied ? write->record->rows_inserted : 0);
+	int64 lost = write->record->rows_deleted -
+				 (write->emptied || load->policy.matches_whole_rows ? write->record->rows_inserted : 0);
 	int64 before = write->rows_before;
 
 	if (write->uncounted)

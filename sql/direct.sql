@@ -69,7 +69,7 @@ SELECT go('l'), rows('high'), rows('referring');
 -- settings or rights of its own.
 DROP TRIGGER before ON moving;
 DROP TRIGGER after ON moving;
-INSERT INTO s SELECT g, repeat('v', g), g FROM generate_series(30, 69) g;
+INSERT INTO s SELECT g, repeat('v', 100 * (g - 30)), g FROM generate_series(30, 69) g;
 SELECT go('l');
 INSERT INTO referring SELECT id, n FROM moving WHERE id >= 30;
 UPDATE s SET n = n + 100 WHERE id >= 30;

@@ -84,6 +84,7 @@ sub random_case () {
     $case{by}         = $case{partitions} eq 'list' ? 'part' : one_of('id', 'id', 'part');
     $case{$_} &&= $case{one_row} && !$case{partitions} for qw(unique children self);
     $case{children} &&= $case{mode} eq 'merge';
+    $case{batches}  &&= $case{mode} ne 'replace';
     return;
 }
 

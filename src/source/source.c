@@ -37,8 +37,9 @@ const char *const relations_behind_sql =
  * like an expression. A default operator class can be such a one too: that of text on citext, or of bpchar on
  * text.
  *
- * Reading ctid and xmin takes a right on the whole table. Citus and TimescaleDB keep rows elsewhere than in
- * the heap that the catalog shows.
+ * Reading ctid and xmin takes a right on the whole table. $2 is the role that will read, if that is not the
+ * one that runs this statement. Citus and TimescaleDB keep rows elsewhere than in the heap that the catalog
+ * shows.
  */
 static const char *const describe_sql =
 	"WITH RECURSIVE tree(relid) AS (SELECT $1::regclass::oid"
@@ -58,8 +59,8 @@ static const char *const describe_sql =
 	"    EXISTS (SELECT FROM pg_extension WHERE extname = 'periods')::text,"
 	"    EXISTS (SELECT FROM pg_extension WHERE extname = 'delta_load' AND has_schema_privilege(extnamespace, 'USAGE')"
 	"            AND NOT pg_is_in_recovery())::text, (relkind = 'v')::text, relhassubclass::text,"
-	"    (relkind IN ('r', 'p', 'm') AND has_table_privilege(c.oid, 'SELECT') AND NOT row_security_active(c.oid)"
-	"     AND NOT EXISTS (SELECT FROM pg_extension WHERE extname IN ('citus', 'timescaledb'))"
+	"    (relkind IN ('r', 'p', 'm') AND has_table_privilege(coalesce($2::name, current_user), c.oid, 'SELECT')"
+	"     AND NOT row_security_active(c.oid) AND NOT EXISTS (SELECT FROM pg_extension WHERE extname IN ('citus', 'timescaledb'))"
 	"     AND NOT EXISTS (SELECT FROM tree JOIN pg_class m ON m.oid = relid LEFT JOIN pg_am a ON a.oid = m.relam"
 	"       WHERE m.relkind = 'f' OR amname <> 'heap'))::text]"
 	"  FROM pg_class c WHERE oid = $1::regclass "
@@ -172,7 +173,9 @@ describe(Oid relid, Remote *remote, const char *name)
 	source->relid = relid;
 	source->remote = remote;
 	source->name = pstrdup(name);
-	each (char *, row, source_catalog_query(source, describe_sql, TEXTS(name)))
+	each (char *, row,
+		  source_catalog_query(source, describe_sql,
+							   TEXTS(name, remote ? NULL : GetUserNameFromId(GetUserId(), false))))
 	{
 		List *items = literal_to_texts(row[2]);
 
@@ -207,7 +210,7 @@ source_ask_description(Oid relid, Connections *connections)
 
 	*source = (Source){
 		.relid = relid, .remote = remote_connect(relid, connections), .name = remote_table_name(relid)};
-	source_ask_ahead(source, describe_sql, TEXTS(source->name));
+	source_ask_ahead(source, describe_sql, TEXTS(source->name, NULL));
 	return source;
 }
 

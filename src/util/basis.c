@@ -46,8 +46,8 @@ transaction_ends(XactEvent event, void *arg)
 Basis
 basis_for_scans(void)
 {
-	static const int catalogs[] = {PROCOID,          TYPEOID,        OPEROID,  NAMESPACEOID,
-								   FOREIGNSERVEROID, USERMAPPINGOID, SEQRELID, ENUMOID};
+	static const int catalogs[] = {PROCOID,        TYPEOID,  OPEROID, NAMESPACEOID, FOREIGNSERVEROID,
+								   USERMAPPINGOID, SEQRELID, ENUMOID, AUTHOID,      AUTHMEMROLEMEM};
 	static bool listening;
 
 	if (!listening)

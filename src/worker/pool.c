@@ -248,26 +248,38 @@ waits_for_lock(int pid)
 }
 
 /*
- * Dismisses the worker that was the last to get stuck behind a lock, so that the others keep their places in
- * the locks' queues. Returns false if there is none. Its run is rolled back, so it must have waited longer
- * than it has worked. One that was displaced in its last turn too gets no further patience.
+ * Dismisses a worker that is stuck behind a lock, or returns false. Its run is rolled back, so it must have
+ * waited longer than it has worked.
+ *
+ * A run may have to wait at every turn, and still has to get its lock in the end. So the one goes that has
+ * given way least often, and among those the latest, while the others keep their places in the locks' queues.
+ * A run that is the only one stuck may wait twice as long as in its last turn.
  */
 static bool
 displace_blocked_run(Instant now)
 {
 	Worker *chosen = NULL;
+	int fewest = 0;
+	int blocked = 0;
 
 	for (Worker *worker = next_worker(NULL); worker; worker = next_worker(worker))
-		if (worker->busy && !worker->dismissed && worker->blocked_since != NEVER &&
-			now - worker->blocked_since >= worker->blocked_since - worker->since &&
-			(chosen == NULL || worker->since > chosen->since))
+	{
+		if (!worker->busy || worker->dismissed || worker->blocked_since == NEVER)
+			continue;
+
+		Job *job = job_find(worker->database, worker->run.load_id);
+		int times = job ? job->times_displaced : 0;
+
+		blocked++;
+		if (now - worker->blocked_since >= worker->blocked_since - worker->since &&
+			(chosen == NULL || times < fewest || (times == fewest && worker->since > chosen->since)))
+		{
 			chosen = worker;
-	if (chosen == NULL)
-		return false;
-
-	Job *job = job_find(chosen->database, chosen->run.load_id);
-
-	if (job && job->times_displaced == 0 && now - chosen->blocked_since < LOCK_PATIENCE)
+			fewest = times;
+		}
+	}
+	if (chosen == NULL || ((blocked == 1 || fewest == 0) &&
+						   now - chosen->blocked_since < LOCK_PATIENCE << Min(fewest, DISPLACED_DOUBLINGS)))
 		return false;
 	ereport(LOG, errmsg("delta_load stops a run that waits for a lock in database %u, to let other loads run",
 						chosen->database));
@@ -346,8 +358,8 @@ end_turn(Worker *worker, const Seat *seat, Instant now)
 	job->at_rest = seat->phase == PHASE_DONE && seat->at_rest;
 	if (worker->displaced && seat->phase <= PHASE_RUNNING)
 	{
-		job_queue(job, now + (SECONDS(1) << job->times_displaced));
-		job->times_displaced = Min(job->times_displaced + 1, DISPLACED_DOUBLINGS);
+		job_queue(job, now + (SECONDS(1) << Min(job->times_displaced, DISPLACED_DOUBLINGS)));
+		job->times_displaced++;
 		return;
 	}
 	job->times_displaced = 0;

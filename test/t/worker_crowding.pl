@@ -54,5 +54,18 @@ $locker->sql('COMMIT');
 $node->eventually_same('a', "stuck$_", "load $_ goes on once the lock is free") for 1 .. 3;
 $node->gives(q{SELECT count(*) FROM delta_load.runs WHERE status = 'failed'}, 0, 'giving way is no failure');
 
+note 'One worker, and a load that has to wait at every turn';
+$node->sql(q{SELECT delta_load.drop_load('stuck' || g) FROM generate_series(1, 3) AS g});
+$node->sql('ALTER SYSTEM SET delta_load.max_workers = 1; SELECT pg_reload_conf()');
+$node->wait_for($node->processes('worker'), 1);
+$locker->sql('CREATE TABLE held (); CREATE TABLE passed (); BEGIN; LOCK TABLE held');
+$node->sql(<<~"SQL");
+    CREATE FUNCTION wait_a_while() RETURNS void LANGUAGE plpgsql SET lock_timeout = 900 AS \$\$
+    BEGIN LOCK TABLE held; EXCEPTION WHEN lock_not_available THEN INSERT INTO passed DEFAULT VALUES; END \$\$;
+    SELECT delta_load.create_load('patient', 'a', delta_type => 'full', $fast, command => 'SELECT wait_a_while()');
+    SQL
+$node->wait_for('SELECT count(*) > 0 FROM passed', 't');
+$node->gives(q{SELECT count(*) FROM delta_load.runs WHERE status = 'failed'}, 0, 'it gets through in the end');
+
 $locker->quit;
 done_testing();

@@ -1,12 +1,12 @@
 #!/usr/bin/perl
-# A long tail that changes under its batches, and under old snapshots.
+# A long tail that changes under its batches, under old snapshots, on a standby and at wraparound.
 use v5.26;
 use warnings;
 use experimental 'signatures';
 use Test::More;
 use Remote;
 
-my $db = Remote->launch('db');
+my $db = Remote->launch('db', allows_streaming => 1);
 $db->attach('afar', $db);
 $db->sql(<<~'SQL');
     CREATE SEQUENCE fetched;
@@ -77,6 +77,53 @@ subtest 'old snapshots' => sub {
         SQL
     $db->gives('SELECT count(*) FROM here WHERE id >= 8000', 3, 'one from before the last run is refused');
     $old->quit;
+};
+
+subtest 'a standby' => sub {
+    my $standby = Remote->new('standby');
+    $db->backup('base');
+    $standby->init_from_backup($db, 'base', has_streaming => 1);
+    $standby->start;
+    $db->attach('behind', $standby);
+    $db->borrow('behind', 'b');
+    $db->define('replayed', 'behind.b', $log);
+
+    my $writer = $db->session;
+    $writer->sql("BEGIN; SAVEPOINT a; UPDATE b SET id = 9000 WHERE id = 8002; RELEASE a");
+    $db->sql('INSERT INTO b VALUES (9001)');
+    $standby->wait_for('SELECT max(id) FROM b', 9001);
+    $db->load('replayed');
+    $writer->sql('COMMIT');
+    $standby->wait_for('SELECT count(*) FROM b WHERE id = 9000', 1);
+    $db->sql("SELECT setval('fetched', 1)");
+    is($db->load('replayed'), 'loaded +1 ~0 -0', 'a late commit arrives');
+    cmp_ok($db->sql('SELECT last_value FROM fetched'), '<', 1000, 'without the rest of the tail');
+    $writer->quit;
+    $standby->stop;
+};
+
+subtest 'transaction ids that wrap around' => sub {
+    my $origin = Remote->launch('origin', extension => 0);
+    $origin->sql('VACUUM FREEZE');
+    $origin->stop;
+    PostgreSQL::Test::Utils::append_to_file($origin->data_dir . '/pg_xact/0FFF', "\0" x 262144);
+    $origin->run_log([ 'pg_resetwal', '-x', 2**32 - 20, '-u', 2**32 - 20, $origin->data_dir ]);
+    $origin->append_conf('postgresql.conf', 'autovacuum = off');
+    $origin->start;
+    $origin->sql(<<~'SQL');
+        CREATE TABLE w (id int, day date DEFAULT '2020-01-01', v text DEFAULT 'x');
+        INSERT INTO w SELECT generate_series(1, 3000);
+        SQL
+    $db->attach('origin', $origin);
+    $db->borrow('origin', 'w');
+    $db->define('wrapped', 'origin.w', $log);
+    $db->load('wrapped');
+    $origin->sql("UPDATE w SET v = 'before' WHERE id = 3000;" . 'SELECT txid_current();' x 30);
+    $origin->sql("INSERT INTO w VALUES (3001)");
+    $origin->gives('SELECT txid_current() >> 32', 1, 'they have wrapped');
+    $db->sql("SELECT setval('fetched', 1)");
+    is($db->load('wrapped'), 'loaded +2 ~0 -0', 'rows from both sides arrive');
+    cmp_ok($db->sql('SELECT last_value FROM fetched'), '<', 1000, 'without the rest of the tail');
 };
 
 done_testing();

@@ -36,6 +36,30 @@ SELECT rows_read(:'shadow') < 500 AS few_entries;
 SELECT count(*) > 29 AS many_batches, max(rows_read) FROM delta_load.runs WHERE name = 'changes';
 (TABLE s EXCEPT TABLE t) UNION ALL (TABLE t EXCEPT TABLE s);
 
+-- Keys with a NULL come first and only once, also if their column is NOT NULL by then.
+CREATE TABLE n (a int, b int, v int);
+CREATE INDEX ON n (a, b);
+CREATE TABLE n_log (LIKE n);
+CREATE TABLE n_copy (LIKE n);
+SELECT delta_load.create_load('n_log', 'n', 'n_log', delta_type => 'trigger', key_columns => '{a, b}',
+                              write_mode => 'append', batch_size => 100);
+SELECT delta_load.create_load('n_copy', 'n', 'n_copy', delta_type => 'trigger', key_columns => '{a, b}',
+                              batch_size => 100);
+CALL delta_load.sync('n_log');
+CALL delta_load.sync('n_copy');
+INSERT INTO n SELECT g, nullif(g % 20, 0), 0 FROM generate_series(1, 3000) g;
+INSERT INTO n VALUES (NULL, 1, 0);
+SELECT shadow_table AS shadow FROM delta_load.tracked WHERE source = 'n'::regclass \gset
+CALL delta_load.sync('n_log');
+:flush;
+SELECT rows_read(:'shadow') < 200 AS few_entries;
+(TABLE n EXCEPT ALL TABLE n_log) UNION ALL (TABLE n_log EXCEPT ALL TABLE n);
+CALL delta_load.sync('n_copy');
+DELETE FROM n WHERE a IS NULL OR b IS NULL OR a % 10 = 1;
+ALTER TABLE n ALTER a SET NOT NULL, ALTER b SET NOT NULL;
+CALL delta_load.sync('n_copy');
+(TABLE n EXCEPT ALL TABLE n_copy) UNION ALL (TABLE n_copy EXCEPT ALL TABLE n);
+
 -- Run ids, of which some vanish from the source while they wait for their batch.
 CREATE TABLE staged (id int PRIMARY KEY);
 CREATE TABLE kept (id int);
@@ -75,6 +99,9 @@ SELECT delta_load.create_load('no_index', 'heap', 'no_index', delta_type => 'dis
                               batch_size => 10);
 SELECT delta_load.create_load('nulls', 'heap', 'nulls', delta_type => 'trigger', key_columns => '{id}');
 UPDATE delta_load.loads SET batch_size = 10 WHERE name = 'nulls';
+CREATE INDEX ON heap (day);
+SELECT delta_load.create_load('ties', 'heap', 'ties', delta_column => 'day', write_mode => 'append', batch_size => 10);
+SELECT delta_load.create_load('busy', 's', 'busy', delta_type => 'trigger', write_mode => 'append', batch_size => 10);
 
 SET client_min_messages = warning;
 DROP SCHEMA batch_costs CASCADE;

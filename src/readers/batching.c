@@ -58,3 +58,27 @@ notice_slow_value_batches(const Load *load, const Source *source)
 	if (value->plain)
 		notice_missing_index(load, source, list_make1(value->plain));
 }
+
+/* Does the same for a watermark, whose batches also need a key to go on among equal values. */
+void
+notice_slow_tied_batches(const Load *load, const Source *source)
+{
+	notice_slow_value_batches(load, source);
+	if (source->unique_keys == NIL && !load->policy.late_rows_overwrite)
+		load_report(
+			NOTICE, load->name, ERRCODE_SUCCESSFUL_COMPLETION,
+			"If far more rows than batch_size can share a value, give the source a primary key.",
+			"a batch that begins among equal delta values will read them all again, because %s has no key",
+			relation_label(source->relid));
+}
+
+/* Gives the notice for a trigger load that has to keep the keys of later changes out of each batch. */
+void
+notice_slow_overtaken_batches(const Load *load)
+{
+	load_report(
+		NOTICE, load->name, ERRCODE_SUCCESSFUL_COMPLETION,
+		"If the source is busy during long syncs, choose a large batch_size.",
+		"each batch will sort all keys that have changed since the first, because write_mode %s must not get a row twice",
+		load->def->write_mode);
+}

@@ -5,6 +5,8 @@
 #include "load/load.h"
 
 extern void notice_slow_key_batches(const Load *load, const Source *source, const List *key);
+extern void notice_slow_overtaken_batches(const Load *load);
+extern void notice_slow_tied_batches(const Load *load, const Source *source);
 extern void notice_slow_value_batches(const Load *load, const Source *source);
 
 #endif

@@ -2,6 +2,9 @@
  * The changed keys of a window that takes several batches. They are netted and sorted once, on the source's
  * server, and wait in the carry. Each batch then sends a page of them back, to be joined to the source.
  *
+ * No mark can describe a page that ends at a key with a NULL. Such keys come first in a sweep, so a window
+ * that has any is netted whole only until its sweep has a mark.
+ *
  * A row of the list has the key's columns as the entries spell them, its net count, and the key as a mark.
  */
 #include "delta_load.h"
@@ -38,7 +41,7 @@ list_key(Row row, void *arg)
  * Lists the keys of the window that lie above the position's mark, in order.
  *
  *     SELECT text_1, net, changed_id AS value_1 FROM (<changed keys>) AS source
- *     WHERE changed_id > $1 OR changed_id IS NULL ORDER BY changed_id
+ *     WHERE changed_id > $1 AND NOT (changed_id IS NULL) ORDER BY changed_id
  */
 static void
 list_keys(Listing *listing, Reading *reading, const Netting *netting, const CapturePosition *position,
@@ -69,10 +72,11 @@ list_keys(Listing *listing, Reading *reading, const Netting *netting, const Capt
 	char *tail = sql_in_tail(&scan, mark_of(&position->sweep));
 	Fetch fetch = {.source = scan.source, .params = scan.params, .inner = listing->columns};
 
-	fetch.inner_sql = psprintf("SELECT %s\nFROM (\n    %s) AS %s%s\nORDER BY %s", join_texts(outputs, ", "),
-							   keys, quote_identifier(alias),
-							   sql_where(tail ? psprintf("%s OR %s", tail, sql_any_null(scan.values)) : NULL),
-							   join_texts(order, ", "));
+	fetch.inner_sql =
+		psprintf("SELECT %s\nFROM (\n    %s) AS %s%s\nORDER BY %s", join_texts(outputs, ", "), keys,
+				 quote_identifier(alias),
+				 sql_where(tail ? psprintf("%s AND NOT (%s)", tail, sql_any_null(scan.values)) : NULL),
+				 join_texts(order, ", "));
 	carried_start_list(listing->carried, list_length(listing->columns));
 	fetch_rows(&fetch, scope_snapshot(reading->scope, scan.source), list_key, listing);
 }
@@ -121,6 +125,11 @@ page_prepare(KeyPage *page, Carried *carried, Reading *reading, const Netting *n
 {
 	if (changed_order(netting) == NIL)
 		return false;
+	if (page->impossible && position->sweep.mark)
+	{
+		carried_end_list(carried);
+		page->impossible = false;
+	}
 	if (carried->waiting == NULL)
 		list_keys(&(Listing){page, carried, NIL}, reading, netting, position, to);
 	if (page->impossible)

@@ -202,6 +202,14 @@ sweep_by_key(Reading *reading, Shard *shard, const Netting *netting, Sweep *swee
 		sweep->scan.from ? changed_order(netting) : batch_order(reading->load, shard->source, netting->key);
 	each (Column, value, sweep->scan.values)
 		sweep->scan.has_nulls |= source_may_be_null(shard->source, value->plain);
+
+	/* Keys with a NULL have come before any mark, and the end of a page has dropped their digests. */
+	if (sweep->scan.from && sweep->scan.has_nulls && swept_position(shard)->mark)
+	{
+		sweep->scan.where =
+			sql_and(sweep->scan.where, psprintf("NOT (%s)", sql_any_null(sweep->scan.values)));
+		sweep->scan.has_nulls = false;
+	}
 	return sweep_read(reading, shard, sweep);
 }
 
@@ -307,6 +315,9 @@ read_window(Reading *reading, Shard *shard, const Window *window)
 									!reading->load->policy.finds_by_key && !reading->sink->wants_all_pending;
 	if (overtaken)
 		leave_out_changed(reading, &netting, &sweep, to);
+
+	/* An entry may have a NULL in a column that has become NOT NULL since. A page never has one. */
+	sweep.scan.has_nulls = sweeps && !paged;
 	if (sweeps)
 		finished = sweep_by_key(reading, shard, &netting, &sweep);
 	else
@@ -374,6 +385,8 @@ static void
 trigger_check_batches(const Load *load, const Source *source)
 {
 	notice_slow_key_batches(load, source, netting_of(load, source).key);
+	if (load->policy.doubles_repeats)
+		notice_slow_overtaken_batches(load);
 }
 
 const Reader trigger_reader = {

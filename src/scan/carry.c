@@ -148,6 +148,15 @@ carried_start_list(Carried *carried, int width)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Drops the list, so that another can be started. */
+void
+carried_end_list(Carried *carried)
+{
+	spool_end(carried->waiting);
+	carried->waiting = NULL;
+	carried->left = 0;
+}
+
 /* Adds a row to the list. */
 void
 carried_put(Carried *carried, const List *texts)

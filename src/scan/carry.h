@@ -26,6 +26,7 @@ extern void carry_drop(Carry *carry);
 extern void carry_drop_all(void);
 extern Carried *carried_for(Carry *carry, Oid shard, const char *premise);
 extern void carried_start_list(Carried *carried, int width);
+extern void carried_end_list(Carried *carried);
 extern void carried_put(Carried *carried, const List *texts);
 extern List *carried_take(Carried *carried);
 

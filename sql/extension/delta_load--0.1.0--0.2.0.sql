@@ -123,6 +123,74 @@ CREATE TABLE delta_load.note (
 CREATE INDEX note_load_id ON delta_load.note (load_id);
 SELECT pg_catalog.pg_extension_config_dump('delta_load.note', '');
 
+CREATE TABLE delta_load.mirror (
+    mirror_id integer PRIMARY KEY,
+    name text NOT NULL UNIQUE,
+    server text NOT NULL,
+    source_schema text NOT NULL,
+    target_schema text NOT NULL,
+    tables text[],
+    except_tables text[],
+    delta_type text,
+    write_mode text,
+    deletes text NOT NULL,
+    max_delete_fraction double precision,
+    batch_size bigint,
+    publication text,
+    schedule interval,
+    owner regrole NOT NULL,
+    search_path text NOT NULL,
+    time_zone text NOT NULL,
+    date_order text NOT NULL,
+    foreign_schema text,
+    inventory_hash text,
+    labels text[]
+);
+SELECT pg_catalog.pg_extension_config_dump(
+    'delta_load.mirror', 'WHERE owner::oid IN (SELECT oid FROM pg_catalog.pg_roles)');
+
+CREATE TABLE delta_load.mirror_member (
+    mirror_id integer NOT NULL,
+    table_name text NOT NULL,
+    load_id integer NOT NULL,
+    foreign_table delta_load.relation,
+    target delta_load.relation,
+    made_target boolean NOT NULL,
+    origin text,
+    column_numbers text[],
+    column_names text[],
+    intent text,
+    given text[],
+    key text[],
+    problem text,
+    retries boolean NOT NULL,
+    paused boolean NOT NULL,
+    ungrouped boolean NOT NULL,
+    caveat text,
+    PRIMARY KEY (mirror_id, table_name)
+);
+SELECT pg_catalog.pg_extension_config_dump('delta_load.mirror_member', '');
+
+CREATE FUNCTION delta_load.create_mirror(
+    name text,
+    server text,
+    source_schema text,
+    target_schema text,
+    tables text[] DEFAULT NULL,
+    except_tables text[] DEFAULT NULL,
+    delta_type text DEFAULT NULL,
+    write_mode text DEFAULT NULL,
+    deletes text DEFAULT 'auto',
+    max_delete_fraction double precision DEFAULT NULL,
+    batch_size bigint DEFAULT NULL,
+    publication text DEFAULT NULL,
+    schedule interval DEFAULT NULL,
+    or_replace boolean DEFAULT false)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'delta_load_create_mirror';
+
+CREATE FUNCTION delta_load.drop_mirror(name text, if_exists boolean DEFAULT false)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'delta_load_drop_mirror';
+
 CREATE FUNCTION delta_load.disconnect()
 RETURNS integer LANGUAGE c AS 'MODULE_PATHNAME', 'delta_load_disconnect';
 
@@ -224,6 +292,15 @@ SELECT name, shard::regclass AS source, value, CASE state WHEN 'loaded' THEN 'lo
 FROM delta_load.known_value JOIN delta_load.definition USING (load_id)
 WHERE pg_has_role(owner, 'USAGE');
 
+CREATE VIEW delta_load.mirrors WITH (security_barrier) AS
+SELECT name, server, source_schema, target_schema, tables, except_tables, delta_type, write_mode, deletes,
+       max_delete_fraction, batch_size, publication, schedule, owner, set_aside, caveats
+FROM delta_load.mirror,
+     LATERAL (SELECT jsonb_object_agg(table_name, problem) FILTER (WHERE problem IS NOT NULL) AS set_aside,
+                     jsonb_object_agg(table_name, caveat) FILTER (WHERE caveat IS NOT NULL) AS caveats
+              FROM delta_load.mirror_member m WHERE m.mirror_id = mirror.mirror_id) AS members
+WHERE pg_has_role(owner, 'USAGE');
+
 -- Rights on the objects that this script creates. What default privileges have granted is taken back first. A
 -- successor then gets the rights that its former function has now, with all that users have granted and revoked.
 
@@ -234,10 +311,12 @@ DO $$
 DECLARE
     new_routines regprocedure[] := ARRAY[
         'delta_load.run_group(text)',
+        'delta_load.create_mirror'::regproc::regprocedure, 'delta_load.drop_mirror(text, boolean)',
         'delta_load.relation_in(cstring)', 'delta_load.relation_out(delta_load.relation)',
         'delta_load.relation_recv(internal)', 'delta_load.relation_send(delta_load.relation)',
         'delta_load.scheduler_problem(oid)', 'delta_load.name_taken_from(oid, text[])'];
-    new_tables regclass[] := '{delta_load.note, delta_load.logged_delete}';
+    new_tables regclass[] := '{delta_load.note, delta_load.logged_delete, delta_load.mirror, delta_load.mirror_member,
+                               delta_load.mirrors}';
     formers oid[];
     successors regprocedure[];
     statement text;
@@ -265,6 +344,8 @@ BEGIN
 END $$;
 
 DROP FUNCTION delta_load.hand_over_rights;
+
+GRANT SELECT ON delta_load.mirrors TO PUBLIC;
 
 -- Comments.
 
@@ -308,3 +389,66 @@ COMMENT ON TABLE delta_load.note IS 'Internal: values have changed in rows that 
 COMMENT ON COLUMN delta_load.note.load_id IS 'The load.';
 COMMENT ON COLUMN delta_load.note.rewritten IS 'ALTER TABLE computed the values. If false, a load upstream filled them in.';
 COMMENT ON COLUMN delta_load.note.columns IS 'The source columns; NULL if any of them may be concerned.';
+
+COMMENT ON FUNCTION delta_load.create_mirror IS 'Defines a group of loads that keeps a copy of a schema on another server.';
+COMMENT ON FUNCTION delta_load.drop_mirror IS 'Drops a mirror with its loads and foreign tables. The targets stay.';
+
+COMMENT ON VIEW delta_load.mirrors IS 'The mirrors, their arguments, and the tables that they could not take.';
+COMMENT ON TABLE delta_load.mirror IS 'Internal: the arguments of each mirror, and what it knows of its source.';
+COMMENT ON TABLE delta_load.mirror_member IS 'Internal: each table of a mirror, whether or not it has a load.';
+COMMENT ON COLUMN delta_load.mirrors.name IS 'The name of the mirror and of its group.';
+COMMENT ON COLUMN delta_load.mirrors.server IS 'The postgres_fdw server.';
+COMMENT ON COLUMN delta_load.mirrors.source_schema IS 'The schema on that server.';
+COMMENT ON COLUMN delta_load.mirrors.target_schema IS 'The schema that holds the copies.';
+COMMENT ON COLUMN delta_load.mirrors.tables IS 'Names, or patterns with *, of the tables to take; NULL for all.';
+COMMENT ON COLUMN delta_load.mirrors.except_tables IS 'Names or patterns of the tables to leave out.';
+COMMENT ON COLUMN delta_load.mirrors.delta_type IS 'What its loads get where they can; NULL to choose for each table.';
+COMMENT ON COLUMN delta_load.mirrors.write_mode IS 'What its loads get; NULL for a plain copy.';
+COMMENT ON COLUMN delta_load.mirrors.deletes IS 'What its loads get.';
+COMMENT ON COLUMN delta_load.mirrors.max_delete_fraction IS 'What its loads get.';
+COMMENT ON COLUMN delta_load.mirrors.batch_size IS 'What its loads get.';
+COMMENT ON COLUMN delta_load.mirrors.publication IS 'Reserved for the delta type logical.';
+COMMENT ON COLUMN delta_load.mirrors.schedule IS 'How often it follows the schema and runs.';
+COMMENT ON COLUMN delta_load.mirrors.owner IS 'The role that it acts as.';
+COMMENT ON COLUMN delta_load.mirrors.set_aside IS 'For each table that is not being mirrored, the reason.';
+COMMENT ON COLUMN delta_load.mirrors.caveats IS 'For each table whose copy differs from what was asked for, how.';
+
+COMMENT ON COLUMN delta_load.mirror.mirror_id IS 'Its number, from the same sequence as those of loads.';
+COMMENT ON COLUMN delta_load.mirror.name IS 'The name of the mirror and of its group.';
+COMMENT ON COLUMN delta_load.mirror.server IS 'The postgres_fdw server.';
+COMMENT ON COLUMN delta_load.mirror.source_schema IS 'The schema on that server.';
+COMMENT ON COLUMN delta_load.mirror.target_schema IS 'The schema that holds the copies.';
+COMMENT ON COLUMN delta_load.mirror.tables IS 'Names, or patterns with *, of the tables to take; NULL for all.';
+COMMENT ON COLUMN delta_load.mirror.except_tables IS 'Names or patterns of the tables to leave out.';
+COMMENT ON COLUMN delta_load.mirror.delta_type IS 'What its loads get where they can; NULL to choose for each table.';
+COMMENT ON COLUMN delta_load.mirror.write_mode IS 'What its loads get; NULL for a plain copy.';
+COMMENT ON COLUMN delta_load.mirror.deletes IS 'What its loads get.';
+COMMENT ON COLUMN delta_load.mirror.max_delete_fraction IS 'What its loads get.';
+COMMENT ON COLUMN delta_load.mirror.batch_size IS 'What its loads get.';
+COMMENT ON COLUMN delta_load.mirror.publication IS 'Reserved for the delta type logical.';
+COMMENT ON COLUMN delta_load.mirror.schedule IS 'How often it follows the schema and runs.';
+COMMENT ON COLUMN delta_load.mirror.owner IS 'The role that it acts as.';
+COMMENT ON COLUMN delta_load.mirror.search_path IS 'What its loads get.';
+COMMENT ON COLUMN delta_load.mirror.time_zone IS 'What its loads get.';
+COMMENT ON COLUMN delta_load.mirror.date_order IS 'What its loads get.';
+COMMENT ON COLUMN delta_load.mirror.foreign_schema IS 'The schema that holds its foreign tables.';
+COMMENT ON COLUMN delta_load.mirror.inventory_hash IS 'Of the source''s tables and types, as last followed.';
+COMMENT ON COLUMN delta_load.mirror.labels IS 'The id and text of each enum label of the source.';
+
+COMMENT ON COLUMN delta_load.mirror_member.mirror_id IS 'The mirror.';
+COMMENT ON COLUMN delta_load.mirror_member.table_name IS 'The table''s name on the source.';
+COMMENT ON COLUMN delta_load.mirror_member.load_id IS 'Its load; 0 if it has never had one.';
+COMMENT ON COLUMN delta_load.mirror_member.foreign_table IS 'The foreign table that the mirror made.';
+COMMENT ON COLUMN delta_load.mirror_member.target IS 'The target that the load was given.';
+COMMENT ON COLUMN delta_load.mirror_member.made_target IS 'The mirror created the target.';
+COMMENT ON COLUMN delta_load.mirror_member.origin IS 'The physical table to which column_numbers belong.';
+COMMENT ON COLUMN delta_load.mirror_member.column_numbers IS 'The number of each column of the source.';
+COMMENT ON COLUMN delta_load.mirror_member.column_names IS 'The name of each.';
+COMMENT ON COLUMN delta_load.mirror_member.intent IS 'All that the load''s options were chosen by.';
+COMMENT ON COLUMN delta_load.mirror_member.given IS 'The options that the mirror gave the load.';
+COMMENT ON COLUMN delta_load.mirror_member.key IS 'The key that the mirror gave the load.';
+COMMENT ON COLUMN delta_load.mirror_member.problem IS 'Why the table is set aside.';
+COMMENT ON COLUMN delta_load.mirror_member.retries IS 'The cause may pass while the source stays the same.';
+COMMENT ON COLUMN delta_load.mirror_member.paused IS 'Setting it aside paused the load.';
+COMMENT ON COLUMN delta_load.mirror_member.ungrouped IS 'Setting it aside took the load out of the group.';
+COMMENT ON COLUMN delta_load.mirror_member.caveat IS 'How the copy differs from what was asked for.';

@@ -9,6 +9,7 @@
 #include "api/define.h"
 #include "catalog/group.h"
 #include "load/expression.h"
+#include "mirror/follow.h"
 #include "run/group.h"
 #include "run/registry.h"
 #include "run/resolve.h"
@@ -120,13 +121,20 @@ delta_load_run_group(PG_FUNCTION_ARGS)
 	char *typed = required_text_arg(fcinfo, 0, "name");
 	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
 	Round round = {
-		.group = group_named(typed),
+		.group = group_or_mirror_named(typed),
 		.request = {.commits_soon = !IsTransactionBlock(), .in_routine = !is_clients_select(fcinfo)}};
 	RunRecord busy = {.status = "busy", .started_at = GetCurrentTimestamp()};
 
 	if (round.group == NULL)
 		report_missing_group(typed);
 	InitMaterializedSRF(fcinfo, 0);
+
+	Mirror *mirror = mirror_named(round.group);
+
+	if (mirror && !mirror_is_paused(mirror))
+		mirror_follow_in_transaction(mirror);
+	if (mirror && !mirror_has_loads(mirror))
+		return (Datum) 0;
 	group_run(&round);
 	each (Run, run, round.runs)
 		return_row(row_of_runs(result->setDesc, &run->record, run->def->name), result);

@@ -85,6 +85,10 @@ default_key(Load *load, const Reader *reader, const Writer *writer)
 	Oid target = writer->writes_target ? load->def->target : InvalidOid;
 	List *key = carried_key(load, tracked ? tracked : first->primary_key, offered, target);
 
+	/* Inheritance children can repeat their parent's key, and this reader can keep a copy without one. */
+	if (reader->only_counts_deletes && first->has_children && !source_is_unique(first, first->primary_key))
+		key = NIL;
+
 	if (key == NIL && OidIsValid(target))
 		key = key_of_target(load->def, writer, offered);
 	if (key == NIL && tracked == NIL && reader->uses_capture)

@@ -18,6 +18,7 @@
 #include "load/expression.h"
 #include "load/graph.h"
 #include "load/mapping.h"
+#include "mirror/mirror.h"
 #include "run/drift.h"
 #include "run/registry.h"
 #include "run/run.h"
@@ -230,6 +231,7 @@ create_load(Definition *def, Request *request)
 	options_normalize(def);
 	fill_environment(def);
 	claim_name(def);
+	mirror_check_load(def);
 	request->target = trimmed(request->target);
 	request->tracking_table = trimmed(request->tracking_table);
 	def->load_id = (int32) catalog_next("object_ids");
@@ -317,6 +319,7 @@ update_load(TupleDesc desc, HeapTuple old_tuple, HeapTuple new_tuple)
 	options_normalize(def);
 	fill_environment(def);
 	claim_name(def);
+	mirror_check_load(def);
 	if (request->need_reload != old_request->need_reload)
 	{
 		if (!request->need_reload && state->position_lost &&

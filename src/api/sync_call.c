@@ -7,6 +7,7 @@
 #include "catalog/group.h"
 #include "catalog/lock.h"
 #include "load/graph.h"
+#include "mirror/follow.h"
 #include "run/sync.h"
 
 PG_FUNCTION_INFO_V1(delta_load_sync);
@@ -91,6 +92,9 @@ plan_all_steps(void)
 				if (list_member_ptr(upstream, other))
 					step->upstream = lappend(step->upstream, list_nth(step_of_chosen, index_of(other)));
 	}
+	each (Mirror, mirror, all_mirrors())
+		if (has_privs_of_role(GetUserId(), mirror->owner) && !mirror_has_loads(mirror))
+			step_for(mirror->name, &steps);
 	each (Step, step, steps)
 		order_steps(step, &ordered);
 	return ordered;
@@ -101,14 +105,32 @@ static List *
 plan_named_step(const char *name)
 {
 	List *steps = NIL;
-	Step *step = step_for(group_named(name), &steps);
+	Step *step = step_for(group_or_mirror_named(name), &steps);
 
 	step->loads = step->group ? group_members(step->group) : list_make1(definition_by_name(name));
+
+	/* A mirror without tables may find some. */
+	if (step->loads == NIL)
+		return steps;
 	each (Definition, def, step->loads)
 		if (def->active)
 			return steps;
 	ereport(NOTICE, errmsg("%s is not active, skipping", step_label(step)));
 	return NIL;
+}
+
+/* Runs a group. If it is the caller's mirror, that first follows its schema. */
+static ErrorData *
+follow_and_sync(const char *group, bool in_routine)
+{
+	Mirror *mirror = mirror_named(group);
+
+	if (mirror == NULL || !has_privs_of_role(GetUserId(), mirror->owner))
+		return sync_group(group, in_routine);
+
+	ErrorData *error = mirror_follow_and_commit(mirror, NULL);
+
+	return error || !mirror_has_loads(mirror) ? error : sync_group(group, in_routine);
 }
 
 /*
@@ -131,7 +153,7 @@ take_steps(List *steps, bool in_routine)
 		}
 
 		ErrorData *error =
-			step->group ? sync_group(step->group, in_routine)
+			step->group ? follow_and_sync(step->group, in_routine)
 						: sync_batches(((Definition *) linitial(step->loads))->load_id, NULL, in_routine);
 
 		step->failed = error != NULL;

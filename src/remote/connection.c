@@ -334,15 +334,15 @@ take_or_log_in(Remote *remote)
 }
 
 /*
- * Returns a connection to a foreign table's server. It logs in with the current role's user mapping, or else
+ * Returns a connection to a server. It logs in with the current role's user mapping, or else
  * the public one. Tables with the same role and mapping share one connection in `connections`.
  */
 Remote *
-remote_connect(Oid relid, Connections *connections)
+remote_connect_to_server(Oid server_id, Connections *connections)
 {
 	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(connections));
 	uint64 generation = kept_generation();
-	ForeignServer *server = GetForeignServer(GetForeignTable(relid)->serverid);
+	ForeignServer *server = GetForeignServer(server_id);
 	UserMapping *mapping = GetUserMapping(GetUserId(), server->serverid);
 
 	each (Remote, shared, connections->open)
@@ -370,6 +370,13 @@ remote_connect(Oid relid, Connections *connections)
 	connections->open = lappend(connections->open, remote);
 	MemoryContextSwitchTo(caller);
 	return remote;
+}
+
+/* Does the same for the server of a foreign table. */
+Remote *
+remote_connect(Oid relid, Connections *connections)
+{
+	return remote_connect_to_server(GetForeignTable(relid)->serverid, connections);
 }
 
 /* Makes an empty set of connections in the current memory context. */

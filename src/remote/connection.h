@@ -22,6 +22,7 @@ extern bool remote_wait(Remote *remote, int socket_events, long timeout_ms);
 extern void remote_note_idle_timeout(Remote *remote, const struct pg_result *message);
 extern void remote_reconnect(Remote *remote);
 extern void remote_reopen(Remote *remote);
+extern Remote *remote_connect_to_server(Oid server_id, Connections *connections);
 extern Remote *remote_connect(Oid relid, Connections *connections);
 extern Connections *connections_create(void);
 extern void connections_close(Connections *connections);

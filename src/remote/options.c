@@ -41,25 +41,30 @@ option_or(const List *options, const char *name, const char *otherwise)
 	return option ? defGetString(option) : pstrdup(otherwise);
 }
 
-/*
- * Says whether the relation can be read over a connection of our own. A wrapper can have any name; its
- * handler says what it is. A table with local children does not count, since only this server can add their
- * rows.
- */
+/* Says whether the server's wrapper is postgres_fdw. A wrapper can have any name; its handler says what it
+ * is. */
 bool
-is_postgres_fdw_table(Oid relid)
+is_postgres_fdw_server(Oid server)
 {
-	if (get_rel_relkind(relid) != RELKIND_FOREIGN_TABLE || find_inheritance_children(relid, NoLock) != NIL)
-		return false;
-
-	Oid handler =
-		GetForeignDataWrapper(GetForeignServer(GetForeignTable(relid)->serverid)->fdwid)->fdwhandler;
+	Oid handler = GetForeignDataWrapper(GetForeignServer(server)->fdwid)->fdwhandler;
 	char *library = NULL;
 	char *symbol = NULL;
 
 	if (OidIsValid(handler))
 		fmgr_symbol(handler, &library, &symbol);
 	return same_text(symbol, "postgres_fdw_handler");
+}
+
+/*
+ * Says whether the relation can be read over a connection of our own. A table with local children does not
+ * count, since only this server can add their rows.
+ */
+bool
+is_postgres_fdw_table(Oid relid)
+{
+	return get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE &&
+		   find_inheritance_children(relid, NoLock) == NIL &&
+		   is_postgres_fdw_server(GetForeignTable(relid)->serverid);
 }
 
 /* Returns the foreign table's name on its server, qualified and quoted. */

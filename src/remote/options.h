@@ -6,6 +6,7 @@
 
 extern DefElem *find_option(const List *options, const char *name);
 extern List *add_option(List *options, const char *name, const char *value);
+extern bool is_postgres_fdw_server(Oid server);
 extern bool is_postgres_fdw_table(Oid relid);
 extern char *remote_table_name(Oid relid);
 extern List *remote_column_names(Oid relid, List **local_names);

@@ -83,6 +83,17 @@ default_reader(const Load *load)
 	return &full_reader;
 }
 
+/* Returns the names of the delta types that keep an exact copy of such a table, the cheapest first. */
+List *
+exact_reader_names(bool is_tracked, bool shows_xids)
+{
+	List *names = is_tracked ? list_make1(pstrdup(trigger_reader.name)) : NIL;
+
+	if (shows_xids)
+		names = lappend(names, pstrdup(xmin_reader.name));
+	return lappend(names, pstrdup(full_reader.name));
+}
+
 /* Returns the write mode that keeps a plain copy of the rows that a reader delivers. */
 const Writer *
 default_writer(bool has_key, bool whole_source)

@@ -8,6 +8,7 @@
 extern const Reader *reader_named(const char *name);
 extern const Writer *writer_named(const char *name);
 extern List *reader_names(OptionGroup group);
+extern List *exact_reader_names(bool is_tracked, bool shows_xids);
 extern List *writer_names(OptionGroup group);
 extern const Reader *default_reader(const Load *load);
 extern const Writer *default_writer(bool has_key, bool whole_source);

@@ -36,6 +36,9 @@ typedef struct Batch
 
 	Round round;            /* its group is NULL for a single load */
 	TimestampTz all_due_at; /* when the next round is one of all members at the latest */
+
+	void (*prelude)(void *); /* see sync_prelude() */
+	void *prelude_arg;
 } Batch;
 
 /*
@@ -395,4 +398,29 @@ ErrorData *
 sync_group(const char *group, bool in_routine)
 {
 	return run_batches(&(Batch){.round.group = group, .in_routine = in_routine});
+}
+
+static void
+run_prelude(Batch *batch)
+{
+	batch->prelude(batch->prelude_arg);
+}
+
+/*
+ * Runs `action`, which has to precede a run of the group, in a transaction of its own. Returns its error,
+ * once that is on record as the group's, or NULL.
+ */
+ErrorData *
+sync_prelude(const char *group, const Supervisor *supervisor, void (*action)(void *), void *arg)
+{
+	Batch batch = {.round.group = group,
+				   .supervisor = supervisor,
+				   .started_at = GetCurrentTimestamp(),
+				   .prelude = action,
+				   .prelude_arg = arg};
+	ErrorData *error = attempt(run_prelude, &batch);
+
+	if (error)
+		put_on_record(&batch, error);
+	return error;
 }

@@ -21,6 +21,7 @@
 	extern int no_such_variable
 #define owns_relation(relid, role) pg_class_ownercheck(relid, role)
 #define may_connect(database, role) (pg_database_aclcheck(database, role, ACL_CONNECT) == ACLCHECK_OK)
+#define may_use_server(server, role) (pg_foreign_server_aclcheck(server, role, ACL_USAGE) == ACLCHECK_OK)
 #define insert_index_entries(info, slot, estate, update, which)                                              \
 	ExecInsertIndexTuples(info, slot, estate, update, false, NULL, NIL)
 #define needs_index_entries(which) (which)
@@ -34,6 +35,8 @@ typedef bool UpdatedIndexes;
 #define owns_relation(relid, role) object_ownercheck(RelationRelationId, relid, role)
 #define may_connect(database, role)                                                                          \
 	(object_aclcheck(DatabaseRelationId, database, role, ACL_CONNECT) == ACLCHECK_OK)
+#define may_use_server(server, role)                                                                         \
+	(object_aclcheck(ForeignServerRelationId, server, role, ACL_USAGE) == ACLCHECK_OK)
 #define insert_index_entries(info, slot, estate, update, which)                                              \
 	ExecInsertIndexTuples(info, slot, estate, update, false, NULL, NIL, (which) == TU_Summarizing)
 #define needs_index_entries(which) ((which) != TU_None)

@@ -17,6 +17,7 @@
 #include "utils/syscache.h"
 
 #include "catalog/lock.h"
+#include "mirror/mirror.h"
 #include "run/sync.h"
 #include "worker/handover.h"
 #include "worker/pool.h"
@@ -112,7 +113,9 @@ read_loads(const Errand *errand)
 		incomplete = true;
 	}
 
-	Report *report = palloc0(sizeof(Report) + list_length(definitions) * sizeof(Finding));
+	List *mirrors = restore_is_under_way() ? NIL : all_mirrors();
+	Report *report =
+		palloc0(sizeof(Report) + (list_length(definitions) + list_length(mirrors)) * sizeof(Finding));
 
 	*report = (Report){get_extension_oid(EXTENSION_NAME, false), get_namespace_oid(EXTENSION_NAME, false),
 					   incomplete, 0};
@@ -136,6 +139,16 @@ read_loads(const Errand *errand)
 												   period,
 												   time_until_due(period, state),
 												   is_overdue(period, state)};
+	}
+
+	/* A mirror without loads has a job of its own, to look for tables. */
+	each (Mirror, mirror, mirrors)
+	{
+		Definition *job = mirror_template(mirror);
+
+		if (is_scheduled(job) && !mirror_has_loads(mirror))
+			report->loads[report->count++] = (Finding){job->load_id,   job->owner,     login_for(job->owner),
+													   period_of(job), period_of(job), true};
 	}
 	return report;
 }

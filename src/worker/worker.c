@@ -10,6 +10,7 @@
 #include "utils/timeout.h"
 
 #include "catalog/lock.h"
+#include "mirror/follow.h"
 #include "remote/kept.h"
 #include "run/sync.h"
 #include "worker/board.h"
@@ -261,6 +262,33 @@ plan_next_turn(bool failed)
 		stop_with(PHASE_DONE, time_until_due(period, state));
 }
 
+/*
+ * If the job is a mirror's, lets that follow its schema. A mirror without loads has a job under its own id,
+ * whose turn ends here. Whatever else stands against the turn is left to lock_for_batch().
+ */
+static ErrorData *
+follow_mirror(void)
+{
+	Definition *def = catalog_exists() ? definition_by_id(mine.load_id) : NULL;
+	Mirror *mirror = def ? mirror_named(def->load_group) : mirror_by_id(mine.load_id);
+
+	if (mirror == NULL || mirror->owner != mine.owner || setting_paused ||
+		settings_version(mine.owner) != connection_settings)
+		return NULL;
+
+	Definition *job = def ? def : mirror_template(mirror);
+
+	if (!is_scheduled(job))
+		return NULL;
+	period = period_of(job);
+
+	ErrorData *error = mirror_follow_and_commit(mirror, &supervisor);
+
+	if (def == NULL && !mirror_has_loads(mirror))
+		stop_with(PHASE_DONE, period);
+	return error;
+}
+
 /* Runs batches of the assigned load, and leaves the report for the scheduler in `mine`. */
 static void
 take_turn(void)
@@ -272,8 +300,10 @@ take_turn(void)
 	StartTransactionCommand();
 	SPI_connect_ext(SPI_OPT_NONATOMIC);
 
-	ErrorData *error = sync_batches(mine.load_id, &supervisor, false);
+	ErrorData *error = follow_mirror();
 
+	if (error == NULL && mine.phase == PHASE_RUNNING)
+		error = sync_batches(mine.load_id, &supervisor, false);
 	timed_out = false;
 	if (error)
 	{

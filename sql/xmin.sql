@@ -78,6 +78,19 @@ SELECT count(*) > 0 FROM explain('copy') AS line WHERE line LIKE '%xmin%';
 DELETE FROM loads;
 DROP TABLE s, copy, log;
 
+-- A command is told which keys went, once.
+CREATE TABLE s (a int, b text, v int, UNIQUE (a, b));
+CREATE TABLE told (a int, b text, gone boolean);
+INSERT INTO s VALUES (1, 'x', 0), (2, NULL, 0), (3, '{"', 0);
+SELECT create_load('told', 's', 'told', 'xmin', key_columns => '{a, b}',
+                   command => 'INSERT INTO told SELECT a, b, _deleted_at IS NOT NULL FROM delta'), go('told');
+DELETE FROM s WHERE a > 1;
+SELECT pending('told'), go('told');
+UPDATE s SET v = 1;
+SELECT go('told'), rows('told');
+DELETE FROM loads;
+DROP TABLE s;
+
 -- A row that leaves the filter is deleted, up to max_delete_fraction.
 CREATE TABLE s (id int PRIMARY KEY, v int);
 INSERT INTO s SELECT i, i FROM generate_series(1, 10) AS i;

@@ -115,6 +115,14 @@ CREATE TABLE delta_load.logged_delete (
 );
 SELECT pg_catalog.pg_extension_config_dump('delta_load.logged_delete', '');
 
+CREATE TABLE delta_load.known_key (
+    load_id integer NOT NULL,
+    digest uuid NOT NULL,
+    spelling text NOT NULL,
+    PRIMARY KEY (load_id, digest)
+);
+SELECT pg_catalog.pg_extension_config_dump('delta_load.known_key', '');
+
 CREATE TABLE delta_load.note (
     load_id integer NOT NULL,
     rewritten boolean NOT NULL,
@@ -316,7 +324,7 @@ DECLARE
         'delta_load.relation_recv(internal)', 'delta_load.relation_send(delta_load.relation)',
         'delta_load.scheduler_problem(oid)', 'delta_load.name_taken_from(oid, text[])'];
     new_tables regclass[] := '{delta_load.note, delta_load.logged_delete, delta_load.mirror, delta_load.mirror_member,
-                               delta_load.mirrors}';
+                               delta_load.mirrors, delta_load.known_key}';
     formers oid[];
     successors regprocedure[];
     statement text;
@@ -384,6 +392,11 @@ COMMENT ON COLUMN delta_load.logged_delete.load_id IS 'The load.';
 COMMENT ON COLUMN delta_load.logged_delete.digest IS
     'Of the key''s text. All zeros says that the deletes which the log had before have their rows here.';
 COMMENT ON COLUMN delta_load.logged_delete.returned IS 'A row of the key has been logged since its last delete.';
+
+COMMENT ON TABLE delta_load.known_key IS 'Internal: the keys that an xmin load has given its command.';
+COMMENT ON COLUMN delta_load.known_key.load_id IS 'The load.';
+COMMENT ON COLUMN delta_load.known_key.digest IS 'A hash of the spelling.';
+COMMENT ON COLUMN delta_load.known_key.spelling IS 'The key''s columns, as an array literal.';
 
 COMMENT ON TABLE delta_load.note IS 'Internal: values have changed in rows that a load has read. Its next run sees to it.';
 COMMENT ON COLUMN delta_load.note.load_id IS 'The load.';

@@ -27,9 +27,12 @@ positions_of(int32 load_id, const RecordType *type)
 	return record_find(type, "shard_position_pkey", Int32GetDatum(load_id));
 }
 
+/* Deletes the ledgers, and the keys that a command has been given. */
 static void
 forget_ledgers(int32 load_id)
 {
+	if (catalog_is_updated())
+		catalog_query("DELETE FROM delta_load.known_key WHERE load_id = $1::int", TEXTS(int_text(load_id)));
 	catalog_query("DELETE FROM delta_load.ledger WHERE load_id = $1::int", TEXTS(int_text(load_id)));
 }
 

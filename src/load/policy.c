@@ -37,6 +37,9 @@ policy_of_pair(const Definition *def, const struct Reader *reader, const struct 
 		policy.matches_whole_rows = def->key_columns == NIL && writer->keeps_log && policy.deletes_rows &&
 									policy.general && !def->skip_initial_load;
 	}
+	else if (reader->only_counts_deletes)
+		policy.finds_absent_keys = policy.remembers_keys =
+			def->key_columns && (policy.deletes_rows || policy.marks_deletes);
 
 	/* Then no delete is among the rows, so they can be written as they arrive. */
 	policy.deletes_rows &= !policy.matches_whole_rows;

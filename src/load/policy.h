@@ -16,6 +16,7 @@ typedef struct Policy
 	bool logs_deletes;       /* ...in a row of its own, which has only the key */
 	bool compares_keys;      /* every run finds the deletes by comparing all keys */
 	bool finds_absent_keys;  /* a run compares the keys when the reader has noticed that rows went */
+	bool remembers_keys;     /* ...with a list of those that it has delivered, for want of a target */
 	bool matches_whole_rows; /* there is no key, so it compares the rows then, and the target is a plain copy
 							  */
 	bool filters_at_source;  /* the reader need not see the rows that have left the filter */

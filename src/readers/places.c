@@ -128,6 +128,7 @@ survey_place(Row row, void *arg)
 	surveyor->survey.known += memory_has(&surveyor->memory, &place);
 	if ((TransactionId) (place.xmin - now->census.floor) >= now->covered - now->census.floor)
 		return;
+	now->is_mixed |= now->census.view.own && TransactionIdIsCurrentTransactionId(place.xmin);
 	ledger_put(surveyor->survey.ledger, &place.entry, (int32) (place.block / BLOCKS_PER_CHUNK));
 
 	/* This is hashtext(), by which census_count() sums. Should the two differ, runs would only not be idle.
@@ -137,7 +138,7 @@ survey_place(Row row, void *arg)
 
 /*
  * Fetches the places of the rows that the stored ledger may know, and of those that the next has to hold. It
- * sets now->sum. On a server without open transactions there are none, and nothing is asked.
+ * completes `now`. On a server without open transactions there are none, and nothing is asked.
  */
 Survey
 places_survey(Reading *reading, Shard *shard, const Sighting *then, Recall recall, Sighting *now)

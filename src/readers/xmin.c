@@ -157,7 +157,7 @@ bound_sighting(const Load *load, const Source *source, Snapshot snapshot, Sighti
 		if (now->expiry < lookahead)
 			now->covered = now->expiry = lookahead;
 	}
-	now->is_mixed = now->census.view.own != NULL || now->covered > XID_EPOCH;
+	now->is_mixed = now->covered > XID_EPOCH;
 }
 
 /* Is the source just as the stored sighting showed it, and will that serve for a good while yet? */

@@ -8,6 +8,7 @@
 #include "run/absent.h"
 #include "run/delta.h"
 #include "run/key_sums.h"
+#include "run/known_keys.h"
 #include "run/surplus.h"
 #include "scan/scan.h"
 #include "writers/logged.h"
@@ -43,7 +44,27 @@ keep_present_key(Row row, void *arg)
 	spool_put(present->keys, key);
 }
 
-/* Returns the absent keys among the suspects. */
+/* Returns the target's keys that meet `among`, which may be NULL, and are not present. */
+static Spool *
+absent_from_target(Write *comparing, Spool *present, const char *among)
+{
+	const Load *load = comparing->load;
+	Change change = change_of(comparing, present);
+	char *is_absent = sql_and(among, sql_absent(comparing, load->target.alias));
+
+	/* A log still has the rows of the keys whose delete it has logged. */
+	if (load->policy.logs_deletes)
+		return logged_live_keys(&change, NULL, is_absent);
+
+	Spool *absent = key_spool(load);
+	char *rows = sql_target_as_delta(load, load->map.key, sql_and(sql_current(load), is_absent));
+
+	change_select(&change, psprintf("SELECT DISTINCT %s FROM %s", sql_key_list(load, NULL), rows), spool_row,
+				  absent);
+	return absent;
+}
+
+/* Returns the absent keys among the suspects. Those of a command are forgotten if the position moves. */
 static Spool *
 find_absent_keys(Reading *reading, Write *comparing, Suspects suspects)
 {
@@ -62,22 +83,10 @@ find_absent_keys(Reading *reading, Write *comparing, Suspects suspects)
 	}
 	delta_finish(present.delta);
 
-	Change change = change_of(comparing, present.keys);
-	char *is_absent = sql_and(suspects.in_target, sql_absent(comparing, load->target.alias));
-	Spool *absent;
+	Spool *absent = load->policy.remembers_keys
+						? known_keys_absent(load, present.keys, reading->sink->moves_position)
+						: absent_from_target(comparing, present.keys, suspects.in_target);
 
-	/* A log still has the rows of the keys whose delete it has logged. */
-	if (load->policy.logs_deletes)
-		absent = logged_live_keys(&change, NULL, is_absent);
-	else
-	{
-		absent = key_spool(load);
-		change_select(
-			&change,
-			psprintf("SELECT DISTINCT %s FROM %s", sql_key_list(load, NULL),
-					 sql_target_as_delta(load, load->map.key, sql_and(sql_current(load), is_absent))),
-			spool_row, absent);
-	}
 	spool_end(present.keys);
 	return absent;
 }
@@ -89,8 +98,8 @@ absent_keys_can_be_summed(const Reading *reading)
 	const Load *load = reading->load;
 
 	/* A whole source moves anyway, and a tracking table has keys of its own to compare. */
-	return !reading->whole && !OidIsValid(load->def->tracking_table) && !load->policy.keeps_periods &&
-		   keys_can_be_summed(load);
+	return !reading->whole && load->policy.can_compare_keys && !OidIsValid(load->def->tracking_table) &&
+		   !load->policy.keeps_periods && keys_can_be_summed(load);
 }
 
 /* Returns how many changes the run would find by comparing, where its reader has noticed that rows went. */
@@ -101,7 +110,8 @@ count_pending_losses(Reading *reading)
 
 	if (reading->outline.compare_rows)
 		return count_differing_rows(reading);
-	if (!reading->outline.compare_keys || !policy->finds_absent_keys || !policy->can_compare_keys ||
+	if (!reading->outline.compare_keys || !policy->finds_absent_keys ||
+		!(policy->can_compare_keys || policy->remembers_keys) ||
 		!(policy->deletes_rows || policy->marks_deletes))
 		return 0;
 
@@ -113,6 +123,31 @@ count_pending_losses(Reading *reading)
 
 	spool_end(absent);
 	return count;
+}
+
+/* Passes a delete to the writer for each of the keys, and releases them. */
+static void
+write_deletes(Write *write, Spool *absent)
+{
+	const Load *load = write->load;
+	MemoryContext row_context =
+		AllocSetContextCreate(CurrentMemoryContext, "delta_load absent key", ALLOCSET_DEFAULT_SIZES);
+	Row key;
+
+	for (; spool_next(absent, &key); MemoryContextReset(row_context))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(row_context);
+		Row row = make_row(extra_at(load, DELTA_EXTRAS));
+
+		for (int i = 0; i < list_length(load->map.key); i++)
+			if (!key.nulls[i])
+				row_set(row, list_nth_int(load->map.key, i), key.values[i]);
+		row_set(row, extra_at(load, EXTRA_GONE), BoolGetDatum(true));
+		write_row(write, row);
+		MemoryContextSwitchTo(caller);
+	}
+	MemoryContextDelete(row_context);
+	spool_end(absent);
 }
 
 /*
@@ -132,27 +167,26 @@ write_absent_keys(Reading *reading, Write *write, Spool *arrived)
 
 	if (suspects.in_source == NULL)
 		return false;
-	if (same_text(suspects.in_source, "false"))
-		return true;
-
-	Spool *absent = find_absent_keys(reading, comparing, suspects);
-	MemoryContext row_context =
-		AllocSetContextCreate(CurrentMemoryContext, "delta_load absent key", ALLOCSET_DEFAULT_SIZES);
-	Row key;
-
-	for (; spool_next(absent, &key); MemoryContextReset(row_context))
-	{
-		MemoryContext caller = MemoryContextSwitchTo(row_context);
-		Row row = make_row(extra_at(load, DELTA_EXTRAS));
-
-		for (int i = 0; i < list_length(load->map.key); i++)
-			if (!key.nulls[i])
-				row_set(row, list_nth_int(load->map.key, i), key.values[i]);
-		row_set(row, extra_at(load, EXTRA_GONE), BoolGetDatum(true));
-		write_row(write, row);
-		MemoryContextSwitchTo(caller);
-	}
-	MemoryContextDelete(row_context);
-	spool_end(absent);
+	if (!same_text(suspects.in_source, "false"))
+		write_deletes(write, find_absent_keys(reading, comparing, suspects));
 	return true;
+}
+
+/* Does the same for a command, whose keys the load remembers. It reads all the source's keys if rows have
+ * gone. */
+void
+write_forgotten_keys(Reading *reading, Write *write, Spool *arrived)
+{
+	bool rows_went = false;
+
+	each (Shard, shard, reading->shards)
+		rows_went |= shard->position->emptied;
+	if (rows_went && reading->outline.compare_keys)
+	{
+		progress_phase("comparing keys", -1);
+		write_deletes(write, find_absent_keys(reading,
+											  write_begin_comparing(reading->load, reading->scope->snapshot),
+											  (Suspects){0}));
+	}
+	known_keys_add(reading->load, arrived);
 }

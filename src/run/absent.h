@@ -8,5 +8,6 @@
 extern bool absent_keys_can_be_summed(const Reading *reading);
 extern int64 count_pending_losses(Reading *reading);
 extern bool write_absent_keys(Reading *reading, Write *write, Spool *arrived);
+extern void write_forgotten_keys(Reading *reading, Write *write, Spool *arrived);
 
 #endif

@@ -271,7 +271,8 @@ expect_unseen_deletes(Reading *reading)
 
 	/* Under a delta subset, a row outside the filter has not been deleted. */
 	reading->outline.compare_all = !load->policy.general;
-	if (!load->writer->writes_target && load->policy.deletes_rows && !reading->outline.reloading)
+	if (!load->writer->writes_target && !load->policy.remembers_keys && load->policy.deletes_rows &&
+		!reading->outline.reloading)
 		state_doubt(reading->state, "the source was truncated, and a command cannot be told which keys went");
 }
 

@@ -90,7 +90,8 @@ begin_writing(Sink *base, Reading *reading)
 	sink->reading = reading;
 	sink->write = write_begin(reading->load, &reading->outline, sink->record, reading->state);
 	sink->delta = delta_begin(reading->load, pass_to_writer, sink->write, &base->wants_order);
-	if (wants_keys(sink) && (reading->outline.keys_from_delta || absent_keys_can_be_summed(reading)))
+	if (reading->load->policy.remembers_keys ||
+		(wants_keys(sink) && (reading->outline.keys_from_delta || absent_keys_can_be_summed(reading))))
 		start_keys(sink);
 }
 
@@ -176,7 +177,10 @@ compare_keys(WriteSink *sink)
 	Spool *arrived = sink->keys;
 
 	sink->keys = NULL;
-	if (wants_keys(sink) && !(arrived && write_absent_keys(sink->reading, sink->write, arrived)))
+	if (sink->reading->load->policy.remembers_keys)
+		write_forgotten_keys(sink->reading, sink->write, arrived);
+	if (wants_keys(sink) && !(arrived && absent_keys_can_be_summed(sink->reading) &&
+							  write_absent_keys(sink->reading, sink->write, arrived)))
 		read_keys(sink);
 	spool_end(arrived);
 }

@@ -28,7 +28,7 @@ sub remove ($self, $key) {
     return;
 }
 
-sub sees_deletes  ($self) { return scalar $self->{type} =~ /trigger|temporal/ }
+sub sees_deletes  ($self) { return scalar $self->{type} =~ /trigger|temporal|xmin/ }
 sub keeps_periods ($self) { return $self->{type} eq 'temporal' && $self->{mode} eq 'history' }
 sub passes        ($self, $row) { return $row && (!$self->{filter} || $row->{v} % 3 != 0) }
 

@@ -151,6 +151,11 @@ my %readers = (
     version  => [ items  => 'id, version', "delta_column => 'version', deletes => 'delete'", qw(merge history) ],
     trigger  => [ items  => 'id, version', "delta_type => 'trigger'",                        qw(merge history marks log) ],
     temporal => [ items  => 'id, version', "history_table => 'old_items', $period",          qw(merge history marks log) ],
+    xmin     => [ items  => 'id, version', "delta_type => 'xmin'",                           qw(merge history) ],
+    xminlog  => [ items  => 'id, version', "delta_type => 'xmin'",                           qw(marks log) ],
+    xminsum  => [ events => 'id, amount',  "delta_type => 'xmin'",                           qw(append sum) ],
+    xminbare => [ items  => 'version',     q(delta_type => 'xmin', columns => '{"version": "version"}', deletes => 'delete'),
+                  'append' ],
     chained  => [ id_append => 'id, amount', "delta_type => 'run_id', delta_column => 'run', queued_only => true", 'sum' ],
 );
 
@@ -167,6 +172,7 @@ sub writing ($mode, $target) {
 }
 
 # from: the schema of the sources. options: a function that returns more options for each load, or ''.
+# xmin: adds such loads. Another server's crash would stop those that keep a log, so it gets none of them.
 sub define_loads ($self, $set, %options) {
     my $from = $options{from} // 'public';
     my $sql  = "SET client_min_messages = warning; CREATE SCHEMA $set; SET search_path = $from, $set;";
@@ -174,6 +180,7 @@ sub define_loads ($self, $set, %options) {
     for my $reader ((sort grep { $_ ne 'chained' } keys %readers), 'chained') {
         my ($source, undef, $reading, @modes) = $readers{$reader}->@*;
         next if $reader eq 'queued' && $from ne 'public';
+        next if $reader =~ /^xmin/ && (!$options{xmin} || $reader =~ /log|sum/ && $from ne 'public');
         for my $mode (@modes) {
             my $name = "$set.${reader}_$mode";
             my ($preparation, $writing) = writing($mode, $name);

@@ -100,11 +100,11 @@ sub draw_case ($type, $mode) {
         $type eq 'watermark' ? one_of(@origins)
       : $batches             ? { type => 'bigint', value => "(SELECT $next)" }
       :                        { type => 'bigint' };
-    $case{source}      = $type !~ /trigger|temporal/ && chance(0.2) ? 'shown' : 's';
+    $case{source}      = $type !~ /trigger|temporal|xmin/ && chance(0.2) ? 'shown' : 's';
     $case{partitioned} = $type ne 'temporal' && chance(0.3);
     $case{key}         = join ', ', 'id', chance(0.5) ? one_of(sort keys %columns) : ();
     $case{updates}     = $mode !~ /append|command/ && !$batches;
-    $case{deletes}     = $mode ne 'command' && ($type =~ /full|trigger|temporal/ && $mode ne 'append' || chance(0.6));
+    $case{deletes}     = $mode ne 'command' && ($type =~ /full|trigger|temporal|xmin/ && $mode ne 'append' || chance(0.6));
     return;
 }
 
@@ -403,6 +403,7 @@ my @pairs = (
     (trigger => 'merge') x 2, trigger => 'history', trigger => 'append', trigger => 'command',
     full      => 'merge',  full     => 'replace', full   => 'history', temporal => 'merge', temporal => 'history',
     distinct  => 'append', distinct => 'merge',   run_id => 'append',  run_id   => 'command',
+    xmin      => 'merge',  xmin     => 'append',  xmin   => 'history', xmin     => 'command',
 );
 my @scripts = map { draw_script(@$_) } pairs((@pairs) x $rounds);
 my @numbers = $ENV{CASE} // keys @scripts;

@@ -31,7 +31,7 @@ sub ask ($query) {
 
 sub random_case ($type, $mode) {
     my %case    = (type => $type, mode => $mode, map { $_ => chance(0.3) } qw(filter mapped));
-    my $sees    = $type =~ /trigger|temporal/;
+    my $sees    = $type =~ /trigger|temporal|xmin/;
     my $periods = $type eq 'temporal' && $mode eq 'history';
 
     $case{key}            = one_of(qw(single composite nullable), $sees || $mode =~ /merge|history/ ? () : 'none');
@@ -113,7 +113,7 @@ sub create_load ($delta_type) {
 
 # A watermark may tie with the highest value, or lie below it within the lookback, but it rises for each key.
 sub next_value ($key) {
-    return 0                                 if $model->{type} =~ /full|trigger/;
+    return 0                                 if $model->{type} =~ /full|trigger|xmin/;
     return ++$model->{highest}               if $model->{type} eq 'temporal';
     return chance(0.1) ? undef : int rand 25 if $model->{type} ne 'watermark';
 
@@ -160,6 +160,9 @@ sub delete_row () {
 # A command cannot be told which keys went, and the versions that went are in no history table.
 sub truncate_source () {
     return if $model->keeps_periods || $model->{mode} eq 'command' && $model->sees_deletes && $model->{deletes} ne 'ignore';
+
+    # To xmin, a refill in the transaction that truncates looks like a rewrite, which stops a log.
+    return if $model->{type} eq 'xmin' && @savepoints && $model->{mode} =~ /append|command/;
     send_later('TRUNCATE s');
     $model->remove($_) for keys $model->{source}->%*;
     $model->{truncated} = 1;
@@ -261,7 +264,7 @@ sub try_case ($type, $mode) {
 }
 
 for my $round (1 .. $ENV{ROUNDS} || 4) {
-    for my $type (qw(full watermark distinct run_id trigger temporal)) {
+    for my $type (qw(full watermark distinct run_id trigger temporal xmin)) {
         for my $mode (qw(append merge replace history command)) {
             my $passed = eval { try_case($type, $mode) };
             my $error  = $@;

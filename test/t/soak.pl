@@ -23,8 +23,8 @@ sub random_options () {
 $db->create_sources;
 $db->attach('origin', $origin);
 $db->borrow('origin', qw(events items old_items));
-$db->define_loads('near', options => \&random_options);
-$db->define_loads('far', options => \&random_options, from => 'origin');
+$db->define_loads('near', options => \&random_options, xmin => 1);
+$db->define_loads('far', options => \&random_options, from => 'origin', xmin => 1);
 
 # Only a read of the whole source in one batch is parallel, so these keep parallel workers in play to the end.
 $db->sql("UPDATE delta_load.loads SET workers = 2, batch_size = NULL, schedule = '300 ms' WHERE name ~ 'full_replace'");

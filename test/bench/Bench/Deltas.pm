@@ -10,7 +10,7 @@ use Bench::Race;
 use Bench::Report;
 use Bench::Servers;
 
-our @EXPORT = qw(merge merge_with_defaults merge_remote large_table idle_run run_ids);
+our @EXPORT = qw(merge merge_with_defaults merge_remote xmin_remote large_table idle_run run_ids);
 
 my %options = (watermark => q{delta_column => 'updated_at'}, trigger => q{delta_type => 'trigger'});
 
@@ -85,6 +85,31 @@ sub merge_remote () {
     compare("Remote watermark merge, $rows", $watermark, $upsert);
     compare("Remote trigger merge, $rows",   $trigger,   $dml, 0.33);
     compare("Remote trigger merge, $rows",   $trigger,   $logical);
+    return;
+}
+
+sub xmin_remote () {
+    my $shape = shape('narrow');
+    create_orders(origin, $shape);
+    link_orders();
+    create_table(here, 'by_xmin', $shape);
+    create_load('remote.orders', 'by_xmin', q{delta_type => 'xmin'});
+
+    my $xmin = { table => 'by_xmin', sql => run_sql('by_xmin') };
+    my $copy = {
+        name  => 'copying the table through postgres_fdw',
+        sql   => 'CREATE UNLOGGED TABLE again AS TABLE remote.orders',
+        after => sub { here->sql('DROP TABLE again') }
+    };
+    my $change = sub ($turn) {
+        origin->sql("UPDATE orders SET amount = -1 WHERE id % 1000 = $turn; DELETE FROM orders WHERE id % 10000 = 500 + $turn");
+    };
+
+    here->sql($xmin->{sql});
+    here->sql('VACUUM ANALYZE');
+    race(5, $change, $xmin, $copy);
+    expect_same(origin, 'orders', 'by_xmin');
+    compare('Remote `xmin`, 0.1% updated and 0.01% deleted of ' . count($shape->{rows}) . " $shape->{label}", $xmin, $copy, 0.25);
     return;
 }
 

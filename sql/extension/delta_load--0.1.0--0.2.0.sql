@@ -88,6 +88,7 @@ CREATE INDEX definition_history_table ON delta_load.definition (history_table);
 CREATE INDEX definition_tracking_table ON delta_load.definition (tracking_table);
 
 ALTER TABLE delta_load.state
+    ADD out_of_step text,
     ADD source_names text[],
     ADD target_names text[],
     ADD history_names text[],
@@ -251,7 +252,27 @@ SELECT name, source::regclass, target::regclass::text, delta_type, write_mode, k
        owner, search_path, time_zone, date_order, load_group
 FROM delta_load.own_definitions() JOIN delta_load.own_states() USING (load_id);
 
+CREATE TRIGGER check_groups AFTER UPDATE OF owner ON delta_load.loads
+FOR EACH STATEMENT EXECUTE FUNCTION delta_load.edit_load();
+
 CREATE OR REPLACE VIEW delta_load.status WITH (security_barrier) AS
+WITH member AS (
+    SELECT load_group, name, started, load_id, CASE WHEN active THEN schedule END AS schedule,
+           CASE WHEN active THEN delta_load.next_run(schedule, last_run, failures, last_failure) END AS next_run,
+           CASE WHEN NOT active THEN 'is paused'
+                WHEN need_reload THEN 'needs a reload'
+                WHEN unfinished IS NOT NULL THEN 'has more batches due'
+                WHEN NOT started THEN 'has yet to run'
+                WHEN out_of_step IS NOT NULL THEN out_of_step
+                WHEN max_expression IS NOT NULL OR queued_only THEN 'may hold rows back' END AS lag
+    FROM delta_load.definition JOIN delta_load.state USING (load_id) WHERE load_group IS NOT NULL
+), whole_group AS MATERIALIZED (
+    SELECT load_group, (array_agg(next_run ORDER BY schedule, load_id))[1] AS group_next_run,
+           CASE WHEN count(*) > 1 AND bool_or(started) THEN
+               'group "' || load_group || '" is not consistent: ' || min('load "' || name || '" ' || lag)
+               || CASE WHEN count(lag) > 1 THEN ' (1 of ' || count(lag) || ' such members)' ELSE '' END END AS group_lag
+    FROM member GROUP BY load_group
+)
 SELECT name,
        CASE WHEN load_id IN (SELECT load_id FROM delta_load.running_loads()) AND failures = 0 THEN 'running'
             WHEN NOT active THEN 'paused'
@@ -278,15 +299,17 @@ SELECT name,
            (SELECT 'a tail of ' || sum(ledger_rows) || ' rows slows its runs: ' || min(long_tail)
             FROM delta_load.shard_position p WHERE p.load_id = definition.load_id AND long_tail IS NOT NULL),
            CASE WHEN unfinished IS NOT NULL THEN 'more batches of the ' || unfinished || ' run are due' END,
-           CASE WHEN active AND schedule IS NOT NULL THEN delta_load.scheduler_problem(owner) END), '') AS reason,
+           group_lag,
+           CASE WHEN active AND (schedule IS NOT NULL OR group_next_run IS NOT NULL) THEN delta_load.scheduler_problem(owner) END), '') AS reason,
        CASE WHEN mine THEN mark END AS mark,
        held_by,
        last_run::timestamptz(0),
        last_full_load::timestamptz(0),
-       CASE WHEN active THEN delta_load.next_run(schedule, last_run, failures, last_failure)::timestamptz(0) END
+       CASE WHEN active THEN
+           coalesce(group_next_run, delta_load.next_run(schedule, last_run, failures, last_failure))::timestamptz(0) END
            AS next_run,
        CASE WHEN mine THEN last_error END AS last_error
-FROM delta_load.definition JOIN delta_load.state USING (load_id),
+FROM delta_load.definition JOIN delta_load.state USING (load_id) LEFT JOIN whole_group USING (load_group),
      LATERAL (SELECT pg_has_role(owner, 'USAGE') AS mine,
                      NOT EXISTS (SELECT FROM pg_roles WHERE oid = owner) AS ownerless) AS rights,
      LATERAL (SELECT string_agg('its ' || option || ' does not exist', '; ') AS missing
@@ -370,6 +393,7 @@ COMMENT ON FUNCTION delta_load.name_taken_from IS 'Internal: a former name of a 
 COMMENT ON COLUMN delta_load.loads.load_group IS 'The loads of a group read under one snapshot and commit together.';
 COMMENT ON COLUMN delta_load.definition.load_group IS 'The loads of a group read under one snapshot and commit together.';
 
+COMMENT ON COLUMN delta_load.state.out_of_step IS 'Why the target may show another state than the rest of its group.';
 COMMENT ON COLUMN delta_load.state.source_names IS 'The qualified names that the source has had.';
 COMMENT ON COLUMN delta_load.state.target_names IS 'The qualified names that the target has had.';
 COMMENT ON COLUMN delta_load.state.history_names IS 'The qualified names that the history table has had.';

@@ -10,6 +10,7 @@
 #include "api/consequences.h"
 #include "api/defaults.h"
 #include "api/define.h"
+#include "api/membership.h"
 #include "api/options.h"
 #include "api/vetting.h"
 #include "catalog/lock.h"
@@ -73,18 +74,6 @@ fill_environment(Definition *def)
 		def->time_zone = pstrdup(GetConfigOption("TimeZone", false, false));
 	if (def->date_order == NULL)
 		def->date_order = session_date_order();
-}
-
-/* Raises an error if another load has this name. */
-static void
-claim_name(const Definition *def)
-{
-	Definition *holder =
-		record_find_one(&definition_type, "definition_name_key", CStringGetTextDatum(def->name));
-
-	if (holder && holder->load_id != def->load_id)
-		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT), errmsg("load \"%s\" already exists", def->name),
-				errhint("Choose another name, or change that load in delta_load.loads."));
 }
 
 /* Adds the columns that the writer fills itself to a target that lacks them. */
@@ -230,7 +219,7 @@ create_load(Definition *def, Request *request)
 	PreventCommandIfReadOnly("create_load()");
 	options_normalize(def);
 	fill_environment(def);
-	claim_name(def);
+	claim_names(def, NULL);
 	mirror_check_load(def);
 	request->target = trimmed(request->target);
 	request->tracking_table = trimmed(request->tracking_table);
@@ -245,6 +234,7 @@ create_load(Definition *def, Request *request)
 	shape_accept(load, &state);
 	connections_close(load->source.connections);
 	act_end(caller);
+	membership_check(def, NULL);
 	record_save(&definition_type, def);
 	record_save(&state_type, &state);
 	scheduler_wake(def);
@@ -318,7 +308,7 @@ update_load(TupleDesc desc, HeapTuple old_tuple, HeapTuple new_tuple)
 
 	options_normalize(def);
 	fill_environment(def);
-	claim_name(def);
+	claim_names(def, before);
 	mirror_check_load(def);
 	if (request->need_reload != old_request->need_reload)
 	{
@@ -336,12 +326,14 @@ update_load(TupleDesc desc, HeapTuple old_tuple, HeapTuple new_tuple)
 		redefine(def, before, request, state);
 	else
 		options_check_operation(def);
+	membership_check(def, before);
+	membership_follow_edit(def, before, state);
 
 	/* The change may be the cure, so the scheduler tries again at once. */
 	state->last_failure = 0;
 	record_save(&definition_type, def);
 	record_save(&state_type, state);
-	scheduler_wake(def);
+	scheduler_wake(before->load_group ? before : def);
 	return def;
 }
 
@@ -357,7 +349,7 @@ remove_load(Definition *def, bool source_is_gone)
 	refuse_own_run(def);
 	if (!catalog_lock(LOCK_LOAD, load_id, ExclusiveLock, false))
 	{
-		worker_cancel(load_id);
+		worker_cancel(def);
 		catalog_lock(LOCK_LOAD, load_id, ExclusiveLock, true);
 	}
 	def = definition_by_id(load_id);
@@ -430,7 +422,7 @@ stored_row(TupleDesc desc, const Definition *def)
 	return PointerGetDatum(tuple);
 }
 
-/* The INSTEAD OF trigger of the view "loads". */
+/* The INSTEAD OF trigger of the view "loads", which also fires once after an UPDATE of owners. */
 Datum
 delta_load_edit_load(PG_FUNCTION_ARGS)
 {
@@ -439,6 +431,12 @@ delta_load_edit_load(PG_FUNCTION_ARGS)
 	if (!CALLED_AS_TRIGGER(fcinfo) || RelationGetRelid(trigger->tg_relation) != catalog_relid("loads"))
 		ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
 				errmsg("edit_load() serves only delta_load.loads"));
+
+	if (TRIGGER_FIRED_FOR_STATEMENT(trigger->tg_event))
+	{
+		check_owners_of_groups();
+		return PointerGetDatum(NULL);
+	}
 
 	TupleDesc desc = RelationGetDescr(trigger->tg_relation);
 	Definition *row = record_from_tuple(&definition_type, desc, trigger->tg_trigtuple);

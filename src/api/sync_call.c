@@ -7,6 +7,7 @@
 #include "catalog/group.h"
 #include "catalog/lock.h"
 #include "load/graph.h"
+#include "load/links.h"
 #include "mirror/follow.h"
 #include "run/sync.h"
 
@@ -18,7 +19,10 @@ typedef struct Step
 	const char *group; /* NULL for a load */
 	List *loads;       /* Definition */
 	List *upstream;    /* Step: those that feed it */
+	List *parents;     /* Step: those whose targets its own refer to */
+	List *relatives;   /* Step: the loads outside groups that foreign keys link it to, and itself */
 	bool visited;
+	bool placed;
 	bool failed;
 } Step;
 
@@ -29,17 +33,51 @@ step_label(const Step *step)
 					   : psprintf("load \"%s\"", ((Definition *) linitial(step->loads))->name);
 }
 
-/* Adds a step to the list after all the steps that feed it. */
+/* Adds a step to the list after the steps whose targets its own refer to, as far as cycles allow. */
 static void
-order_steps(Step *step, List **ordered)
+order_by_parents(Step *step, List **ordered)
 {
 	check_stack_depth();
 	if (step->visited)
 		return;
 	step->visited = true;
-	each (Step, upstream, step->upstream)
-		order_steps(upstream, ordered);
+	each (Step, parent, step->parents)
+		order_by_parents(parent, ordered);
 	*ordered = lappend(*ordered, step);
+}
+
+/* Adds a step to the list after all the steps that feed it. */
+static void
+order_by_feeding(Step *step, List **ordered)
+{
+	check_stack_depth();
+	if (step->placed)
+		return;
+	step->placed = true;
+	each (Step, upstream, step->upstream)
+		order_by_feeding(upstream, ordered);
+	*ordered = lappend(*ordered, step);
+}
+
+/* Notes the foreign keys between the targets of the loads, in the step that each load has. */
+static void
+find_relatives(const List *loads, const List *step_of_load)
+{
+	Kinship kinship = kinship_of(loads);
+	List **families = palloc0(list_length(loads) * sizeof(List *));
+
+	each (Link, link, kinship.links)
+	{
+		Step *child = list_nth(step_of_load, link->child);
+
+		child->parents = lappend(child->parents, list_nth(step_of_load, link->parent));
+	}
+	each (Step, step, step_of_load)
+		if (step->group == NULL)
+			families[kinship.family[index_of(step)]] =
+				lappend(families[kinship.family[index_of(step)]], step);
+	each (Step, step, step_of_load)
+		step->relatives = families[kinship.family[index_of(step)]];
 }
 
 /* Returns the step of a group, which it adds to the list if need be. For NULL it always adds one. */
@@ -58,7 +96,7 @@ step_for(const char *group, List **steps)
 	return added;
 }
 
-/* Returns the Steps for all the caller's active loads, with the upstream ones first. */
+/* Returns the Steps for all the caller's active loads, with the upstream ones first, and else the parents. */
 static List *
 plan_all_steps(void)
 {
@@ -66,6 +104,7 @@ plan_all_steps(void)
 	List *chosen = NIL;
 	List *step_of_chosen = NIL;
 	List *steps = NIL;
+	List *parents_first = NIL;
 	List *ordered = NIL;
 
 	list_sort(definitions, definitions_by_name);
@@ -95,8 +134,11 @@ plan_all_steps(void)
 	each (Mirror, mirror, all_mirrors())
 		if (has_privs_of_role(GetUserId(), mirror->owner) && !mirror_has_loads(mirror))
 			step_for(mirror->name, &steps);
+	find_relatives(chosen, step_of_chosen);
 	each (Step, step, steps)
-		order_steps(step, &ordered);
+		order_by_parents(step, &parents_first);
+	each (Step, step, parents_first)
+		order_by_feeding(step, &ordered);
 	return ordered;
 }
 
@@ -133,6 +175,26 @@ follow_and_sync(const char *group, bool in_routine)
 	return error || !mirror_has_loads(mirror) ? error : sync_group(group, in_routine);
 }
 
+/* Runs a step, and returns its error or NULL. */
+static ErrorData *
+take_step(const Step *step, bool in_routine)
+{
+	if (step->group)
+		return follow_and_sync(step->group, in_routine);
+
+	const Definition *def = linitial(step->loads);
+	List *relatives = NIL;
+
+	each (Step, relative, step->relatives)
+	{
+		const Definition *other = linitial(relative->loads);
+
+		if (other->owner == def->owner && !relative->failed)
+			relatives = lappend_int(relatives, other->load_id);
+	}
+	return sync_with_relatives(def->load_id, list_length(relatives) > 1 ? relatives : NIL, in_routine);
+}
+
 /*
  * Runs the steps. A failure stops what depends on it, and a cancel stops everything. The first error is
  * raised at the end.
@@ -152,9 +214,7 @@ take_steps(List *steps, bool in_routine)
 			continue;
 		}
 
-		ErrorData *error =
-			step->group ? follow_and_sync(step->group, in_routine)
-						: sync_batches(((Definition *) linitial(step->loads))->load_id, NULL, in_routine);
+		ErrorData *error = take_step(step, in_routine);
 
 		step->failed = error != NULL;
 		if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)

@@ -28,12 +28,12 @@ deletes_target_rows(const Definition *def)
 
 /*
  * Warns of each load whose target this one's deletes reach, or without `as_parent` whose deletes reach this
- * one's target.
+ * one's target. Within a group, the children are written before an action could fire.
  */
 static void
 warn_of_linked_loads(const Load *load, bool as_parent)
 {
-	List *reached = follow_actions(load->def->target, as_parent);
+	List *reached = follow_actions(load->def->target, as_parent, NULL);
 
 	if (reached == NIL)
 		return;
@@ -42,17 +42,19 @@ warn_of_linked_loads(const Load *load, bool as_parent)
 		const Definition *parent = as_parent ? load->def : other;
 		const Definition *child = as_parent ? other : load->def;
 
-		if (other->load_id == load->def->load_id || !deletes_target_rows(parent))
+		if (other->load_id == load->def->load_id || !deletes_target_rows(parent) ||
+			(other->load_group && same_text(other->load_group, load->def->load_group)))
 			continue;
 		each (Reached, table, reached)
 		{
 			if (!table->on_delete || !load_writes_to(other, table->relid))
 				continue;
-			load_report(WARNING, load->name, ERRCODE_WARNING,
-						"A row that has moved to another parent can be lost with its own children. Make the "
-						"foreign key ON DELETE NO ACTION instead of CASCADE, SET NULL or SET DEFAULT.",
-						"through foreign key \"%s\", the deletes of %s change the target of %s", table->key,
-						load_label(parent), load_label(child));
+			load_report(
+				WARNING, load->name, ERRCODE_WARNING,
+				"A row that has moved to another parent can be lost with its own children. Give both loads one "
+				"load_group, or make the foreign key ON DELETE NO ACTION.",
+				"through foreign key \"%s\", the deletes of %s change the target of %s", table->key,
+				load_label(parent), load_label(child));
 			break;
 		}
 	}

@@ -9,13 +9,14 @@ typedef struct State
 {
 	Stored stored;
 	int32 load_id;
-	bool started;               /* a run has completed since the load was created or reset */
-	char *unfinished;           /* the kind of a run of which more batches are due */
-	bool need_reload;           /* the target may be wrong */
-	char *reload_reason;        /* the first reason for that, in words */
-	bool position_lost;         /* running without a reload would deliver rows twice */
-	char *mark;                 /* the position, in words */
-	char *held_by;              /* what keeps the mark from moving, in words */
+	bool started;        /* a run has completed since the load was created or reset */
+	char *unfinished;    /* the kind of a run of which more batches are due */
+	bool need_reload;    /* the target may be wrong */
+	char *reload_reason; /* the first reason for that, in words */
+	bool position_lost;  /* running without a reload would deliver rows twice */
+	char *mark;          /* the position, in words */
+	char *held_by;       /* what keeps the mark from moving, in words */
+	char *out_of_step;   /* why the target may show another state of the source than the rest of its group */
 	TimestampTz last_stamp;     /* the latest time written to a history or tracking table */
 	TimestampTz last_run;       /* the start of the last run that was logged */
 	TimestampTz last_full_load; /* the same for a run that read the whole source */

@@ -42,6 +42,18 @@ upstream_of(const Definition *def, const List *candidates)
 	return upstream;
 }
 
+/* Returns the candidates that read something that `def` writes to. */
+List *
+downstream_of(const Definition *def, const List *candidates)
+{
+	List *downstream = NIL;
+
+	each (Definition, other, candidates)
+		if (get_rel_relkind(other->source) != '\0' && writes_to_any(def, relations_read(other)))
+			downstream = lappend(downstream, other);
+	return downstream;
+}
+
 /*
  * Raises an error if the load would feed itself, directly or through others. It looks at all owners' loads,
  * but names only the caller's.

@@ -5,6 +5,7 @@
 #include "load/load.h"
 
 extern List *upstream_of(const Definition *def, const List *candidates);
+extern List *downstream_of(const Definition *def, const List *candidates);
 extern void refuse_cycles(const Load *load);
 
 #endif

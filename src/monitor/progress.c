@@ -173,7 +173,11 @@ progress_phase(const char *phase, int64 rows_expected)
 {
 	if (slot == NULL)
 		return;
-	notice_if_due();
+
+	/* A run that has only just begun, as one of many in a statement, has nothing to tell yet. */
+	if (!same_text(slot->phase, "starting") ||
+		TimestampDifferenceExceeds(slot->started_at, GetCurrentTimestamp(), setting_notice_interval))
+		notice_if_due();
 	SpinLockAcquire(&shared_state()->lock);
 	strlcpy(slot->phase, phase, sizeof(slot->phase));
 	slot->rows_done = 0;

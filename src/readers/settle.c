@@ -426,6 +426,32 @@ describe_tail(const Reading *reading, const SweptPosition *position, const Settl
 						: ", and each run fetches all of it, since xmin cannot tell which rows are new");
 }
 
+/* Asks a remote source ahead what look_under_snapshot() will ask. */
+void
+settle_ask_for_inspect(Reading *reading, Shard *shard)
+{
+	if (!reading->request->in_group)
+		return;
+	(void) scope_snapshot(reading->scope, shard->source);
+	settle_ask_top(reading, shard->plan);
+}
+
+/*
+ * Returns the settling with the highest value that the run's snapshot shows. A load on its own may leave the
+ * rows that came just before the snapshot to its next run. A member of a group may not, since the others will
+ * deliver what the same transactions wrote to their sources.
+ */
+static Settling
+look_under_snapshot(Reading *reading, const Shard *shard, const Settling *settling)
+{
+	Settling now = *settling;
+
+	if (reading->request->in_group)
+		now.top =
+			settle_probe(reading, &now, "<=", now.ceiling, scope_snapshot(reading->scope, shard->source));
+	return now;
+}
+
 /*
  * Passes the new rows of the tail to the sink, and moves the mark. `scan` has the values that were settled,
  * and `tables` is as in a Sweep.
@@ -436,6 +462,7 @@ settle_read(Reading *reading, Shard *shard, const Settling *settling, SourceScan
 	Load *load = reading->load;
 	SettledPosition *position = settled_position(shard);
 	Mark top = {settling->top, false};
+	Settling now = look_under_snapshot(reading, shard, settling);
 	bool exhaustive = reading->sink->explanation || reading->sink->wants_all_pending;
 	Sweep sweep = {.scan = scan,
 				   .settled = settling->settled,
@@ -447,11 +474,11 @@ settle_read(Reading *reading, Shard *shard, const Settling *settling, SourceScan
 		position->highest = settling->top;
 
 	/* There is nothing to read if the tail was empty, is still empty, and the mark stays. */
-	if (!exhaustive && !settling->has_nulls && position->sweep.ledger_rows == 0 &&
-		!mark_is_higher(load, &settling->scan, top, mark_of(&position->sweep)) &&
+	if (!exhaustive && !now.has_nulls && position->sweep.ledger_rows == 0 &&
+		!mark_is_higher(load, &settling->scan, (Mark){now.top, false}, mark_of(&position->sweep)) &&
 		!mark_is_higher(load, &settling->scan, settling->settled, mark_of(&position->sweep)))
 		return;
-	sweep.scan.has_nulls = settling->has_nulls || reading->sink->wants_all_pending;
+	sweep.scan.has_nulls = now.has_nulls || reading->sink->wants_all_pending;
 	if (settling->ceiling)
 	{
 		char *allowed = sql_compare(&scan, "<=", settling->ceiling);

@@ -50,6 +50,7 @@ extern List *settle_probe(Reading *reading, Settling *settling, const char *symb
 extern void settle_ask_top(const Reading *reading, const Settling *settling);
 extern void settle_find_top(Reading *reading, Shard *shard, Settling *settling);
 extern void settle(Reading *reading, Shard *shard);
+extern void settle_ask_for_inspect(Reading *reading, Shard *shard);
 extern void settle_read(Reading *reading, Shard *shard, const Settling *settling, SourceScan scan,
 						List *tables);
 extern char *settle_describe(const Position *position);

@@ -471,6 +471,7 @@ const Reader temporal_reader = {
 	.plan = temporal_plan,
 	.prepare = temporal_prepare,
 	.advance = settle,
+	.ask_for_inspect = settle_ask_for_inspect,
 	.inspect = members_inspect,
 	.read = temporal_read,
 	.position_type = &settled_position_type,

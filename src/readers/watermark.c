@@ -443,6 +443,7 @@ const Reader watermark_reader = {
 	.plan = watermark_plan,
 	.prepare = watermark_prepare,
 	.advance = settle,
+	.ask_for_inspect = settle_ask_for_inspect,
 	.inspect = members_inspect,
 	.read = watermark_read,
 	.position_type = &settled_position_type,

@@ -1,6 +1,6 @@
 /*
- * Deletes and updates that pass through a foreign key into the target of another load. Loads commit one by
- * one, so a parent's delete can arrive before its children have moved.
+ * Deletes and updates that pass through a foreign key into the target of another load. Outside a group, loads
+ * commit one by one, so a parent's delete can arrive before its children have moved.
  */
 #include "delta_load.h"
 
@@ -32,6 +32,13 @@ children_follow_in_source(const Definition *parent, const Definition *child)
 			   TEXTS(psprintf("%u", parent->source), psprintf("%u", child->source))) != NIL;
 }
 
+/* Has the other load's target been written in the same statement as this one's? */
+static bool
+is_joined(const Write *write, const Definition *other)
+{
+	return write->joint && list_member_int(write->joint->load_ids, other->load_id);
+}
+
 /*
  * Could the rows of `other` that the write's actions have changed in `table` stay wrong after its next run?
  */
@@ -44,6 +51,9 @@ may_stay_wrong(const Write *write, const Definition *other, const Reached *table
 	/* No run writes the older rows of a log or a history again. */
 	bool keeps_old_rows = writer->keeps_log || writer->keeps_versions;
 
+	/* The rows of a joined load were as the source has them, and the commit has to leave them so. */
+	if (is_joined(write, other))
+		return write->value_reused || (table->indirect && (policy.sees_deletes || policy.rereads_keys));
 	if (policy.whole_source && !keeps_old_rows)
 		return false;
 
@@ -84,10 +94,14 @@ report_cascades(const Write *write)
 		if (may_stay_wrong(write, other, hit))
 			load_error(
 				load->name, ERRCODE_FOREIGN_KEY_VIOLATION,
-				"Run the loads of the referring tables first. If that does not help, drop the foreign key.",
+				is_joined(write, other)
+					? "Give that load a delta_type that sees all changes, such as trigger, or drop the foreign key's action."
+					: "Give both loads one load_group, or run the loads of the referring tables first.",
 				"through foreign key \"%s\", it would change rows that %s may have to keep", hit->key,
 				load_label(other));
-		load_report(WARNING, load->name, ERRCODE_WARNING, "Run that load too.",
-					"through foreign key \"%s\", it changed the target of %s", hit->key, load_label(other));
+		if (!is_joined(write, other))
+			load_report(WARNING, load->name, ERRCODE_WARNING, "Run that load too.",
+						"through foreign key \"%s\", it changed the target of %s", hit->key,
+						load_label(other));
 	}
 }

@@ -7,10 +7,18 @@
  */
 #include "delta_load.h"
 
+#include "commands/trigger.h"
+
 #include "catalog/group.h"
 #include "catalog/lock.h"
+#include "run/cascades.h"
+#include "run/family.h"
 #include "run/group.h"
 #include "run/sinks.h"
+#include "writers/cascade.h"
+
+/* How many loads an error names at most, if it is not known which of them has failed. */
+#define MAX_SUSPECTS 5
 
 /* Makes a member the one that is at work. */
 static void
@@ -28,16 +36,35 @@ leave(Round *round, Run *run)
 	round->culprit = 0;
 }
 
-/* Takes all members through one step. */
+/* Takes some members through one step. */
 static void
-step_all(Round *round, void (*step)(Run *))
+step_each(Round *round, const List *runs, void (*step)(Run *))
 {
-	each (Run, run, round->runs)
+	each (Run, run, runs)
 	{
 		enter(round, run);
 		step(run);
 		leave(round, run);
 	}
+}
+
+/* Returns the loads that the round is about, as they are before they are locked. */
+static List *
+candidates_of(const Round *round)
+{
+	List *candidates = NIL;
+	ListCell *cell;
+
+	if (round->only == NIL)
+		return group_members(round->group);
+	foreach (cell, round->only)
+	{
+		Definition *def = definition_by_id(lfirst_int(cell));
+
+		if (def)
+			candidates = lappend(candidates, def);
+	}
+	return candidates;
 }
 
 /* Locks the members that are to run, and returns their definitions. Sets round->busy if that fails. */
@@ -46,9 +73,9 @@ lock_members(Round *round)
 {
 	List *members = NIL;
 
-	each (Definition, seen, group_members(round->group))
+	each (Definition, seen, candidates_of(round))
 	{
-		if (!seen->active || (round->only && !list_member_int(round->only, seen->load_id)))
+		if (!seen->active)
 			continue;
 		round->busy =
 			!catalog_lock(LOCK_LOAD, seen->load_id, ExclusiveLock, round->waits) || run_is_under_way(seen);
@@ -58,19 +85,67 @@ lock_members(Round *round)
 		/* It may have been changed or dropped before we had the lock. */
 		Definition *def = definition_by_id(seen->load_id);
 
-		if (def && def->active && same_text(def->load_group, round->group))
-			members = lappend(members, def);
+		if (def == NULL || !def->active || !same_text(def->load_group, round->group))
+			continue;
+		if (!may_administer(def))
+			report_missing_load(def->name);
+		members = lappend(members, def);
 	}
-	group_check_owners(round->group, members);
-	if (members && !may_administer(linitial(members)))
-		report_missing_group(round->group);
+	if (round->group)
+		group_check_owners(round->group, members);
 	return members;
 }
 
+/* Lets the first members that may be loaded in batches keep their backlogs from one round to the next. */
 static void
-plan_for_writing(Run *run)
+hand_out_carries(const Round *round)
 {
-	run_plan(run, write_sink(&run->record));
+	int count = 0;
+
+	each (Run, run, round->runs)
+	{
+		const State *state = run->state;
+
+		if (!run->request.batched || run->def->batch_size == NULL ||
+			!(!state->started || state->unfinished || state->need_reload))
+			continue;
+		if (++count > MAX_CARRIES)
+			return;
+		run->request.carry = carry_of(run->def->load_id);
+		carry_check(run->request.carry, run->def, run->state_before);
+	}
+}
+
+/* Lets the readers mend what has to be committed apart from the rows. Returns whether there was anything. */
+static bool
+mend_all(Round *round)
+{
+	bool mended = false;
+
+	each (Run, run, round->runs)
+	{
+		if (!run->request.batched || run->load->reader->mend == NULL)
+			continue;
+		enter(round, run);
+		mended |= run->load->reader->mend(run->load);
+		leave(round, run);
+	}
+	if (mended)
+		each (Run, run, round->runs)
+			run->record.status = "idle";
+	return mended;
+}
+
+static void
+plan_family(Round *round, const Family *family)
+{
+	each (Run, run, family->runs)
+	{
+		enter(round, run);
+		run->is_linked = family->joint != NULL;
+		run_plan(run, write_sink(&run->record, family->joint));
+		leave(round, run);
+	}
 }
 
 /* Lets all members inspect their sources under the snapshots. Returns those that have to start over. */
@@ -79,7 +154,7 @@ inspect_all(Round *round)
 {
 	List *reloading = NIL;
 
-	step_all(round, run_ask_under_snapshots);
+	step_each(round, round->runs, run_ask_under_snapshots);
 	each (Run, run, round->runs)
 	{
 		enter(round, run);
@@ -100,12 +175,7 @@ take_snapshots(Round *round, ReadScope *scope)
 	for (List *reloading; (reloading = inspect_all(round)) != NIL;)
 	{
 		scope_drop_snapshots(scope);
-		each (Run, run, reloading)
-		{
-			enter(round, run);
-			run_prepare_reload(run);
-			leave(round, run);
-		}
+		step_each(round, reloading, run_prepare_reload);
 	}
 }
 
@@ -116,6 +186,126 @@ deliver(Run *run)
 	run_write(run);
 	run_store(run);
 	run_end_reading(run);
+	if (run->request.carry)
+		carry_seal(run->request.carry, run->def, run->state);
+}
+
+static void
+before_triggers(Run *run)
+{
+	cascade_before_triggers(write_of_sink(run->reading->sink));
+}
+
+static void
+after_triggers(Run *run)
+{
+	Write *write = write_of_sink(run->reading->sink);
+
+	write_after_triggers(write);
+	report_cascades(write);
+}
+
+/* Reads and writes the members of a family. Their AFTER triggers fire under the settings of the first. */
+static void
+deliver_family(Round *round, const Family *family)
+{
+	if (family->joint == NULL)
+	{
+		step_each(round, family->runs, deliver);
+		return;
+	}
+	AfterTriggerBeginQuery();
+	step_each(round, family->runs, deliver);
+	step_each(round, family->runs, before_triggers);
+
+	Acting caller = act_as_owner(((Run *) linitial(family->runs))->def);
+
+	round->suspects = family->runs;
+	fire_held_triggers(family->joint);
+	round->suspects = NIL;
+	act_end(caller);
+	step_each(round, family->runs, after_triggers);
+}
+
+static void
+run_members(Round *round)
+{
+	ReadScope *scope = scope_create();
+
+	each (Definition, def, lock_members(round))
+	{
+		/* A command or trigger of one member must not run or change another, whose state we hold. */
+		catalog_lock(LOCK_RUNNING, def->load_id, AccessShareLock, true);
+		round->runs = lappend(round->runs, run_create(def, round->request));
+	}
+	hand_out_carries(round);
+	each (Run, run, round->runs)
+	{
+		enter(round, run);
+		run_join(run, scope);
+		leave(round, run);
+	}
+	step_each(round, round->runs, run_open_load);
+	step_each(round, round->runs, run_resolve);
+	if (!mend_all(round))
+	{
+		List *families = families_of(round->runs);
+
+		each (Family, family, families)
+			plan_family(round, family);
+		step_each(round, round->runs, run_prepare);
+		take_snapshots(round, scope);
+		each (Family, family, families)
+			deliver_family(round, family);
+	}
+	scope_close(scope);
+	each (Run, run, round->runs)
+		catalog_unlock(LOCK_RUNNING, run->def->load_id, AccessShareLock);
+}
+
+/*
+ * Returns the members that may have caused an error, and sets round->culprit if that is one. An error of a
+ * foreign key names the referring table.
+ */
+static List *
+blame(Round *round, const ErrorData *error)
+{
+	char *table = error->schema_name && error->table_name
+					  ? quote_qualified_identifier(error->schema_name, error->table_name)
+					  : NULL;
+
+	each (Run, run, round->suspects)
+		if (list_length(round->suspects) == 1 || (table && same_text(table, run->load->target.name)))
+			round->culprit = run->def->load_id;
+	each (Run, run, round->runs)
+		if (run->def->load_id == round->culprit)
+			return list_make1(run);
+	return round->suspects;
+}
+
+/* Makes an error name the member that has failed. It is being handled, so this reads no catalog. */
+static void
+explain_failure(Round *round, ErrorData *error)
+{
+	List *suspects = blame(round, error);
+	List *names = NIL;
+
+	each (Run, run, suspects)
+		if (index_of(run) <= MAX_SUSPECTS)
+			names =
+				lappend(names, index_of(run) < MAX_SUSPECTS ? psprintf("\"%s\"", run->def->name) : "another");
+
+	char *label = psprintf("load %s", join_texts(names, " or "));
+
+	if (names && error->sqlerrcode != ERRCODE_QUERY_CANCELED &&
+		strncmp(error->message, label, strlen(label)) != 0)
+		error->message = psprintf("%s: %s", label, error->message);
+
+	/* The hint of this server or another names the setting in any language. */
+	if (error->sqlerrcode == ERRCODE_OUT_OF_MEMORY && error->hint &&
+		strstr(error->hint, "max_locks_per_transaction"))
+		error->hint = "A group locks the tables and indexes of all its members in one transaction. Raise "
+					  "max_locks_per_transaction on the server that has run out, or split the group.";
 }
 
 /* Runs the group through all phases before the commit. The runs last as long as the current memory context.
@@ -123,26 +313,26 @@ deliver(Run *run)
 void
 group_run(Round *round)
 {
+	MemoryContext caller = CurrentMemoryContext;
+
 	PreventCommandIfReadOnly("run_group()");
-	round->runs = NIL;
 	round->request.in_group = true;
+	round->busy = false;
+	round->runs = round->suspects = NIL;
 	round->culprit = 0;
-	each (Definition, def, lock_members(round))
-		round->runs = lappend(round->runs, run_create(def, round->request));
-
-	ReadScope *scope = scope_create();
-
-	each (Run, run, round->runs)
+	PG_TRY();
 	{
-		enter(round, run);
-		run_join(run, scope);
-		leave(round, run);
+		run_members(round);
 	}
-	step_all(round, run_open_load);
-	step_all(round, run_resolve);
-	step_all(round, plan_for_writing);
-	step_all(round, run_prepare);
-	take_snapshots(round, scope);
-	step_all(round, deliver);
-	scope_close(scope);
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(caller);
+
+		ErrorData *error = CopyErrorData();
+
+		FlushErrorState();
+		explain_failure(round, error);
+		ReThrowError(error);
+	}
+	PG_END_TRY();
 }

@@ -186,9 +186,9 @@ plan_reading(Run *run, Sink *sink, State *state, bool reload)
 	outline->limited = run->request.batched && load->batch_size > 0 && !reading->skipping &&
 					   !(outline->reloading && load->policy.reload_needs_one_batch);
 
-	/* A part of a delta would leave a member behind the rest of its group. */
+	/* A part of a delta would leave a member behind the rest of its group. See also run/family.c. */
 	if (run->request.in_group)
-		outline->limited &= outline->reloading || initial;
+		outline->limited &= (outline->reloading || initial) && !run->is_linked;
 
 	/* A reader that sees deletes has missed those from before its first load, which the target may still
 	 * hold. */
@@ -364,6 +364,8 @@ run_log_and_announce(Run *run)
 	record->duration = elapsed_since(record->started_at);
 	log_run(record);
 	run->state->last_run = record->started_at;
+	if (def->load_group && !run->request.in_group)
+		run->state->out_of_step = "has run alone";
 	if (record->rows_inserted + record->rows_updated + record->rows_deleted == 0 && !record->command_ran)
 		return;
 	notify_at_commit(def->name);
@@ -426,6 +428,8 @@ run_store(Run *run)
 		reading->more && !same_text(run->record.kind, "delta") ? pstrdup(run->record.kind) : NULL;
 	state->mark = run->record.mark_to = shards_describe(run->load, reading->shards);
 	state->held_by = reading->holders ? join_texts(reading->holders, "; ") : NULL;
+	if (run->def->load_group && run->request.in_group)
+		state->out_of_step = run_is_in_batches(run) ? "has yet to catch up after its batches" : NULL;
 	state->failures = state->last_failure = 0;
 	state->last_error = NULL;
 	if (run->state_before->failures > 0 && load_recovered_hook)
@@ -552,7 +556,7 @@ run_load(const Definition *def, RunRequest request)
 		run->record.status = "idle";
 	else
 	{
-		run_deliver(run, write_sink(&run->record));
+		run_deliver(run, write_sink(&run->record, NULL));
 		run_store(run);
 	}
 	run_close(run);

@@ -17,6 +17,7 @@ typedef struct WriteSink
 {
 	Sink base;
 	RunRecord *record;
+	const Joint *joint; /* may be NULL */
 	Reading *reading;
 	Delta *delta;
 	Write *write;
@@ -89,6 +90,7 @@ begin_writing(Sink *base, Reading *reading)
 		reading->outline.limited = false;
 	sink->reading = reading;
 	sink->write = write_begin(reading->load, &reading->outline, sink->record, reading->state);
+	sink->write->joint = sink->joint;
 	sink->delta = delta_begin(reading->load, pass_to_writer, sink->write, &base->wants_order);
 	if (reading->load->policy.remembers_keys ||
 		(wants_keys(sink) && (reading->outline.keys_from_delta || absent_keys_can_be_summed(reading))))
@@ -200,13 +202,15 @@ finish_writing(Sink *base)
 	if (sink->keys == NULL || !sink->reading->outline.keys_from_delta)
 		compare_keys(sink);
 	write_finish(sink->write, sink->keys);
-	report_cascades(sink->write);
+	if (sink->joint == NULL)
+		report_cascades(sink->write);
 	spool_end(sink->keys);
 }
 
-/* Returns the sink of a real run. The counts of the rows that it writes go to `record`. */
+/* Returns the sink of a real run. The counts of the rows that it writes go to `record`. `joint` may be NULL.
+ */
 Sink *
-write_sink(RunRecord *record)
+write_sink(RunRecord *record, const Joint *joint)
 {
 	WriteSink *sink = palloc(sizeof(WriteSink));
 
@@ -216,8 +220,16 @@ write_sink(RunRecord *record)
 								 .takes_tuples = takes_tuples,
 								 .put_tuple = put_tuple,
 								 .finish = finish_writing},
-						.record = record};
+						.record = record,
+						.joint = joint};
 	return &sink->base;
+}
+
+/* Returns the write of a sink from write_sink() that has begun. */
+Write *
+write_of_sink(const Sink *sink)
+{
+	return ((const WriteSink *) sink)->write;
 }
 
 static void

@@ -5,8 +5,10 @@
 #include "catalog/run_log.h"
 #include "scan/scope.h"
 #include "scan/sink.h"
+#include "writers/write.h"
 
-extern Sink *write_sink(RunRecord *record);
+extern Sink *write_sink(RunRecord *record, const Joint *joint);
+extern Write *write_of_sink(const Sink *sink);
 extern Sink *spool_sink(Spool *rows, bool live_only);
 extern Sink *count_sink(void);
 extern Sink *explain_sink(Explanation *explanation);

@@ -34,6 +34,8 @@ typedef struct Batch
 	bool interrupted;   /* the supervisor has ended the batches */
 	bool pass_is_due;   /* after the one that an earlier call left unfinished */
 
+	const List *relatives;  /* see sync_with_relatives() */
+	bool ran_together;      /* the load has run with them */
 	Round round;            /* its group is NULL for a single load */
 	TimestampTz all_due_at; /* when the next round is one of all members at the latest */
 
@@ -247,6 +249,20 @@ run_batch(Batch *batch)
 		run_alone(batch, def);
 }
 
+/* Runs a load together with its relatives, as if they were a group. */
+static void
+run_with_relatives(Batch *batch)
+{
+	Round round = {.only = list_copy(batch->relatives), .request = request_for(batch)};
+
+	/* Linked loads take no batches, and nothing is mended in place of the rows. */
+	round.request.batched = false;
+	group_run(&round);
+	batch->ran_together = !round.busy;
+	each (Run, run, round.runs)
+		note_after_commit(batch, run);
+}
+
 static void
 finish_after_commit(Batch *batch)
 {
@@ -364,6 +380,16 @@ run_batches(Batch *batch)
 
 		ErrorData *error = attempt(run_batch, batch);
 
+		if (error && batch->relatives && error->sqlerrcode == ERRCODE_FOREIGN_KEY_VIOLATION)
+		{
+			/* If this fails too, the load's own error is the one to report, unless the user has cancelled. */
+			ErrorData *second = attempt(run_with_relatives, batch);
+
+			if (second == NULL && batch->ran_together)
+				break;
+			if (second && second->sqlerrcode == ERRCODE_QUERY_CANCELED)
+				error = second;
+		}
 		if (error)
 		{
 			drop_carries(batch);
@@ -391,6 +417,17 @@ ErrorData *
 sync_batches(int32 load_id, const Supervisor *supervisor, bool in_routine)
 {
 	return run_batches(&(Batch){.load_id = load_id, .supervisor = supervisor, .in_routine = in_routine});
+}
+
+/*
+ * Does the same for a load whose target foreign keys link to those of other loads outside groups. `relatives`
+ * has the ids of all of them. No order may suit such loads: a new child needs its parent first, while a
+ * deleted parent needs its children to go first. So if a foreign key stops the load, they all run as one.
+ */
+ErrorData *
+sync_with_relatives(int32 load_id, const List *relatives, bool in_routine)
+{
+	return run_batches(&(Batch){.load_id = load_id, .relatives = relatives, .in_routine = in_routine});
 }
 
 /* Does the same for a group, whose name is spelled exactly. */

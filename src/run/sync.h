@@ -18,6 +18,7 @@ extern void record_failure(int32 load_id, TimestampTz started_at, const char *me
 extern ErrorData *sync_batches(int32 load_id, const Supervisor *supervisor, bool in_routine);
 extern ErrorData *sync_prelude(const char *group, const Supervisor *supervisor, void (*action)(void *),
 							   void *arg);
+extern ErrorData *sync_with_relatives(int32 load_id, const List *relatives, bool in_routine);
 extern ErrorData *sync_group(const char *group, bool in_routine);
 
 #endif

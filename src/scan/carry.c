@@ -9,9 +9,6 @@
 
 #include "scan/carry.h"
 
-/* A worker that lets other loads take turns comes back to an unfinished one, so it keeps several. */
-#define MAX_CARRIES 8
-
 struct Carry
 {
 	int32 load_id;

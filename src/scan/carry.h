@@ -6,6 +6,9 @@
 #include "catalog/state.h"
 
 /* What is kept for one shard. */
+/* A worker that lets other loads take turns comes back to an unfinished one, so it keeps several. */
+#define MAX_CARRIES 8
+
 typedef struct Carried
 {
 	Oid shard;

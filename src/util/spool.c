@@ -3,6 +3,9 @@
 
 #include "utils/typcache.h"
 
+/* The lowest work_mem that the server allows. */
+#define LEAST_KILOBYTES 64
+
 /* A row that lies in the memory of a spool, and the number by which it is ordered. */
 typedef struct SpoolEntry
 {
@@ -30,24 +33,40 @@ allocate(List *columns)
 	return spool;
 }
 
+/* The rows get a memory context of their own, so that spool_end() gives their memory back for other uses. */
+static Spool *
+create_unsorted(List *columns, bool lasting, int kilobytes)
+{
+	Spool *spool = allocate(columns);
+
+	spool->context = AllocSetContextCreate(CurrentMemoryContext, "delta_load spool", ALLOCSET_DEFAULT_SIZES);
+
+	MemoryContext caller = MemoryContextSwitchTo(spool->context);
+
+	spool->store = tuplestore_begin_heap(false, lasting, kilobytes);
+	MemoryContextSwitchTo(caller);
+	return spool;
+}
+
 /* Makes a spool that gives its rows back in the order in which they came. Statements can read it too. */
 Spool *
 spool_create(List *columns)
 {
-	Spool *spool = allocate(columns);
+	return create_unsorted(columns, false, work_mem);
+}
 
-	spool->store = tuplestore_begin_heap(false, false, work_mem);
-	return spool;
+/* Makes such a spool as one of `sharers` that are filled at the same time, and that share work_mem. */
+Spool *
+spool_create_shared(List *columns, int sharers)
+{
+	return create_unsorted(columns, false, Max(work_mem / sharers, LEAST_KILOBYTES));
 }
 
 /* Makes such a spool whose file outlasts the transaction. It has to be ended, even after an error. */
 Spool *
 spool_create_lasting(List *columns)
 {
-	Spool *spool = allocate(columns);
-
-	spool->store = tuplestore_begin_heap(false, true, work_mem);
-	return spool;
+	return create_unsorted(columns, true, work_mem);
 }
 
 /*
@@ -193,7 +212,10 @@ spool_end(Spool *spool)
 		return;
 	ExecClearTuple(spool->out);
 	if (spool->store)
+	{
 		tuplestore_end(spool->store);
+		MemoryContextDelete(spool->context);
+	}
 	else
 		tuplesort_end(spool->sort);
 }

@@ -12,6 +12,7 @@ typedef struct Spool
 	List *columns;
 	TupleDesc desc;
 	Tuplestorestate *store;   /* NULL if sorted */
+	MemoryContext context;    /* holds the store */
 	Tuplesortstate *sort;     /* NULL unless sorted */
 	TupleTableSlot *in;       /* carries a row into the sort */
 	TupleTableSlot *out;      /* holds the row that was fetched last */
@@ -22,6 +23,7 @@ typedef struct Spool
 } Spool;
 
 extern Spool *spool_create(List *columns);
+extern Spool *spool_create_shared(List *columns, int sharers);
 extern Spool *spool_create_lasting(List *columns);
 extern Spool *spool_create_sorted(List *columns, const List *keys);
 extern void spool_put(Spool *spool, Row row);

@@ -11,6 +11,7 @@
 #include "pgstat.h"
 #include "utils/syscache.h"
 
+#include "catalog/group.h"
 #include "catalog/lock.h"
 #include "worker/board.h"
 #include "worker/control.h"
@@ -158,7 +159,7 @@ scheduler_wake(const Definition *def)
 {
 	static bool registered;
 
-	if (def && def->schedule == NULL)
+	if (def && def->schedule == NULL && def->load_group == NULL)
 		return;
 	if (!registered)
 	{
@@ -185,12 +186,14 @@ delta_load_wake_scheduler(PG_FUNCTION_ARGS)
 }
 
 /*
- * Cancels the load's scheduled run, if there is one. The caller may administer the load. The signal is sent
- * under the board's lock, so that the worker cannot have moved on.
+ * Cancels the scheduled run of the load or its group, if there is one. The caller may administer the load.
+ * The signal is sent under the board's lock, so that the worker cannot have moved on.
  */
 void
-worker_cancel(int32 load_id)
+worker_cancel(const Definition *def)
 {
+	Definition *pacer = def->load_group ? pacer_of(group_members(def->load_group)) : NULL;
+	int32 load_id = pacer ? pacer->load_id : def->load_id;
 	Board *board = board_lock(LW_SHARED);
 
 	for (const Seat *seat = board->seats; seat < board->seats + MAX_LOAD_WORKERS; seat++)

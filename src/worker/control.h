@@ -6,6 +6,6 @@
 
 extern void scheduler_preload(void);
 extern void scheduler_wake(const Definition *def);
-extern void worker_cancel(int32 load_id);
+extern void worker_cancel(const Definition *def);
 
 #endif

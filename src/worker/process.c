@@ -10,6 +10,7 @@
 
 #include "worker/board.h"
 #include "worker/process.h"
+#include "worker/timing.h"
 
 /*
  * Describes a scheduler, survey or worker to the postmaster. None starts on a standby before its promotion.
@@ -93,4 +94,20 @@ is_scheduled(const Definition *def)
 {
 	return def && def->active && def->schedule &&
 		   SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(def->owner));
+}
+
+/*
+ * Returns the member that stands for a group in the scheduler's queue: the oldest of those with the shortest
+ * schedule. Returns NULL if none is scheduled.
+ */
+Definition *
+pacer_of(const List *members)
+{
+	Definition *pacer = NULL;
+
+	each (Definition, def, members)
+		if (is_scheduled(def) && (pacer == NULL || period_of(def) < period_of(pacer) ||
+								  (period_of(def) == period_of(pacer) && def->load_id < pacer->load_id)))
+			pacer = def;
+	return pacer;
 }

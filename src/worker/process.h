@@ -11,5 +11,6 @@ extern BackgroundWorkerHandle *process_start(BackgroundWorker *process);
 extern void process_connect(Oid database, Oid role);
 extern void process_sleep(long milliseconds);
 extern bool is_scheduled(const Definition *def);
+extern Definition *pacer_of(const List *members);
 
 #endif

@@ -16,6 +16,7 @@
 #include "utils/guc.h"
 #include "utils/syscache.h"
 
+#include "catalog/group.h"
 #include "catalog/lock.h"
 #include "mirror/mirror.h"
 #include "run/sync.h"
@@ -91,6 +92,57 @@ loads_are_being_changed(void)
 	return count > 0;
 }
 
+/* Returns the loads that are to have a job: those that are scheduled, but only one for each group. */
+static List *
+loads_to_queue(const List *definitions)
+{
+	List *groups = NIL;
+	List *loads = NIL;
+
+	each (Definition, def, definitions)
+	{
+		if (!is_scheduled(def))
+			continue;
+		if (def->load_group)
+			groups = add_text_once(groups, def->load_group);
+		else
+			loads = lappend(loads, def);
+	}
+	each (char, group, groups)
+	{
+		Definition *pacer = pacer_of(group_members(group));
+
+		if (pacer)
+			loads = lappend(loads, pacer);
+	}
+	return loads;
+}
+
+/*
+ * Returns the state by which a load's job is timed, or NULL if one is missing. A failing group is tried again
+ * at once after an edit of any member, and it has batches left if any member has.
+ */
+static State *
+state_for_timing(const Definition *def)
+{
+	State *state = record_find_one(&state_type, "state_pkey", Int32GetDatum(def->load_id));
+
+	if (state == NULL || def->load_group == NULL)
+		return state;
+	each (Definition, member, group_members(def->load_group))
+	{
+		State *other = record_find_one(&state_type, "state_pkey", Int32GetDatum(member->load_id));
+
+		if (other == NULL)
+			return NULL;
+		if (other->failures > 0 && other->last_failure == 0)
+			state->last_failure = 0;
+		if (member->active && other->unfinished)
+			state->unfinished = other->unfinished;
+	}
+	return state;
+}
+
 /* Records the lost runs, and returns the report on the scheduled loads. */
 static Report *
 read_loads(const Errand *errand)
@@ -104,7 +156,7 @@ read_loads(const Errand *errand)
 
 	InvalidateCatalogSnapshot();
 
-	List *definitions = all_definitions();
+	List *definitions = loads_to_queue(all_definitions());
 
 	/* This is asked after reading, so that a restore which begins in between is not missed. */
 	if (restore_is_under_way())
@@ -121,10 +173,7 @@ read_loads(const Errand *errand)
 					   incomplete, 0};
 	each (Definition, def, definitions)
 	{
-		if (!is_scheduled(def))
-			continue;
-
-		State *state = record_find_one(&state_type, "state_pkey", Int32GetDatum(def->load_id));
+		State *state = state_for_timing(def);
 
 		/* A restore fills the two tables one after the other. */
 		report->incomplete |= state == NULL;

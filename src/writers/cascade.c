@@ -49,17 +49,28 @@ foreign_keys_of(Oid relid)
 	return keys;
 }
 
+static char *
+oids_to_literal(const List *oids)
+{
+	List *texts = NIL;
+
+	foreach_oid (oid, oids)
+		texts = lappend(texts, int_text(oid));
+	return texts_to_literal(texts);
+}
+
 /*
  * Follows the foreign keys that have an action, to a relation's children or to its parents. Returns a Reached
- * for each table.
+ * for each table. The actions that `joint` only checks do not count; it may be NULL.
  */
 List *
-follow_actions(Oid relid, bool to_children)
+follow_actions(Oid relid, bool to_children, const Joint *joint)
 {
 	List *tables = NIL;
 	char *sql = psprintf(
-		"WITH %s, acting AS (SELECT %s AS here, %s AS there, conname, confdeltype IN ('c', 'n', 'd') AS on_delete"
-		"  FROM pg_constraint WHERE confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd')), "
+		"WITH %s, acting AS (SELECT %s AS here, %s AS there, conname, on_delete FROM pg_constraint,"
+		"  LATERAL (SELECT confdeltype IN ('c', 'n', 'd') AND oid <> ALL ($2::oid[]) AS on_delete) AS action"
+		"  WHERE on_delete OR (confupdtype IN ('c', 'n', 'd') AND oid <> ALL ($3::oid[]))), "
 		"reached AS (SELECT there, conname, on_delete, false AS indirect FROM acting WHERE here IN (TABLE behind)"
 		"  UNION SELECT acting.there, reached.conname, reached.on_delete, here NOT IN (TABLE behind)"
 		"  FROM reached JOIN acting ON here = reached.there) "
@@ -67,7 +78,10 @@ follow_actions(Oid relid, bool to_children)
 		"FROM reached GROUP BY 1 ORDER BY 2, 1",
 		relations_behind_sql, to_children ? "confrelid" : "conrelid", to_children ? "conrelid" : "confrelid");
 
-	each (char *, row, catalog_query(sql, TEXTS(psprintf("{%u}", relid))))
+	each (char *, row,
+		  catalog_query(sql, TEXTS(psprintf("{%u}", relid),
+								   oids_to_literal(joint ? joint->checked_on_delete : NIL),
+								   oids_to_literal(joint ? joint->checked_on_update : NIL))))
 	{
 		Reached *table = palloc(sizeof(Reached));
 
@@ -108,7 +122,7 @@ self_reference(const Load *load)
 
 	if (name)
 		return name;
-	each (Reached, table, follow_actions(target, false))
+	each (Reached, table, follow_actions(target, false, NULL))
 		if (table->is_own)
 			return table->key;
 	return NULL;
@@ -146,7 +160,8 @@ add_cascade(Write *write, const ForeignKeyCacheInfo *key, char action, bool on_u
 	const Load *load = write->load;
 	Oid target = load->def->target;
 
-	if (action == FKCONSTR_ACTION_NOACTION || action == FKCONSTR_ACTION_RESTRICT)
+	if (action == FKCONSTR_ACTION_NOACTION || action == FKCONSTR_ACTION_RESTRICT ||
+		joint_only_checks(write->joint, key->conoid, on_update))
 		return;
 
 	Cascade *cascade = palloc0(sizeof(Cascade));
@@ -212,7 +227,7 @@ cascades_of(Write *write)
 
 	if (get_rel_relkind(target) == RELKIND_VIEW)
 		tables = relations_behind(tables, false);
-	each (Reached, child, follow_actions(target, true))
+	each (Reached, child, follow_actions(target, true, write->joint))
 		each (ForeignKeyCacheInfo, key, foreign_keys_of(child->relid))
 			if (list_member_oid(tables, key->confrelid) &&
 				(!child->is_own || key->confrelid == key->conrelid))
@@ -230,6 +245,13 @@ has_harmful_delete_action(Write *write)
 	return false;
 }
 
+/* Returns a spool for a cascade's old values. The writes of a Joint all hold theirs until its end. */
+static Spool *
+spool_for_values(const Write *write, const Cascade *cascade)
+{
+	return spool_create_shared(cascade->referred, write->joint ? list_length(write->joint->load_ids) : 1);
+}
+
 /* Keeps the referred values of the target's rows that meet `condition`. `join` may be NULL. */
 static void
 keep_old_values(const Change *change, Cascade *cascade, const char *join, const char *condition)
@@ -238,7 +260,7 @@ keep_old_values(const Change *change, Cascade *cascade, const char *join, const 
 	StringInfo sql = makeStringInfo();
 
 	if (cascade->old_values == NULL)
-		cascade->old_values = spool_create(cascade->referred);
+		cascade->old_values = spool_for_values(change->write, cascade);
 	each (Column, column, cascade->referred)
 		appendStringInfo(sql, "%s %s", index_of(column) == 0 ? "SELECT" : ",",
 						 target_column(load, column->name));
@@ -289,7 +311,7 @@ cascade_prepare(Write *write)
 {
 	each (Cascade, cascade, cascades_of(write))
 		if (cascade->old_values == NULL && !cascade->hidden)
-			cascade->old_values = spool_create(cascade->referred);
+			cascade->old_values = spool_for_values(write, cascade);
 }
 
 /* Notes the values that a direct write is about to take from the target's row `old`. A delete has no `new`.
@@ -326,6 +348,8 @@ holds_old_value(Write *write, const Cascade *cascade, const List *names)
 	Change change = change_of(write, cascade->old_values);
 	char *match = NULL;
 
+	/* The statement reads no delta, and the writes of a Joint have freed theirs by now. */
+	change.delta = cascade->old_values;
 	each (Column, column, cascade->referred)
 		match = sql_and(match, sql_equal(sql_column(keys_alias(load), column->name),
 										 target_column(load, list_nth(names, index_of(column))), column->type,
@@ -379,7 +403,7 @@ cascade_before_triggers(Write *write)
 	write->watched = NIL;
 	if (write->record->rows_deleted + write->record->rows_updated > 0 && OidIsValid(load->def->target) &&
 		may_have_foreign_keys(load->def->target))
-		write->watched = follow_actions(load->def->target, true);
+		write->watched = follow_actions(load->def->target, true, write->joint);
 	each (Reached, table, write->watched)
 		table->changes_before = rows_changed_in(table->relid);
 }

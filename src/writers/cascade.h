@@ -15,7 +15,7 @@ typedef struct Reached
 	int64 changes_before; /* its count of changed rows before the actions fired */
 } Reached;
 
-extern List *follow_actions(Oid relid, bool to_children);
+extern List *follow_actions(Oid relid, bool to_children, const Joint *joint);
 extern bool may_have_foreign_keys(Oid relid);
 extern char *self_reference(const Load *load);
 extern bool has_harmful_delete_action(Write *write);

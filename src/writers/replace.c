@@ -12,19 +12,29 @@
 
 /* Raises an error if emptying the target would delete or change the rows of another table. */
 static void
-refuse_cascades(const Load *load)
+refuse_cascades(const Load *load, const Joint *joint)
 {
-	char *child = first_value(catalog_query(
-		psprintf("WITH %s SELECT conrelid::regclass FROM pg_constraint WHERE confrelid IN (TABLE behind) "
-				 "AND conrelid NOT IN (TABLE behind) AND confdeltype IN ('c', 'n', 'd')",
-				 relations_behind_sql),
-		TEXTS(psprintf("{%u}", load->def->target))));
+	each (
+		char *, key,
+		catalog_query(
+			psprintf(
+				"WITH %s SELECT oid, conrelid::regclass, conname FROM pg_constraint WHERE confrelid IN (TABLE behind) "
+				"AND conrelid NOT IN (TABLE behind) AND confdeltype IN ('c', 'n', 'd')",
+				relations_behind_sql),
+			TEXTS(psprintf("{%u}", load->def->target))))
+		if (!joint_only_checks(joint, atooid(key[0]), false))
+			load_error(load->name, ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
+					   "Use write_mode merge, which deletes only the rows that are gone.",
+					   "emptying target %s would change the rows of %s, through foreign key \"%s\"",
+					   load->target.name, key[1], key[2]);
+}
 
-	if (child)
-		load_error(load->name, ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
-				   "Use write_mode merge, which deletes only the rows that are gone.",
-				   "emptying target %s would change the rows of %s, through a foreign key", load->target.name,
-				   child);
+/* The loads of a member's children may have yet to join its group, so that is left to its runs. */
+static void
+replace_check(const Load *load)
+{
+	if (load->def->load_group == NULL)
+		refuse_cascades(load, NULL);
 }
 
 /* Deletes all the load's rows from the target, unless this write has done so already. */
@@ -37,7 +47,8 @@ empty_target(Write *write)
 	if (write->emptied)
 		return;
 	write->emptied = true;
-	refuse_cascades(load);
+	if (write->explanation == NULL || load->def->load_group == NULL)
+		refuse_cascades(load, write->joint);
 
 	/* A cascade within the target has to fire at once: at the end of the write it would meet the new rows. */
 	if (load->target.filter == NULL && has_harmful_delete_action(write))
@@ -74,7 +85,7 @@ const Writer replace_writer = {
 	.writes_target = true,
 	.empties_target = true,
 	.one_row_per_key = KEEP_LAST_ROW,
-	.check = refuse_cascades,
+	.check = replace_check,
 	.take = replace_take,
 	.finish = replace_finish,
 };

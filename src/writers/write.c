@@ -2,7 +2,6 @@
 #include "delta_load.h"
 
 #include "commands/trigger.h"
-#include "executor/executor.h"
 
 #include "catalog/query.h"
 #include "monitor/progress.h"
@@ -203,39 +202,45 @@ run_with_hints(Write *write, void (*action)(Write *, void *), void *arg)
 	PG_END_TRY();
 }
 
-/* Fires the AFTER triggers that have been held since AfterTriggerBeginQuery(). */
 static void
-fire_after_triggers(Write *write, void *arg)
+fire_own_triggers(Write *write, void *arg)
 {
-	EState *executor = CreateExecutorState();
-
-	PushActiveSnapshot(GetTransactionSnapshot());
-	AfterTriggerEndQuery(executor);
-	PopActiveSnapshot();
-	ExecResetTupleTable(executor->es_tupleTable, false);
-	ExecCloseResultRelations(executor);
-	FreeExecutorState(executor);
+	fire_held_triggers(NULL);
 }
 
 /*
  * Calls `action`, which changes the target. The statements that it runs with change_run() fire their AFTER
  * triggers together, as if they were one. So a foreign key sees a row that is deleted and inserted again, or
  * a parent that is written after its child.
+ *
+ * If the write is part of a Joint, whoever made that holds and fires the triggers, between calls of
+ * cascade_before_triggers() and write_after_triggers().
  */
 void
 write_as_one_statement(Write *write, void (*action)(Write *, void *), void *arg)
 {
-	char *deferred = deferred_constraints(write);
-
-	if (deferred)
-		sql_run((Statement){.sql = psprintf("SET CONSTRAINTS %s IMMEDIATE", deferred)});
+	write->deferred = deferred_constraints(write);
+	if (write->deferred)
+		sql_run((Statement){.sql = psprintf("SET CONSTRAINTS %s IMMEDIATE", write->deferred)});
+	if (write->joint)
+	{
+		run_with_hints(write, action, arg);
+		return;
+	}
 	AfterTriggerBeginQuery();
 	run_with_hints(write, action, arg);
 	cascade_before_triggers(write);
-	run_with_hints(write, fire_after_triggers, NULL);
+	run_with_hints(write, fire_own_triggers, NULL);
+	write_after_triggers(write);
+}
+
+/* Finds out what the triggers have changed, and undoes what was set for them. */
+void
+write_after_triggers(Write *write)
+{
 	cascade_after_triggers(write);
-	if (deferred)
-		sql_run((Statement){.sql = psprintf("SET CONSTRAINTS %s DEFERRED", deferred)});
+	if (write->deferred)
+		sql_run((Statement){.sql = psprintf("SET CONSTRAINTS %s DEFERRED", write->deferred)});
 }
 
 static void

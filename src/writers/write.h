@@ -6,6 +6,7 @@
 #include "load/outline.h"
 #include "load/writer.h"
 #include "scan/explanation.h"
+#include "writers/joint.h"
 
 typedef struct Write
 {
@@ -16,6 +17,7 @@ typedef struct Write
 	MemoryContext context; /* lasts as long as the write */
 	RunRecord *record;     /* gets the counts */
 	State *state;          /* gets last_stamp */
+	const Joint *joint;    /* NULL unless it counts as one statement with the writes of other loads */
 
 	/* A write that has one of these changes nothing, and has no state. */
 	Explanation *explanation; /* gets the statements, of which none is run */
@@ -41,6 +43,7 @@ typedef struct Write
 	Snapshot uncounted; /* shows rows that rows_before still lacks, or is NULL */
 	Spool *own;         /* rows that the writer keeps for itself */
 	Spool *seen;        /* keys for the tracking table */
+	char *deferred;     /* the names of the constraints that it has made immediate, or NULL */
 	List *cascades;     /* the actions of the foreign keys that refer to the target; see cascade.c */
 	List *watched;      /* Reached: the tables that those actions may change */
 	List *reached;      /* Reached: the other tables whose rows they have changed */
@@ -56,6 +59,7 @@ extern void write_row(Write *write, Row row);
 extern bool write_wants_keys(const Write *write);
 extern void count_rows_before(Write *write);
 extern void write_as_one_statement(Write *write, void (*action)(Write *, void *), void *arg);
+extern void write_after_triggers(Write *write);
 extern void write_finish(Write *write, Spool *keys);
 extern void write_explain_sql(const Write *write, const char *reason);
 extern void write_explain(const Load *load, const Outline *outline, Explanation *explanation);

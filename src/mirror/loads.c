@@ -107,6 +107,8 @@ intent_of(const Wish *wish)
 {
 	List *parts = list_concat(options_of(wish->def), wish->delta_types);
 
+	/* A delta type that the mirror names may depend on the table being tracked. */
+	parts = lappend(parts, wish->pairing->table->is_tracked ? "tracked" : NULL);
 	return texts_to_literal(
 		lappend(parts, wish->def->key_columns ? texts_to_literal(wish->def->key_columns) : NULL));
 }
@@ -149,7 +151,7 @@ key_param(Params *params, const List *key)
 static bool
 target_is_complete(const Pairing *pairing)
 {
-	List *present = columns_of_relation(pairing->member->target);
+	List *present = columns_of_relation(pairing->def ? pairing->def->target : pairing->member->target);
 
 	each (RemoteColumn, column, readable_columns(pairing->table))
 		if (find_column(present, column->name) == NULL)
@@ -356,6 +358,9 @@ load_caveats(const Pairing *pairing)
 		caveats = lappend(caveats, "it has no key, so no versions are kept");
 	if (same_text(mirror->deletes, "mark") && pairing->def->key_columns == NIL)
 		caveats = lappend(caveats, "it has no key, so its deleted rows stay unmarked");
+	if (!pairing->member->made_target && OidIsValid(pairing->def->target) &&
+		same_text(pairing->def->on_schema_change, "ignore") && !target_is_complete(pairing))
+		caveats = lappend(caveats, "its target lacks some columns, which are left out");
 	return caveats;
 }
 

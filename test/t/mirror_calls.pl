@@ -66,6 +66,11 @@ $db->gives("SELECT count(*), to_regnamespace('mirror_m_source'), (SELECT m FROM 
 $db->gives(mirror() . "; CALL delta_load.sync('m'); SELECT count(*), (SELECT count(*) FROM m_copy.log) FROM m_copy.a",
     "\n2|1", 'which a new mirror uses', %ann);
 
+$db->sql("CREATE SCHEMA own_copy; CREATE TABLE own_copy.b (id int PRIMARY KEY)", %ann);
+$db->sql(mirror(", tables => '{b}'", 'own') . "; CALL delta_load.sync('own')", %ann);
+$db->gives("SELECT b.*, caveats ? 'b' FROM own_copy.b, delta_load.mirrors WHERE name = 'own'",
+    '2|t', 'an existing target stays as it is, and its missing column is reported');
+
 $db->sql(mirror(", write_mode => 'history'", 'h') . "; CALL delta_load.sync('h')", %ann);
 $origin->sql('UPDATE b SET v = 3');
 $db->gives("CALL delta_load.sync('h'); SELECT string_agg(v::text, ' ' ORDER BY _valid_from) FROM h_copy.b",

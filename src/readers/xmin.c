@@ -288,7 +288,9 @@ scan_of_new_rows(const Load *load, const Shard *shard, const Findings *found)
 
 	if (found->joined)
 		is_new = psprintf("%s OR %s", is_new, sql_in_tables(alias, found->joined));
-	scan.where = sql_and(scan.where, is_new);
+
+	/* Most rows are old, and CASE spares them the test of their table. */
+	scan.where = psprintf("CASE WHEN %s THEN %s ELSE false END", is_new, scan.where);
 	return scan;
 }
 

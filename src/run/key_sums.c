@@ -162,21 +162,27 @@ sql_bucket(const Buckets *buckets, const List *key)
 	return psprintf("(%s OPERATOR(pg_catalog.&) %d)", sql_hash(buckets->load, key), buckets->count - 1);
 }
 
-/* Returns a query for the count and the sum of each bucket. `rows` is all that follows FROM. */
+/*
+ * Returns a query that gives each key as a bucket of its own: the number, the count and the sum. `rows` is
+ * all that follows FROM. On this server add_sums() adds those up faster than an aggregate would.
+ */
+static char *
+hashes_sql(const Buckets *buckets, const List *key, const char *rows)
+{
+	return psprintf("SELECT %s AS bucket, 1::pg_catalog.int8 AS keys,\n  %s AS total\nFROM %s",
+					sql_bucket(buckets, key), sql_hash(buckets->load, key), rows);
+}
+
+/* Adds them up on another server. OFFSET keeps the planner from expecting a group for each key. */
 static char *
 sums_sql(const Buckets *buckets, const List *key, const char *rows)
 {
-	StringInfo sql = makeStringInfo();
-
-	appendStringInfo(sql, "SELECT %s AS bucket, pg_catalog.count(*) AS keys,", sql_bucket(buckets, key));
-	appendStringInfo(
-		sql, "\n  (pg_catalog.sum(%s) OPERATOR(pg_catalog.%%) " UINT64_FORMAT ")::pg_catalog.int8 AS total",
-		sql_hash(buckets->load, key), MODULUS);
-	appendStringInfo(sql, "\nFROM %s\nGROUP BY 1", rows);
-	return sql->data;
+	return psprintf("SELECT bucket, count(*) AS keys, (sum(total) %% " UINT64_FORMAT ")::int8 AS total\n"
+					"FROM (%s OFFSET 0) AS hashes GROUP BY 1",
+					MODULUS, hashes_sql(buckets, key, rows));
 }
 
-/* Takes a row of sums_sql(). A range in which the target has no keys cannot have lost any. */
+/* Takes a row of either query. A range in which the target has no keys cannot have lost any. */
 static void
 add_sums(Row row, void *arg)
 {
@@ -187,7 +193,7 @@ add_sums(Row row, void *arg)
 	if (row.nulls[0] || index >= (uint64) buckets->count)
 		return;
 	buckets->balances[index].keys += buckets->sign * DatumGetInt64(row.values[1]);
-	buckets->balances[index].sum += (uint64) (buckets->sign * DatumGetInt64(row.values[2]));
+	buckets->balances[index].sum += (uint64) buckets->sign * (uint64) DatumGetInt64(row.values[2]);
 }
 
 static char *
@@ -210,7 +216,7 @@ sum_target(Buckets *buckets, Snapshot snapshot)
 	buckets->balances = palloc0(buckets->count * sizeof(Balance));
 	buckets->sign = 1;
 	sql_run((Statement){
-		.sql = sums_sql(buckets, key, rows), .snapshot = snapshot, .on_row = add_sums, .arg = buckets});
+		.sql = hashes_sql(buckets, key, rows), .snapshot = snapshot, .on_row = add_sums, .arg = buckets});
 }
 
 /* Returns about how many rows the target has, from the size of its tables if it has such. */
@@ -295,7 +301,7 @@ sum_new_keys(Buckets *buckets, Write *comparing, Spool *arrived)
 							sql_and(sql_key_match(comparing, load->target.alias, keys), sql_current(load)));
 	char *rows = psprintf("(SELECT DISTINCT * FROM %s WHERE %s) AS %s", keys, is_new, keys);
 
-	change_select(&change, sums_sql(buckets, key_in(load, keys), rows), add_sums, buckets);
+	change_select(&change, hashes_sql(buckets, key_in(load, keys), rows), add_sums, buckets);
 }
 
 static void

@@ -1,6 +1,6 @@
 #!/usr/bin/perl
-# Local and remote loads of every delta type, run by clients and by the scheduler under concurrent writers, while
-# statements are cancelled, processes terminated and either server stopped without a checkpoint.
+# Local and remote loads of every delta type, some in groups, run by clients and by the scheduler under concurrent
+# writers, while statements are cancelled, processes terminated and either server stopped without a checkpoint.
 # SOAK_FAULTS is the number of faults. One counts only if it hit a process at work.
 use v5.26;
 use warnings;
@@ -17,6 +17,7 @@ my $db     = Workload->launch('db', conf => [ "shared_preload_libraries = 'delta
 sub random_options () {
     return join ', ', 'batch_size => ' . Workload::one_of(20, 100, 'NULL'),
       'schedule => ' . Workload::one_of("'1 s'", "'3 s'", 'NULL'),
+      'load_group => ' . Workload::one_of("'one'", "'other'", ('NULL') x 6),
       rand() < 0.3 ? "workers => 2, partition_column => 'amount', partition_bounds => '{100, 500000}'" : ();
 }
 

@@ -37,7 +37,7 @@ find_links(const List *definitions)
 		{
 			places = lappend(places, int_text(index_of(def)));
 			relids = lappend(relids, int_text(relid));
-			behind = lappend(behind, index_of(relid) < list_length(own) ? "t" : "f");
+			behind = lappend(behind, list_member_oid(own, relid) ? "t" : "f");
 		}
 	}
 	each (char *, row,

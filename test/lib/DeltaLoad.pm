@@ -37,7 +37,13 @@ sub launch ($class, $name, %options) {
     my $release   = delete $options{release};
     my $node      = $class->new($name, $release ? (install_path => released_server($release)) : ());
 
-    $node->init(extra => [ '--encoding=UTF8', '--locale=C' ], %options);
+    {
+        # Copying a cluster takes a tenth of the time of initdb.
+        state $clusters = 0;
+        local $ENV{CLUSTER_NUMBER} = ++$clusters;
+        local $ENV{PATH} = $ENV{SANDBOX} && $^O eq 'linux' ? "$ENV{SANDBOX}/tree/test/cached:$ENV{PATH}" : $ENV{PATH};
+        $node->init(extra => [ '--encoding=UTF8', '--locale=C' ], %options);
+    }
     $node->append_conf('postgresql.conf', join "\n", 'shared_buffers = 32MB', 'max_connections = 30',
         'max_worker_processes = 16', 'max_prepared_transactions = 5', 'timezone = UTC', 'log_statement = none', @$conf);
     $node->start;

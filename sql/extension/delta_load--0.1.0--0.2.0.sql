@@ -78,7 +78,11 @@ ALTER TABLE delta_load.capture ALTER source TYPE delta_load.relation, ALTER shad
 -- Private tables.
 
 ALTER TABLE delta_load.definition
-    ADD load_group text;
+    ADD load_group text,
+    ADD by_name boolean NOT NULL DEFAULT false,
+    ADD max_rejects bigint NOT NULL DEFAULT 0,
+    ADD valid_from text,
+    ADD first_valid_from timestamptz;
 CREATE INDEX definition_load_group ON delta_load.definition (load_group);
 
 -- Every DROP TABLE in the database looks for the loads that use the table.
@@ -217,7 +221,12 @@ BEGIN
         SELECT p.oid, proname, probin, prosrc, added, obj_description(p.oid, 'pg_proc') AS comment
         FROM (VALUES
             ('create_load', ARRAY[
-                'load_group text DEFAULT NULL'])
+                'load_group text DEFAULT NULL',
+                'by_name boolean DEFAULT false',
+                'max_rejects bigint DEFAULT 0',
+                'valid_from text DEFAULT NULL',
+                'first_valid_from timestamptz DEFAULT NULL',
+                'or_replace boolean DEFAULT false'])
         ) AS gains (name, added)
         JOIN pg_proc p ON proname = name AND pronamespace = 'delta_load'::regnamespace
         JOIN pg_depend ON (classid, objid, deptype) = (p.tableoid, p.oid, 'e')
@@ -249,7 +258,7 @@ SELECT name, source::regclass, target::regclass::text, delta_type, write_mode, k
        max_delete_fraction, run_id_column, tracking_table::regclass::text, command, batch_size, workers,
        partition_column, partition_bounds, on_schema_change,
        need_reload OR unfinished IS NOT DISTINCT FROM 'reload' AS need_reload, enable_reload, schedule, active,
-       owner, search_path, time_zone, date_order, load_group
+       owner, search_path, time_zone, date_order, load_group, by_name, max_rejects, valid_from, first_valid_from
 FROM delta_load.own_definitions() JOIN delta_load.own_states() USING (load_id);
 
 CREATE TRIGGER check_groups AFTER UPDATE OF owner ON delta_load.loads
@@ -392,6 +401,17 @@ COMMENT ON FUNCTION delta_load.name_taken_from IS 'Internal: a former name of a 
 
 COMMENT ON COLUMN delta_load.loads.load_group IS 'The loads of a group read under one snapshot and commit together.';
 COMMENT ON COLUMN delta_load.definition.load_group IS 'The loads of a group read under one snapshot and commit together.';
+COMMENT ON COLUMN delta_load.loads.by_name IS 'The source and target are whatever relations have their names now.';
+COMMENT ON COLUMN delta_load.definition.by_name IS
+    'The source and target are whatever relations have their names now.';
+COMMENT ON COLUMN delta_load.loads.max_rejects IS 'How many bad rows may wait in rejects while the rest load.';
+COMMENT ON COLUMN delta_load.definition.max_rejects IS 'How many bad rows may wait in rejects while the rest load.';
+COMMENT ON COLUMN delta_load.loads.valid_from IS 'For history: an expression on the source that dates each version.';
+COMMENT ON COLUMN delta_load.definition.valid_from IS
+    'For history: an expression on the source that dates each version.';
+COMMENT ON COLUMN delta_load.loads.first_valid_from IS 'For history: where the earliest version of each key starts.';
+COMMENT ON COLUMN delta_load.definition.first_valid_from IS
+    'For history: where the earliest version of each key starts.';
 
 COMMENT ON COLUMN delta_load.state.out_of_step IS 'Why the target may show another state than the rest of its group.';
 COMMENT ON COLUMN delta_load.state.source_names IS 'The qualified names that the source has had.';

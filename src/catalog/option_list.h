@@ -4,7 +4,7 @@
  *
  *     OPTION(name, kind, default, choices, group, effect)
  *
- * kind     The FieldKind. Numbers and intervals are TEXT, so that they can be NULL.
+ * kind     The FieldKind. Numbers and times that can be NULL are TEXT.
  * default  The value in place of NULL. Those that depend on the tables are worked out in api/defaults.c.
  * choices  The values that it may have, if they are few. The lists in run/registry.c give those of the types.
  * group    The OptionGroup that a delta type or write mode has to accept for the option to be given.
@@ -54,4 +54,8 @@ OPTION(search_path,         TEXT, NULL,      NULL,                         FOR_A
 OPTION(time_zone,           TEXT, NULL,      NULL,                         FOR_ALL,            CHANGES_ROWS)
 OPTION(date_order,          TEXT, NULL,      "dmy, mdy, ymd",              FOR_ALL,            CHANGES_ROWS)
 OPTION(load_group,          TEXT, NULL,      NULL,                         FOR_ALL,            CHANGES_OPERATION)
+OPTION(by_name,             BOOL, NULL,      NULL,                         FOR_ALL,            CHANGES_LATER_RUNS)
+OPTION(max_rejects,         INT8, NULL,      NULL,                         FOR_ALL,            CHANGES_LATER_RUNS)
+OPTION(valid_from,          TEXT, NULL,      NULL,                         FOR_ALL,            CHANGES_ROWS)
+OPTION(first_valid_from,    TEXT, NULL,      NULL,                         FOR_ALL,            CHANGES_ROWS)
 /* clang-format on */

@@ -18,6 +18,7 @@ typedef enum FieldKind
 #define FIELD_TYPE_TEXT char *
 #define FIELD_TYPE_LIST List *
 #define FIELD_TYPE_BOOL bool
+#define FIELD_TYPE_INT8 int64
 #define FIELD_TYPE_OID Oid
 
 /* A member of a record, which has the name of its column. */

@@ -93,6 +93,8 @@ CREATE INDEX definition_tracking_table ON delta_load.definition (tracking_table)
 
 ALTER TABLE delta_load.state
     ADD out_of_step text,
+    ADD fresh_as_of timestamptz,
+    ADD batches_as_of timestamptz,
     ADD source_names text[],
     ADD target_names text[],
     ADD history_names text[],
@@ -249,6 +251,9 @@ RETURNS text LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'delta_load_scheduler_probl
 CREATE FUNCTION delta_load.name_taken_from(relation oid, names text[])
 RETURNS text LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'delta_load_name_taken_from';
 
+CREATE FUNCTION delta_load.checked_as_of(load_id integer, last_run timestamptz)
+RETURNS timestamptz LANGUAGE c AS 'MODULE_PATHNAME', 'delta_load_checked_as_of';
+
 -- Views.
 
 CREATE OR REPLACE VIEW delta_load.loads AS
@@ -317,7 +322,8 @@ SELECT name,
        CASE WHEN active THEN
            coalesce(group_next_run, delta_load.next_run(schedule, last_run, failures, last_failure))::timestamptz(0) END
            AS next_run,
-       CASE WHEN mine THEN last_error END AS last_error
+       CASE WHEN mine THEN last_error END AS last_error,
+       greatest(fresh_as_of, delta_load.checked_as_of(load_id, last_run)) AS fresh_as_of
 FROM delta_load.definition JOIN delta_load.state USING (load_id) LEFT JOIN whole_group USING (load_group),
      LATERAL (SELECT pg_has_role(owner, 'USAGE') AS mine,
                      NOT EXISTS (SELECT FROM pg_roles WHERE oid = owner) AS ownerless) AS rights,
@@ -354,6 +360,7 @@ DECLARE
         'delta_load.create_mirror'::regproc::regprocedure, 'delta_load.drop_mirror(text, boolean)',
         'delta_load.relation_in(cstring)', 'delta_load.relation_out(delta_load.relation)',
         'delta_load.relation_recv(internal)', 'delta_load.relation_send(delta_load.relation)',
+        'delta_load.checked_as_of(integer, timestamptz)',
         'delta_load.scheduler_problem(oid)', 'delta_load.name_taken_from(oid, text[])'];
     new_tables regclass[] := '{delta_load.note, delta_load.logged_delete, delta_load.mirror, delta_load.mirror_member,
                                delta_load.mirrors, delta_load.known_key}';
@@ -397,6 +404,7 @@ COMMENT ON FUNCTION delta_load.relation_send IS 'Internal: sends a delta_load.re
 COMMENT ON FUNCTION delta_load.run_group IS 'Runs the loads of a group under one snapshot, in the caller''s transaction.';
 COMMENT ON FUNCTION delta_load.disconnect IS 'Closes the connections to other servers that this session keeps between runs.';
 COMMENT ON FUNCTION delta_load.scheduler_problem(oid) IS 'Internal: why the schedules of one owner are not being kept.';
+COMMENT ON FUNCTION delta_load.checked_as_of IS 'Internal: how fresh the idle runs of a load have found its target.';
 COMMENT ON FUNCTION delta_load.name_taken_from IS 'Internal: a former name of a table that another table has now.';
 
 COMMENT ON COLUMN delta_load.loads.load_group IS 'The loads of a group read under one snapshot and commit together.';
@@ -414,6 +422,9 @@ COMMENT ON COLUMN delta_load.definition.first_valid_from IS
     'For history: where the earliest version of each key starts.';
 
 COMMENT ON COLUMN delta_load.state.out_of_step IS 'Why the target may show another state than the rest of its group.';
+COMMENT ON COLUMN delta_load.status.fresh_as_of IS 'The target has all that was committed before this time.';
+COMMENT ON COLUMN delta_load.state.fresh_as_of IS 'As in status, but without what idle runs have found since.';
+COMMENT ON COLUMN delta_load.state.batches_as_of IS 'What fresh_as_of will be after the batches that are due.';
 COMMENT ON COLUMN delta_load.state.source_names IS 'The qualified names that the source has had.';
 COMMENT ON COLUMN delta_load.state.target_names IS 'The qualified names that the target has had.';
 COMMENT ON COLUMN delta_load.state.history_names IS 'The qualified names that the history table has had.';

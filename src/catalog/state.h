@@ -20,6 +20,8 @@ typedef struct State
 	TimestampTz last_stamp;     /* the latest time written to a history or tracking table */
 	TimestampTz last_run;       /* the start of the last run that was logged */
 	TimestampTz last_full_load; /* the same for a run that read the whole source */
+	TimestampTz fresh_as_of;    /* the target has all earlier commits; idle runs note later times elsewhere */
+	TimestampTz batches_as_of;  /* what that will be once the batches that are due have been loaded */
 	int64 failures;             /* how many runs in a row have failed */
 	TimestampTz last_failure;   /* when the last of them did */
 	char *last_error;           /* and with which error */

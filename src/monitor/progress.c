@@ -230,6 +230,13 @@ notify_at_commit(const char *load_name)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Has listeners told that the load has failed. Call it in the transaction that records the failure. */
+void
+notify_failure(const char *load_name)
+{
+	Async_Notify(EXTENSION_NAME "_failed", load_name);
+}
+
 /* Returns the runs in this database: the caller's own, or all of them for pg_monitor. */
 Datum
 delta_load_running_loads(PG_FUNCTION_ARGS)

@@ -11,5 +11,6 @@ extern void progress_phase(const char *phase, int64 rows_expected);
 extern void progress_count_row(void);
 extern int64 estimated_rows(Oid relid);
 extern void notify_at_commit(const char *load_name);
+extern void notify_failure(const char *load_name);
 
 #endif

@@ -404,8 +404,21 @@ watermark_plan(Reading *reading, Shard *shard)
 	if (shard->source->remote == NULL)
 		return;
 	settle_ask_top(reading, settling);
+	if (settling->ceiling)
+		settle_ask_top(reading, &(Settling){.scan = settling->scan});
 	(void) read_fingerprint(load, shard->source, source_ask_ahead);
 	members_ask_ahead(load, shard->source);
+}
+
+/* Says whether max_expression keeps any row from being loaded. */
+static bool
+has_rows_above_ceiling(Reading *reading, const Settling *settling)
+{
+	List *highest = settle_probe(reading, &(Settling){.scan = settling->scan}, "<=", NIL, NULL);
+
+	if (highest == NIL || linitial(settling->ceiling) == NULL)
+		return highest != NIL;
+	return compare_bounds(reading->load, &settling->scan, highest, settling->ceiling) > 0;
 }
 
 /* Finds the shard's highest value, and checks that its numbering has not started again. */
@@ -417,6 +430,8 @@ watermark_prepare(Reading *reading, Shard *shard)
 
 	sweep_check_ledger(reading, shard);
 	settle_find_top(reading, shard, settling);
+	if (settling->ceiling)
+		reading->withholds |= has_rows_above_ceiling(reading, settling);
 	notice_restart(reading, shard, settling);
 	if (settled_position(shard)->replay_until && load->policy.replay_matters)
 		reading->outline.limited = false;

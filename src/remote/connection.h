@@ -20,6 +20,7 @@ typedef struct Connections
 extern void remote_close(Remote *remote);
 extern bool remote_wait(Remote *remote, int socket_events, long timeout_ms);
 extern void remote_note_idle_timeout(Remote *remote, const struct pg_result *message);
+extern TimestampTz remote_replayed_to(const Remote *remote);
 extern void remote_reconnect(Remote *remote);
 extern void remote_reopen(Remote *remote);
 extern Remote *remote_connect_to_server(Oid server_id, Connections *connections);

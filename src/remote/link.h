@@ -11,9 +11,10 @@
 /* What a server is asked after the login. */
 typedef struct ServerFacts
 {
-	int version;       /* its server_version_num; 0 until it has answered */
-	bool is_standby;   /* it refuses READ WRITE */
-	bool needs_cancel; /* it would not notice that we hung up */
+	int version;             /* its server_version_num; 0 until it has answered */
+	bool is_standby;         /* it refuses READ WRITE */
+	bool needs_cancel;       /* it would not notice that we hung up */
+	TimestampTz replayed_to; /* see remote_replayed_to(); each run learns it anew */
 } ServerFacts;
 
 /* A connection. All that libpq allocates hangs on it, so closing it frees that and no caller needs PG_TRY. */

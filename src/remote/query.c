@@ -81,7 +81,7 @@ run_or_reopen(Remote *remote, const char *sql)
 	Reply reply = run_statements(remote, psprintf("%s; %s", session_check_sql, sql));
 
 	remote->unproven = false;
-	if (reply.row_sets && session_facts_hold(remote, linitial(reply.row_sets)))
+	if (reply.row_sets && session_renew_facts(remote, linitial(reply.row_sets)))
 	{
 		reply.row_sets = list_delete_first(reply.row_sets);
 		return reply;

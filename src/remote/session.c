@@ -32,7 +32,20 @@ static const char *const settings_sql =
 	"SET LOCAL transform_null_equals = off; SET LOCAL quote_all_identifiers = off; SET LOCAL row_security = off";
 
 /* The version is asked for, because the one that libpq was told at the login may be a pooler's. */
-#define CHECK_SQL "SELECT current_setting('server_version_num'), pg_is_in_recovery()"
+#define CHECK_SQL                                                                                            \
+	"SELECT current_setting('server_version_num'), pg_is_in_recovery(), "                                    \
+	"(extract(epoch FROM pg_last_xact_replay_timestamp()) * 1000000)::bigint, "                              \
+	"(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
+
+/* The columns of CHECK_SQL, and then that of polling_sql. */
+enum
+{
+	AT_VERSION,
+	AT_IS_STANDBY,
+	AT_REPLAYED_TO,
+	AT_CLOCK,
+	AT_POLLING
+};
 
 const char *const session_check_sql = CHECK_SQL;
 
@@ -42,6 +55,38 @@ static const char *const facts_sql = NO_STATEMENT_TIMEOUT
 /* One more column for facts_sql: NULL if the server lacks the setting, and an error if its platform does. */
 static const char *const polling_sql = "CASE WHEN current_setting('server_version_num')::int >= 140000 "
 									   "THEN set_config('client_connection_check_interval', '500', true) END";
+
+/* Converts microseconds since 1970. */
+static TimestampTz
+time_of(const char *microseconds)
+{
+	return strtoi64(microseconds, NULL, 10) - (POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE) * USECS_PER_DAY;
+}
+
+/* Works out ServerFacts.replayed_to from a row that has just arrived. A clock that is ahead is allowed for.
+ */
+static TimestampTz
+replayed_to(char **row)
+{
+	if (!is_true(row[AT_IS_STANDBY]))
+		return DT_NOEND;
+	if (row[AT_REPLAYED_TO] == NULL)
+		return DT_NOBEGIN;
+
+	int64 ahead = time_of(row[AT_CLOCK]) - GetCurrentTimestamp();
+
+	return time_of(row[AT_REPLAYED_TO]) - Max(ahead, 0);
+}
+
+/*
+ * Returns the time of the last commit that a standby had replayed when this run first spoke to it, or
+ * -infinity if there was none. For a primary it returns infinity.
+ */
+TimestampTz
+remote_replayed_to(const Remote *remote)
+{
+	return remote->facts.replayed_to;
+}
 
 /*
  * Finds out which settings the server's transactions need.
@@ -63,32 +108,37 @@ session_learn_facts(Remote *remote)
 	List *rows = reply.row_sets ? linitial(reply.row_sets) : NIL;
 	char **row = rows ? linitial(rows) : NULL;
 
-	if (row == NULL || row[0] == NULL)
+	if (row == NULL || row[AT_VERSION] == NULL)
 		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
 				errmsg("server \"%s\" did not tell its version", remote->server_name));
 
-	int version = pg_strtoint32(row[0]);
+	int version = pg_strtoint32(row[AT_VERSION]);
 
 	if (version < OLDEST_SERVER)
 		ereport(
 			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 			errmsg("server \"%s\" is older than PostgreSQL %d", remote->server_name, OLDEST_SERVER / 10000),
 			errhint("Load from a local view on the foreign table."));
-	remote->facts = (ServerFacts){
-		.version = version, .is_standby = is_true(row[1]), .needs_cancel = !accepted || row[2] == NULL};
+	remote->facts = (ServerFacts){.version = version,
+								  .is_standby = is_true(row[AT_IS_STANDBY]),
+								  .needs_cancel = !accepted || row[AT_POLLING] == NULL,
+								  .replayed_to = replayed_to(row)};
 }
 
 /*
- * Says whether the rows of session_check_sql agree with what was learned at the login. A standby may have
- * been promoted since, and a pooler may have turned to another server.
+ * Takes in the rows of session_check_sql. Returns false unless they agree with what was learned at the login:
+ * a standby may have been promoted since, and a pooler may have turned to another server.
  */
 bool
-session_facts_hold(const Remote *remote, const List *rows)
+session_renew_facts(Remote *remote, const List *rows)
 {
 	char **row = rows ? linitial(rows) : NULL;
 
-	return row && same_text(row[0], int_text(remote->facts.version)) &&
-		   is_true(row[1]) == remote->facts.is_standby;
+	if (row == NULL || !same_text(row[AT_VERSION], int_text(remote->facts.version)) ||
+		is_true(row[AT_IS_STANDBY]) != remote->facts.is_standby)
+		return false;
+	remote->facts.replayed_to = replayed_to(row);
+	return true;
 }
 
 static char *

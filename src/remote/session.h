@@ -7,7 +7,7 @@
 extern const char *const session_check_sql;
 
 extern void session_learn_facts(Remote *remote);
-extern bool session_facts_hold(const Remote *remote, const List *rows);
+extern bool session_renew_facts(Remote *remote, const List *rows);
 extern char *session_own_transaction(const Remote *remote, const char *sql);
 extern char *session_begin_snapshot(const Remote *remote);
 

@@ -10,8 +10,10 @@
 
 #include "catalog/announcement.h"
 #include "catalog/lock.h"
+#include "monitor/freshness.h"
 #include "monitor/progress.h"
 #include "run/drift.h"
+#include "run/freshness.h"
 #include "run/registry.h"
 #include "run/resolve.h"
 #include "run/run.h"
@@ -217,6 +219,9 @@ run_plan(Run *run, Sink *sink)
 	State *state = sink->moves_position ? run->state : record_copy(&state_type, run->state);
 
 	Assert(!(sink->moves_position && run->request.changes_nothing));
+	if (sink->moves_position)
+		freshness_prepare();
+	run->seen_as_of = sources_seen_as_of(run);
 	notice_missing_shards(run->load, state, sink->moves_position);
 
 	bool reload = run->request.reload || reload_is_due(run, sink, state);
@@ -412,6 +417,22 @@ store_positions(Run *run)
 	return moved;
 }
 
+/* Stores the state if it or a position has changed. A later fresh_as_of alone is not worth a write. */
+static void
+store_state(Run *run, bool moved)
+{
+	State *state = run->state;
+
+	settle_freshness(run);
+	if (run->fresh_as_of != NEVER_FRESH)
+		freshness_note_at_commit(state, run->fresh_as_of);
+	if (!moved && record_same(&state_type, state, run->state_before))
+		return;
+	if (run->fresh_as_of > state->fresh_as_of && catalog_is_updated())
+		state->fresh_as_of = run->fresh_as_of;
+	record_save(&state_type, state);
+}
+
 /* The sixth phase: stores the position and the state, and logs the run. An idle run writes nothing. */
 void
 run_store(Run *run)
@@ -446,8 +467,7 @@ run_store(Run *run)
 		run->record.run_id = 0;
 		run->record.duration = elapsed_since(run->record.started_at);
 	}
-	if (moved || !record_same(&state_type, state, run->state_before))
-		record_save(&state_type, state);
+	store_state(run, moved);
 
 	/* A schedule would repeat the warning in the server's log at every tick. */
 	if (state->need_reload && !(MyBackendType == B_BG_WORKER && run->state_before->need_reload))

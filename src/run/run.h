@@ -21,6 +21,10 @@ typedef struct Run
 	bool starts_over;    /* it is the first batch of a reload */
 	bool is_linked;      /* foreign keys link its target to those that its group writes */
 
+	/* See run/freshness.c. Each is NEVER_FRESH if it is not known. */
+	TimestampTz seen_as_of;  /* set by run_plan(): the reading shows all earlier commits */
+	TimestampTz fresh_as_of; /* set by run_store(): the target has them */
+
 	/* What run_leave() restores. */
 	Acting caller;
 	MemoryContext caller_context;

@@ -10,6 +10,8 @@
 
 #include "catalog/group.h"
 #include "catalog/lock.h"
+#include "monitor/freshness.h"
+#include "monitor/progress.h"
 #include "run/group.h"
 #include "run/sync.h"
 
@@ -44,18 +46,18 @@ typedef struct Batch
 } Batch;
 
 /*
- * Counts a failure in the load's state, and logs it if `logs`. It does nothing if someone else is running
- * the load by now, since their outcome is the later one.
+ * Counts a failure in the load's state. If `logs`, it also logs it and tells the listeners. Only that last is
+ * done if someone else is running the load by now, since their outcome is the later one.
  */
 static void
 count_failure(int32 load_id, TimestampTz started_at, const char *message, bool logs)
 {
-	if (!catalog_lock(LOCK_LOAD, load_id, ExclusiveLock, false))
-		return;
-
+	bool locked = catalog_lock(LOCK_LOAD, load_id, ExclusiveLock, false);
 	Definition *def = definition_by_id(load_id);
 
-	if (def == NULL)
+	if (def && logs)
+		notify_failure(def->name);
+	if (def == NULL || !locked)
 		return;
 
 	State *state = state_of(def);
@@ -82,7 +84,12 @@ count_failure(int32 load_id, TimestampTz started_at, const char *message, bool l
 static void
 count_group_failure(const char *group, int32 culprit, TimestampTz started_at, const char *message)
 {
-	each (Definition, def, group_members(group))
+	List *members = group_members(group);
+
+	/* A mirror can fail before it has any load. */
+	if (members == NIL)
+		notify_failure(group);
+	each (Definition, def, members)
 		if (def->active)
 			count_failure(def->load_id, started_at, message, culprit == 0 || culprit == def->load_id);
 }
@@ -114,7 +121,8 @@ definition_for(const Batch *batch)
 
 /*
  * Says whether the run was idle, and only a commit on this server can change that. A view, an expression or
- * a command may depend on the time or on another server, and a mark that is held back moves later.
+ * a command may depend on the time or on another server, and a mark that is held back moves later. A
+ * turn that is skipped moves fresh_as_of, so this one has to have done so.
  */
 static bool
 is_at_rest(const Run *run)
@@ -124,6 +132,8 @@ is_at_rest(const Run *run)
 	if (run->reading == NULL || run->reading->more || run->reading->holders ||
 		!same_text(run->record.status, "idle") || run->load->source.has_remotes)
 		return false;
+	if (run->fresh_as_of == NEVER_FRESH)
+		return false;
 	if (def->filter || def->max_expression || def->delta_expression ||
 		(run->load->policy.whole_source &&
 		 (def->columns || def->order_by || def->target_filter || def->command)))
@@ -132,6 +142,18 @@ is_at_rest(const Run *run)
 		if (get_rel_relkind(relid) == RELKIND_VIEW || get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE)
 			return false;
 	return true;
+}
+
+/* Tells the supervisor that all these Runs were at rest. */
+static void
+report_rest(const Batch *batch, const List *runs)
+{
+	List *load_ids = NIL;
+
+	each (Run, run, runs)
+		load_ids = lappend_int(load_ids, run->def->load_id);
+	freshness_form_ring(load_ids);
+	batch->supervisor->found_at_rest();
 }
 
 /* Remembers a run that has more to do once it has committed. */
@@ -182,7 +204,7 @@ run_round(Batch *batch)
 		note_after_commit(batch, run);
 	}
 	if (at_rest)
-		batch->supervisor->found_at_rest();
+		report_rest(batch, round->runs);
 
 	TimestampTz now = GetCurrentTimestamp();
 	MemoryContext caller = MemoryContextSwitchTo(batch->context);
@@ -215,7 +237,7 @@ run_alone(Batch *batch, const Definition *def)
 	}
 
 	if (batch->supervisor && batch->first && is_at_rest(run))
-		batch->supervisor->found_at_rest();
+		report_rest(batch, list_make1(run));
 
 	/* A run without a reading has only mended something, and leaves the rows to the next. */
 	Reading *reading = run->reading;

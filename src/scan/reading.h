@@ -49,6 +49,7 @@ typedef struct Reading
 	/* The reader sets these. */
 	bool more;              /* another batch is due */
 	bool resumes_pass;      /* it goes on with a pass whose earlier rows may have changed since */
+	bool withholds;         /* it leaves committed rows for a later run, though no batch is due */
 	bool took_batches;      /* it has noted batches as loaded, though they may have had no rows */
 	bool acts_after_commit; /* its after_commit() has work to do */
 	List *holders;          /* what holds the marks back, in words */

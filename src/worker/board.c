@@ -4,6 +4,7 @@
 #include "common/hashfn.h"
 #include "storage/shmem.h"
 
+#include "monitor/freshness.h"
 #include "monitor/progress.h"
 #include "monitor/segment.h"
 #include "worker/board.h"
@@ -21,7 +22,7 @@ request_space(void)
 {
 	if (next_request_hook)
 		next_request_hook();
-	RequestAddinShmemSpace(sizeof(Board) + progress_shared_size());
+	RequestAddinShmemSpace(sizeof(Board) + progress_shared_size() + freshness_shared_size());
 }
 
 /* Asks for shared memory, while the library is being preloaded. */

@@ -10,6 +10,7 @@
 #include "storage/procarray.h"
 #include "utils/wait_event.h"
 
+#include "monitor/freshness.h"
 #include "worker/crash.h"
 #include "worker/pool.h"
 #include "worker/process.h"
@@ -288,6 +289,19 @@ displace_blocked_run(Instant now)
 	return true;
 }
 
+/* Says whether the job's turn would find nothing, and if so moves fresh_as_of as that turn would. */
+static bool
+skip_turn(const Job *job, Instant now)
+{
+	/* The clock is read first, so that the count covers all commits before that time. */
+	TimestampTz as_of = GetCurrentTimestamp();
+
+	if (!job->at_rest || now - job->ended_at >= LONGEST_REST || job->completions != count_completions())
+		return false;
+	freshness_extend_ring(job->key.database, job->key.load_id, as_of);
+	return true;
+}
+
 /*
  * Gives a due job to an idle worker of its owner, or else to a new one. Unless the job is late, it rather
  * waits for a worker that has only just begun a run.
@@ -316,7 +330,7 @@ pool_place(Job *job, Instant now)
 		placement = hire(job, now);
 	if (placement != PLACE_NO_WORKER && placement != PLACE_NO_PROCESS)
 		return placement;
-	if (job->at_rest && now - job->ended_at < LONGEST_REST && job->completions == count_completions())
+	if (skip_turn(job, now))
 		return PLACE_NEEDLESS;
 	if (pool_make_room(late) || (now - job->due >= LOCK_PATIENCE && displace_blocked_run(now)))
 		return PLACE_SOON;

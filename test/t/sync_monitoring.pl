@@ -55,11 +55,15 @@ $node->release('a');
 note 'pg_monitor';
 $node->sql(q{CALL delta_load.sync('a'); ALTER TABLE a_copy ADD CHECK (id <= 777001); INSERT INTO a VALUES (777002)});
 like($node->error(q{CALL delta_load.sync('a')}), qr/777002/, 'a run fails on a row');
+$listener->sql('UNLISTEN *; LISTEN delta_load_failed');
+$node->error($_) for q{SELECT delta_load.run('a')}, q{CALL delta_load.sync()};
+is(join(',', $listener->sql(q{NOTIFY delta_load_failed, 'end'}) =~ /payload "(.*?)"/g), 'a,end',
+    'a failure of sync sends NOTIFY');
 my $everything = 'TABLE delta_load.status; TABLE delta_load.runs; TABLE delta_load.loads; TABLE delta_load.batches';
 like($node->sql($everything, user => 'ann'), qr/777001.*777002/s, 'the owner sees the mark and the row');
 unlike($node->sql($everything, user => 'watcher'), qr/\b77700\d\b/, 'pg_monitor sees neither');
-$node->gives(q{SELECT name, state, reason, last_run IS NOT NULL FROM delta_load.status},
-    'a|failing|the last run failed|t', 'but it sees the health', user => 'watcher');
+$node->gives(q{SELECT name, state, reason, last_run IS NOT NULL, fresh_as_of IS NOT NULL FROM delta_load.status},
+    'a|failing|the last 2 runs failed|t|t', 'but it sees the health', user => 'watcher');
 $node->gives('SELECT sum(rows_inserted), count(duration) = count(*) FROM delta_load.runs', '13|t', 'and the timings',
     user => 'watcher');
 $node->gives($everything, '', 'a stranger sees nothing', user => 'stranger');

@@ -159,7 +159,8 @@ CREATE TABLE delta_load.mirror (
     date_order text NOT NULL,
     foreign_schema text,
     inventory_hash text,
-    labels text[]
+    labels text[],
+    last_error text
 );
 SELECT pg_catalog.pg_extension_config_dump(
     'delta_load.mirror', 'WHERE owner::oid IN (SELECT oid FROM pg_catalog.pg_roles)');
@@ -340,7 +341,7 @@ WHERE pg_has_role(owner, 'USAGE');
 
 CREATE VIEW delta_load.mirrors WITH (security_barrier) AS
 SELECT name, server, source_schema, target_schema, tables, except_tables, delta_type, write_mode, deletes,
-       max_delete_fraction, batch_size, publication, schedule, owner, set_aside, caveats
+       max_delete_fraction, batch_size, publication, schedule, owner, set_aside, caveats, last_error
 FROM delta_load.mirror,
      LATERAL (SELECT jsonb_object_agg(table_name, problem) FILTER (WHERE problem IS NOT NULL) AS set_aside,
                      jsonb_object_agg(table_name, caveat) FILTER (WHERE caveat IS NOT NULL) AS caveats
@@ -480,6 +481,7 @@ COMMENT ON COLUMN delta_load.mirrors.schedule IS 'How often it follows the schem
 COMMENT ON COLUMN delta_load.mirrors.owner IS 'The role that it acts as.';
 COMMENT ON COLUMN delta_load.mirrors.set_aside IS 'For each table that is not being mirrored, the reason.';
 COMMENT ON COLUMN delta_load.mirrors.caveats IS 'For each table whose copy differs from what was asked for, how.';
+COMMENT ON COLUMN delta_load.mirrors.last_error IS 'Why it cannot look for tables, while it has no loads.';
 
 COMMENT ON COLUMN delta_load.mirror.mirror_id IS 'Its number, from the same sequence as those of loads.';
 COMMENT ON COLUMN delta_load.mirror.name IS 'The name of the mirror and of its group.';
@@ -502,6 +504,7 @@ COMMENT ON COLUMN delta_load.mirror.date_order IS 'What its loads get.';
 COMMENT ON COLUMN delta_load.mirror.foreign_schema IS 'The schema that holds its foreign tables.';
 COMMENT ON COLUMN delta_load.mirror.inventory_hash IS 'Of the source''s tables and types, as last followed.';
 COMMENT ON COLUMN delta_load.mirror.labels IS 'The id and text of each enum label of the source.';
+COMMENT ON COLUMN delta_load.mirror.last_error IS 'Why it cannot look for tables, while it has no loads.';
 
 COMMENT ON COLUMN delta_load.mirror_member.mirror_id IS 'The mirror.';
 COMMENT ON COLUMN delta_load.mirror_member.table_name IS 'The table''s name on the source.';

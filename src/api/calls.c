@@ -131,11 +131,11 @@ delta_load_run_group(PG_FUNCTION_ARGS)
 
 	Mirror *mirror = mirror_named(round.group);
 
-	if (mirror && !mirror_is_paused(mirror))
-		mirror_follow_in_transaction(mirror);
+	round.busy = mirror && !mirror_is_paused(mirror) && !mirror_follow_in_transaction(mirror);
 	if (mirror && !mirror_has_loads(mirror))
 		return (Datum) 0;
-	group_run(&round);
+	if (!round.busy)
+		group_run(&round);
 	each (Run, run, round.runs)
 		return_row(row_of_runs(result->setDesc, &run->record, run->def->name), result);
 	if (round.busy)

@@ -10,6 +10,7 @@
 #include "api/defaults.h"
 #include "capture/capture.h"
 #include "load/mapping.h"
+#include "mirror/mirror.h"
 #include "run/registry.h"
 
 /* Adds the partition key of a sharded source to `key`, because its shards may each use the same ids. */
@@ -85,8 +86,9 @@ default_key(Load *load, const Reader *reader, const Writer *writer)
 	Oid target = writer->writes_target ? load->def->target : InvalidOid;
 	List *key = carried_key(load, tracked ? tracked : first->primary_key, offered, target);
 
-	/* Inheritance children can repeat their parent's key, and this reader can keep a copy without one. */
-	if (reader->only_counts_deletes && first->has_children && !source_is_unique(first, first->primary_key))
+	/* Inheritance children can repeat their parent's key. This reader, or a mirror, can do without one. */
+	if (first->has_children && !source_is_unique(first, first->primary_key) &&
+		(reader->only_counts_deletes || mirror_named(load->def->load_group)))
 		key = NIL;
 
 	if (key == NIL && OidIsValid(target))

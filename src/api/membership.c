@@ -14,7 +14,7 @@
 #include "writers/ordinary.h"
 
 /* Keeps other transactions from giving a name to a load or a group until this one has ended. */
-static void
+void
 lock_name(const char *name)
 {
 	catalog_lock(LOCK_NAME, hash_bytes((const unsigned char *) name, (int) strlen(name)), ExclusiveLock,

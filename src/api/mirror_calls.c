@@ -6,6 +6,7 @@
 #include "utils/guc.h"
 
 #include "api/define.h"
+#include "api/membership.h"
 #include "api/options.h"
 #include "catalog/group.h"
 #include "catalog/query.h"
@@ -75,8 +76,8 @@ patterns_arg(FunctionCallInfo fcinfo, int number, const Mirror *mirror, const ch
 	return patterns;
 }
 
-/* Checks the options that the loads will get, as far as that needs no table, and gives them their usual
- * spelling. */
+/* Checks the options that the loads will get, as far as that needs no table, and normalizes their spelling.
+ */
 static void
 check_options(Mirror *mirror)
 {
@@ -170,6 +171,7 @@ replace_mirror(const Mirror *stored, Mirror *request)
 	request->foreign_schema = stored->foreign_schema;
 	request->inventory_hash = stored->inventory_hash;
 	request->labels = stored->labels;
+	request->last_error = stored->last_error;
 	if (record_same(&mirror_type, stored, request))
 		return;
 	request->inventory_hash = NULL;
@@ -186,6 +188,12 @@ delta_load_create_mirror(PG_FUNCTION_ARGS)
 	Mirror *stored = mirror_named(request->name);
 	bool replaces = !PG_ARGISNULL(ARG_OR_REPLACE) && PG_GETARG_BOOL(ARG_OR_REPLACE);
 
+	/* Another transaction may be creating it. */
+	if (stored == NULL)
+	{
+		lock_name(request->name);
+		stored = mirror_named(request->name);
+	}
 	if (stored && !(replaces && has_privs_of_role(GetUserId(), stored->owner)))
 		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
 				errmsg("mirror \"%s\" already exists", request->name),

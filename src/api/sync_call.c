@@ -170,9 +170,9 @@ follow_and_sync(const char *group, bool in_routine)
 	if (mirror == NULL || !has_privs_of_role(GetUserId(), mirror->owner))
 		return sync_group(group, in_routine);
 
-	ErrorData *error = mirror_follow_and_commit(mirror, NULL);
+	ErrorData *error;
 
-	return error || !mirror_has_loads(mirror) ? error : sync_group(group, in_routine);
+	return mirror_follow_and_commit(mirror, NULL, in_routine, &error) ? sync_group(group, in_routine) : error;
 }
 
 /* Runs a step, and returns its error or NULL. */

@@ -210,7 +210,7 @@ notice_unmatched_columns(const Load *load, Relation target)
 static void
 notice_rows_in_log(const Load *load)
 {
-	if (!load->writer->keeps_log || load->def->skip_initial_load ||
+	if (!load->writer->keeps_log || load->def->skip_initial_load || load->policy.matches_whole_rows ||
 		pg_class_aclcheck(load->def->target, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
 		return;
 	if (sql_rows((Statement){.sql = psprintf("SELECT FROM %s%s LIMIT 1", target_item(load),

@@ -2,8 +2,8 @@
  * Making a member's foreign table, and keeping its columns and the target's in step with the source's. The
  * caller acts as the mirror's owner, and holds the lock of the member's load.
  *
- * A run adds and widens the target's columns by itself. What it would refuse, such as a rename or a type that
- * is no widening, is done here.
+ * A run adds the target's columns by itself. Their names and types are changed here, where a failure, such as
+ * a user's view on a column, stops only this table.
  */
 #include "delta_load.h"
 
@@ -144,10 +144,18 @@ rename_column(Oid relid, const char *from, const char *to)
 	run_ddl("ALTER TABLE %s RENAME %s TO %s", sql_relation(relid), quote_identifier(from), sql_new_name(to));
 }
 
-/*
- * Renames the columns that the table has, by way of other names since two may have swapped. A column that is
- * in the way was dropped on the source, and keeps its values under another name.
- */
+/* Frees the name of a column that was dropped on the source. It keeps its values under another. */
+static void
+retire_column(Oid relid, const char *name)
+{
+	int attempt = 0;
+
+	while (has_column(relid, name_with_suffix(name, "old", attempt)))
+		attempt++;
+	rename_column(relid, name, name_with_suffix(name, "old", attempt));
+}
+
+/* Renames the columns that the table has, by way of other names since two may have swapped. */
 static void
 rename_columns(Oid relid, Renames renames)
 {
@@ -156,14 +164,10 @@ rename_columns(Oid relid, Renames renames)
 			rename_column(relid, from, private_name(index_of(from)));
 	each (char, to, renames.to)
 	{
-		int attempt = 0;
-
 		if (!has_column(relid, private_name(index_of(to))))
 			continue;
-		while (has_column(relid, name_with_suffix(to, "old", attempt)))
-			attempt++;
 		if (has_column(relid, to))
-			rename_column(relid, to, name_with_suffix(to, "old", attempt));
+			retire_column(relid, to);
 		rename_column(relid, private_name(index_of(to)), to);
 	}
 }
@@ -193,40 +197,140 @@ follow_renames(const Pairing *pairing, Renames renames)
 						   (char *) list_nth(renames.to, index_of(from)));
 }
 
-/* Gives a target column another type. Where its values do not fit that, a reload has to bring them anew. */
-static void
-convert_target_column(const Pairing *pairing, const Column *stored, const Column *column)
+static bool
+same_type(const Column *a, const Column *b)
 {
-	char *target = sql_relation(pairing->def->target);
-	char *name = pstrdup(quote_identifier(stored->name));
-	char *alter = psprintf("ALTER TABLE %s ALTER %s TYPE %s USING", target, name, sql_column_type(column));
-	char *problem =
-		problem_of_ddl(psprintf("%s %s::pg_catalog.text::%s", alter, name, sql_type(column->type, -1)));
+	return a->type == b->type && a->typmod == b->typmod;
+}
+
+/* Returns the target's column of that name, or NULL if there is none or the target does not follow. */
+static Column *
+stored_column(const Pairing *pairing, const char *name)
+{
+	return target_follows(pairing->def) ? find_column(columns_of_relation(pairing->def->target), name) : NULL;
+}
+
+/* Returns the start of the command that gives the target's column the type of `column`. */
+static char *
+alter_type_sql(const Pairing *pairing, const Column *column)
+{
+	return psprintf("ALTER TABLE %s ALTER %s TYPE %s", sql_relation(pairing->def->target),
+					quote_identifier(column->name), sql_column_type(column));
+}
+
+/* Returns the whole command. It goes by way of text, since there may be no cast between the two types. */
+static char *
+conversion_sql(const Pairing *pairing, const Column *column)
+{
+	return psprintf("%s USING %s::pg_catalog.text::%s", alter_type_sql(pairing, column),
+					quote_identifier(column->name), sql_type(column->type, -1));
+}
+
+/* Converts a column of a target that a reload fills anew, so that values which do not fit may go. */
+static void
+convert_disposable(const Pairing *pairing, const Column *stored, const Column *column)
+{
+	if (problem_of_ddl(conversion_sql(pairing, column)) == NULL)
+		return;
+	if (has_text(pairing->def->key_columns, stored->name) || stored->not_null)
+		run_ddl("TRUNCATE %s", sql_relation(pairing->def->target));
+	run_ddl("%s USING NULL", alter_type_sql(pairing, column));
+}
+
+/* The conversion of a column whose values no reload would bring back. */
+typedef struct Conversion
+{
+	const Pairing *pairing;
+	const Column *stored;
+	const Column *column;
+} Conversion;
+
+/* Converts a column, or raises an error unless each of its values could be converted back. */
+static void
+convert_without_loss(void *arg)
+{
+	const Conversion *conversion = arg;
+	const Column *stored = conversion->stored;
+	const Column *column = conversion->column;
+	char *text = psprintf("%s::pg_catalog.text", quote_identifier(stored->name));
+	char *returned = psprintf("%s::%s::pg_catalog.text::%s::pg_catalog.text", text,
+							  sql_type(column->type, column->typmod), sql_type(stored->type, stored->typmod));
+
+	if (first_value(sql_rows((Statement){
+			.sql = psprintf(
+				"SELECT 1 FROM %s WHERE %s OPERATOR(pg_catalog.<>) %s COLLATE pg_catalog.\"C\" LIMIT 1",
+				sql_relation(conversion->pairing->def->target), text, returned)})))
+		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION), errmsg("values that the target keeps would change"));
+	run_ddl("%s", conversion_sql(conversion->pairing, column));
+}
+
+/* Gives a target column the new type of its source column, which had that of `before`. */
+static void
+follow_in_target(Pairing *pairing, const Column *stored, const Column *before, const Column *column)
+{
+	bool is_disposable = target_is_disposable(pairing);
+
+	if (type_widens(column, stored))
+	{
+		/* The column can hold all values as it is, so it may stay if it cannot be narrowed. */
+		if (is_disposable && pairing->def->enable_reload && same_type(stored, before))
+		{
+			require_run(pairing);
+			(void) problem_of_ddl(conversion_sql(pairing, column));
+		}
+		return;
+	}
+	if (type_widens(stored, column))
+	{
+		run_ddl("%s", alter_type_sql(pairing, column));
+		return;
+	}
+	if (is_disposable || pairing->def->enable_reload)
+		require_run(pairing);
+	if (is_disposable)
+	{
+		convert_disposable(pairing, stored, column);
+		return;
+	}
+
+	char *problem = problem_of(convert_without_loss, &(Conversion){pairing, stored, column});
 
 	if (problem == NULL)
 		return;
-	if (!target_is_disposable(pairing))
+	if (!pairing->member->made_target || !pairing->needs_run || stored->not_null ||
+		has_text(pairing->def->key_columns, stored->name))
 		load_error(pairing->def->name, ERRCODE_DATATYPE_MISMATCH, "Change the type of the target's column.",
 				   "source column \"%s\" is of type %s now: %s", column->name,
 				   format_type_with_typemod(column->type, column->typmod), problem);
-	if (has_text(pairing->def->key_columns, stored->name) || stored->not_null)
-		run_ddl("TRUNCATE %s", target);
-	run_ddl("%s NULL", alter);
+
+	/* This changes nothing, but fails if a view uses the column, which would go on to show the old values. */
+	run_ddl("%s", alter_type_sql(pairing, stored));
+	retire_column(pairing->def->target, stored->name);
+	run_ddl("ALTER TABLE %s ADD %s", sql_relation(pairing->def->target), column_definition(column));
 }
 
 /* Follows a column's new type. Returns whether its values may be others now. */
 static bool
-follow_type(const Pairing *pairing, const Column *before, const Column *column)
+follow_type(Pairing *pairing, const Column *before, const Column *column)
 {
-	Column *stored = target_follows(pairing->def)
-						 ? find_column(columns_of_relation(pairing->def->target), column->name)
-						 : NULL;
+	Column *stored = stored_column(pairing, column->name);
 
+	if (stored && !same_type(stored, column))
+		follow_in_target(pairing, stored, before, column);
 	run_ddl("ALTER TABLE %s ALTER %s TYPE %s", sql_relation(pairing->member->foreign_table),
 			quote_identifier(column->name), sql_column_type(column));
-	if (stored && !type_widens(column, stored) && !type_widens(stored, column))
-		convert_target_column(pairing, stored, column);
 	return !type_widens(before, column);
+}
+
+/* Follows a new column. The target may have kept a dropped one of that name, and of another type. */
+static void
+add_column(const Pairing *pairing, const Column *column)
+{
+	Column *stored = pairing->member->made_target ? stored_column(pairing, column->name) : NULL;
+
+	if (stored && !same_type(stored, column))
+		retire_column(pairing->def->target, column->name);
+	run_ddl("ALTER TABLE %s ADD %s", sql_relation(pairing->member->foreign_table), column_definition(column));
 }
 
 /*
@@ -249,8 +353,7 @@ inform_load(const Pairing *pairing, const char *doubt)
 	record_save(&state_type, state);
 }
 
-/* Makes the load take its columns as they are now, which it could not work out when names have changed hands.
- */
+/* Makes the load take its columns as they are, which it cannot work out once names have changed hands. */
 static void
 forget_shape(const Definition *def)
 {
@@ -287,9 +390,8 @@ columns_follow(Pairing *pairing)
 		Column *before = find_column(present, column->name);
 
 		if (before == NULL)
-			run_ddl("ALTER TABLE %s ADD %s", sql_relation(relid), column_definition(column));
-		else if ((before->type != column->type || before->typmod != column->typmod) &&
-				 follow_type(pairing, before, column))
+			add_column(pairing, column);
+		else if (!same_type(before, column) && follow_type(pairing, before, column))
 			doubt = psprintf("source column \"%s\" has another type", column->name);
 	}
 	remember_columns(member, pairing->table);

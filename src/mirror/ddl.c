@@ -51,20 +51,23 @@ is_passing(const ErrorData *error)
 	}
 }
 
-/*
- * Runs `action` in a subtransaction. Returns NULL, or in words the error that has undone it. An error that
- * could have hit any table, such as a cancel or a lost connection, is raised instead.
+/* Returns an error in words. One that could have hit any table, such as a lost connection, is raised instead.
  */
+char *
+problem_in(ErrorData *error)
+{
+	if (is_passing(error))
+		ReThrowError(error);
+	return error->hint ? psprintf("%s. %s", error->message, error->hint) : error->message;
+}
+
+/* Runs `action` in a subtransaction. Returns NULL, or problem_in() the error that has undone it. */
 char *
 problem_of(void (*action)(void *), void *arg)
 {
 	ErrorData *error = try_in_subtransaction(action, arg);
 
-	if (error == NULL)
-		return NULL;
-	if (is_passing(error))
-		ReThrowError(error);
-	return error->hint ? psprintf("%s. %s", error->message, error->hint) : error->message;
+	return error ? problem_in(error) : NULL;
 }
 
 static void

@@ -7,6 +7,7 @@
 extern char *sql_new_name(const char *name);
 extern char *name_with_suffix(const char *name, const char *suffix, int attempt);
 extern Oid provide_schema(const char *name);
+extern char *problem_in(ErrorData *error);
 extern char *problem_of(void (*action)(void *), void *arg);
 extern char *problem_of_ddl(char *sql);
 

@@ -3,17 +3,22 @@
  *
  * Each table is dealt with in a subtransaction. One that fails is set aside with the reason, and the others
  * go on. While the inventory keeps its hash and no table awaits another try, nothing is written.
+ *
+ * A new type or key can leave a target with converted values, or with none. Such tables come last, and the
+ * group runs before the commit, so that nobody sees that.
  */
 #include "delta_load.h"
 
 #include "catalog/namespace.h"
 
+#include "catalog/group.h"
 #include "catalog/lock.h"
 #include "mirror/columns.h"
 #include "mirror/ddl.h"
 #include "mirror/enums.h"
 #include "mirror/follow.h"
 #include "mirror/types.h"
+#include "run/group.h"
 
 #define GONE "it has gone from the source"
 
@@ -23,8 +28,12 @@ typedef struct Pass
 	Mirror *mirror;
 	bool is_defining;      /* create_mirror has asked for it, and waits for locks */
 	bool has_new_patterns; /* a table that is missing from the inventory may have been left out by the user */
-	bool can_commit;       /* it may stop after adding enum labels, for another pass after a commit */
-	bool added_labels;     /* the result */
+	RunRequest request;    /* for a run that has to follow before the commit */
+
+	/* The results. */
+	bool is_busy;      /* another transaction has the mirror or one of its loads, so nothing was done */
+	bool added_labels; /* it has stopped after adding enum labels, and another has to follow a commit */
+	bool needs_run;    /* a target must not be seen before the group has run */
 } Pass;
 
 /* Chooses a schema for the foreign tables that nobody else uses, and creates the missing schemas. */
@@ -42,14 +51,34 @@ provide_schemas(Mirror *mirror)
 	provide_schema(mirror->foreign_schema);
 }
 
-/* Finds the target, if the user has made one. Two loads that each keep a whole copy in it would fight. */
+/* Returns the table in the target schema that has the member's name, or InvalidOid. */
+static Oid
+namesake_of(const Mirror *mirror, const Member *member)
+{
+	return get_relname_relid(member->table_name, get_namespace_oid(mirror->target_schema, false));
+}
+
+static bool
+has_rows(Oid relid)
+{
+	return sql_rows((Statement){.sql = psprintf("SELECT 1 FROM %s LIMIT 1", sql_relation(relid))}) != NIL;
+}
+
+/*
+ * Finds the target, if the user has made one. Two loads that each keep a whole copy in it would fight. A
+ * table that turns up on the source later may share its name with one here by chance, and must not wipe that
+ * out.
+ */
 static void
 find_target(const Pairing *pairing)
 {
 	Member *member = pairing->member;
-	Oid target =
-		get_relname_relid(member->table_name, get_namespace_oid(pairing->mirror->target_schema, false));
+	Oid target = namesake_of(pairing->mirror, member);
 
+	if (OidIsValid(target) && target != member->target && has_rows(target))
+		ereport(ERROR, errcode(ERRCODE_DUPLICATE_TABLE),
+				errmsg("%s exists here, and its rows would be replaced", sql_relation(target)),
+				errhint("Rename, drop or empty it."));
 	member->made_target = !OidIsValid(target);
 	member->target = target;
 	each (Definition, other, OidIsValid(target) ? definitions_using(target) : NIL)
@@ -137,23 +166,29 @@ store_member(const Mirror *mirror, Member *member, const Member *before)
 		record_save(&member_type, member);
 }
 
-/* Follows one table of the inventory, or sets it aside. */
-static void
-take_table(Pass *pass, const RemoteTable *table, const Member *before)
+/*
+ * Follows one table of the inventory, or sets it aside. Returns false, having done nothing, if it needs a run
+ * in this transaction and none follows.
+ */
+static bool
+take_table(Pass *pass, const RemoteTable *table, const Member *before, bool run_follows)
 {
 	Pairing pairing = {.mirror = pass->mirror,
 					   .table = table,
 					   .member = record_copy(&member_type, before),
-					   .def = definition_by_id(before->load_id)};
+					   .def = definition_by_id(before->load_id),
+					   .run_follows = run_follows};
 	char *problem = obstacle_of(&pairing);
+	ErrorData *error = problem ? NULL : try_in_subtransaction(follow_table, &pairing);
 
-	if (problem == NULL && pass->is_defining && pairing.def && before->problem == NULL)
+	if (pairing.needs_run && !run_follows)
+		return false;
+	if (error)
 	{
 		/* An option that does not suit a working load is the caller's mistake. */
-		follow_table(&pairing);
-	}
-	else if (problem == NULL && (problem = problem_of(follow_table, &pairing)) != NULL)
-	{
+		if (pass->is_defining && definition_by_id(before->load_id) && before->problem == NULL)
+			ReThrowError(error);
+		problem = problem_in(error);
 		pairing.member = record_copy(&member_type, before);
 		pairing.member->retries = true;
 	}
@@ -161,7 +196,9 @@ take_table(Pass *pass, const RemoteTable *table, const Member *before)
 	pairing.member->retries &= problem != NULL;
 	pairing.member->caveat = problem ? NULL : caveat_of(&pairing);
 	pass->added_labels |= problem == NULL && pairing.added_labels;
+	pass->needs_run |= problem == NULL && pairing.needs_run;
 	store_member(pass->mirror, pairing.member, before);
+	return true;
 }
 
 static void
@@ -205,7 +242,7 @@ needs_attention(const Member *member)
 
 /* Removes the table's member from the list and returns it, or else returns a new one. */
 static Member *
-member_for(const Mirror *mirror, const RemoteTable *table, List **members)
+member_for(const Pass *pass, const RemoteTable *table, List **members)
 {
 	each (Member, member, *members)
 		if (same_text(member->table_name, table->name))
@@ -216,8 +253,12 @@ member_for(const Mirror *mirror, const RemoteTable *table, List **members)
 
 	Member *added = palloc0(sizeof(Member));
 
-	added->mirror_id = mirror->mirror_id;
+	added->mirror_id = pass->mirror->mirror_id;
 	added->table_name = table->name;
+
+	/* Whoever calls create_mirror knows of the tables that are here, and offers them as targets. */
+	if (pass->is_defining)
+		added->target = namesake_of(pass->mirror, added);
 	return added;
 }
 
@@ -242,6 +283,56 @@ lock_loads(const Pass *pass, const List *members)
 		if (member->load_id != 0 &&
 			!catalog_lock(LOCK_LOAD, member->load_id, ExclusiveLock, pass->is_defining))
 			return false;
+
+	/* A user may have added loads to the group, which would keep it from running. */
+	each (Definition, def, group_members(pass->mirror->name))
+		if (!catalog_lock(LOCK_LOAD, def->load_id, ExclusiveLock, pass->is_defining))
+			return false;
+	return true;
+}
+
+/* Does as take_table() in a memory context of its own. */
+static bool
+take_table_and_free(Pass *pass, const RemoteTable *table, const Member *member, bool run_follows)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "delta_load member", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+
+	CHECK_FOR_INTERRUPTS();
+
+	bool is_done = take_table(pass, table, member, run_follows);
+
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+	return is_done;
+}
+
+/* Follows all tables, or those that await another try. Returns false if some are left to the next pass. */
+static bool
+take_tables(Pass *pass, const Inventory *inventory, List *members, bool takes_all)
+{
+	List *late_tables = NIL;
+	List *late_members = NIL;
+
+	each (RemoteTable, table, inventory->tables)
+	{
+		Member *member = member_for(pass, table, &members);
+
+		if ((takes_all || needs_attention(member)) && !take_table_and_free(pass, table, member, false))
+		{
+			late_tables = lappend(late_tables, table);
+			late_members = lappend(late_members, member);
+		}
+	}
+	each (Member, member, members)
+		miss_table(pass, member);
+
+	/* create_mirror loads no rows, and a run could not use new labels yet. */
+	if (pass->is_defining || pass->added_labels)
+		return late_tables == NIL;
+	each (RemoteTable, table, late_tables)
+		(void) take_table_and_free(pass, table, list_nth(late_members, index_of(table)), true);
 	return true;
 }
 
@@ -260,49 +351,44 @@ follow_schema(Pass *pass)
 	bool is_new = !same_text(inventory->hash, mirror->inventory_hash);
 
 	check_source(pass, inventory);
-	if (inventory->is_known || !lock_loads(pass, members))
+	if (mirror->last_error)
+	{
+		mirror->last_error = before->last_error = NULL;
+		record_save(&mirror_type, mirror);
+	}
+	if (inventory->is_known)
+		return;
+	pass->is_busy = !lock_loads(pass, members);
+	if (pass->is_busy)
 		return;
 	provide_schemas(mirror);
 	pass->added_labels = types_provide(mirror, inventory);
 	mirror->labels = labels_to_remember(inventory);
-	if (pass->added_labels && pass->can_commit)
+	if (pass->added_labels && !pass->is_defining)
 	{
 		/* Converting a column may need the new labels, so the tables wait for the next pass. */
 		mirror->inventory_hash = NULL;
 		record_save(&mirror_type, mirror);
 		return;
 	}
-	each (RemoteTable, table, inventory->tables)
-	{
-		Member *member = member_for(mirror, table, &members);
-		MemoryContext context =
-			AllocSetContextCreate(CurrentMemoryContext, "delta_load member", ALLOCSET_DEFAULT_SIZES);
-		MemoryContext caller = MemoryContextSwitchTo(context);
-
-		CHECK_FOR_INTERRUPTS();
-		if (is_new || needs_attention(member))
-			take_table(pass, table, member);
-		MemoryContextSwitchTo(caller);
-		MemoryContextDelete(context);
-	}
-	each (Member, member, members)
-		miss_table(pass, member);
-	mirror->inventory_hash = inventory->hash;
+	mirror->inventory_hash = take_tables(pass, inventory, members, is_new) ? inventory->hash : NULL;
 	if (!record_same(&mirror_type, mirror, before))
 		record_save(&mirror_type, mirror);
 }
 
 /* Makes the pass as the mirror's owner, unless the mirror is gone or another transaction has it. */
 static void
-make_pass(void *arg)
+make_pass(Pass *pass)
 {
-	Pass *pass = arg;
+	int32 mirror_id = pass->mirror->mirror_id;
 	Acting caller = act_as_owner(mirror_template(pass->mirror));
 
 	/* It is read again under the owner's settings, in which its values print as the loads' do. */
 	pass->mirror = mirror_locked(pass->mirror, pass->is_defining);
 	if (pass->mirror)
 		follow_schema(pass);
+	else
+		pass->is_busy = mirror_by_id(mirror_id) != NULL;
 	act_end(caller);
 }
 
@@ -314,29 +400,68 @@ mirror_define(Mirror *mirror, bool has_new_patterns)
 	make_pass(&(Pass){.mirror = mirror, .is_defining = true, .has_new_patterns = has_new_patterns});
 }
 
-/*
- * Follows the schema before a sync of the mirror's group, and commits. Returns the error that stopped it,
- * once that is on record, or NULL. The caller is connected to SPI as for sync_batches().
- */
-ErrorData *
-mirror_follow_and_commit(const Mirror *mirror, const Supervisor *supervisor)
+/* Makes the pass, and the run that it may need. That takes no batches, which would each be committed. */
+static void
+make_pass_and_run(void *arg)
 {
-	Pass pass = {.added_labels = true};
-	ErrorData *error = NULL;
+	Pass *pass = arg;
 
-	while (pass.added_labels && error == NULL)
-	{
-		pass = (Pass){.mirror = (Mirror *) mirror, .can_commit = true};
-		error = sync_prelude(mirror->name, supervisor, make_pass, &pass);
-	}
-	return error;
+	make_pass(pass);
+	if (pass->needs_run)
+		group_run(&(Round){.group = pass->mirror->name, .request = pass->request, .waits = true});
 }
 
-/* Follows the schema before a run of the group in the caller's transaction. */
-void
+/* Stores the last_error of a Mirror, unless the mirror has loads, whose status shows it. */
+static void
+store_error(void *arg)
+{
+	const Mirror *failed = arg;
+	Mirror *mirror = mirror_has_loads(failed) ? NULL : mirror_locked(failed, false);
+
+	if (mirror == NULL || same_text(mirror->last_error, failed->last_error))
+		return;
+	mirror->last_error = failed->last_error;
+	record_save(&mirror_type, mirror);
+}
+
+/*
+ * Follows the schema before a sync of the mirror's group, and commits. Returns whether the group is to run.
+ * Sets *error to what has stopped it, once that is on record, or to NULL. The caller is connected to SPI as
+ * for sync_batches().
+ */
+bool
+mirror_follow_and_commit(Mirror *mirror, const Supervisor *supervisor, bool in_routine, ErrorData **error)
+{
+	Pass pass = {.added_labels = true};
+
+	for (*error = NULL; pass.added_labels && *error == NULL;)
+	{
+		pass = (Pass){.mirror = mirror, .request = {.commits_soon = true, .in_routine = in_routine}};
+		*error = sync_prelude(mirror->name, supervisor, make_pass_and_run, &pass);
+	}
+	if (*error)
+	{
+		mirror->last_error =
+			(*error)->detail ? psprintf("%s\n%s", (*error)->message, (*error)->detail) : (*error)->message;
+		(void) sync_prelude(mirror->name, supervisor, store_error, mirror);
+		return false;
+	}
+
+	/* A run would report success, although it may lack tables. */
+	if (pass.is_busy)
+		ereport(NOTICE, errmsg("mirror \"%s\" is being run or changed by another transaction, skipping",
+							   mirror->name));
+	return !pass.is_busy && mirror_has_loads(mirror);
+}
+
+/*
+ * Follows the schema in the caller's transaction, in which the group has to run next. Returns false if
+ * another transaction has the mirror.
+ */
+bool
 mirror_follow_in_transaction(const Mirror *mirror)
 {
-	Pass pass = {.mirror = (Mirror *) mirror, .can_commit = true};
+	Pass pass = {.mirror = (Mirror *) mirror};
 
 	PreventCommandIfReadOnly("run_group()");
 	make_pass(&pass);
@@ -345,6 +470,7 @@ mirror_follow_in_transaction(const Mirror *mirror)
 					 psprintf("CALL delta_load.sync(%s) adds it, commits and runs the mirror.",
 							  quote_literal_cstr(mirror->name)),
 					 "an enum has a new label, which has to be committed before it is used");
+	return !pass.is_busy;
 }
 
 /*

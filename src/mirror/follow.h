@@ -6,8 +6,9 @@
 #include "run/sync.h"
 
 extern void mirror_define(Mirror *mirror, bool has_new_patterns);
-extern ErrorData *mirror_follow_and_commit(const Mirror *mirror, const Supervisor *supervisor);
-extern void mirror_follow_in_transaction(const Mirror *mirror);
+extern bool mirror_follow_and_commit(Mirror *mirror, const Supervisor *supervisor, bool in_routine,
+									 ErrorData **error);
+extern bool mirror_follow_in_transaction(const Mirror *mirror);
 extern void mirror_remove(Mirror *mirror);
 
 #endif

@@ -21,8 +21,8 @@
  * and except_tables. $4 has those of $2 that are plain names. A pattern that matches nothing as it was typed
  * is tried in any letter case.
  *
- * A partition's rows come with those of its parent, and so do an inheritance child's. Such a child needs a
- * copy of its own only for the columns that it adds. OFFSET keeps a subquery a lookup for each row.
+ * A partition's rows come with those of its parent. An inheritance child is a table in its own right. OFFSET
+ * keeps a subquery a lookup for each row.
  */
 static const char *const chosen_sql =
 	"present AS (SELECT oid, relname, relkind, relispartition, relispopulated, relpersistence, relnamespace"
@@ -37,10 +37,7 @@ static const char *const chosen_sql =
 	"    UNION SELECT relid, inhparent FROM ancestors JOIN pg_inherits ON inhrelid = ancestor),"
 	"  covered AS (SELECT relid FROM ancestors"
 	"    WHERE ancestor IN (SELECT oid FROM matches WHERE purpose = 'take')"
-	"      AND (SELECT relispartition OR"
-	"          (SELECT count(*) FROM pg_attribute WHERE attrelid = relid AND NOT attisdropped) ="
-	"          (SELECT count(*) FROM pg_attribute WHERE attrelid = ancestor AND NOT attisdropped)"
-	"        FROM pg_class WHERE oid = relid)),"
+	"      AND (SELECT relispartition FROM pg_class WHERE oid = relid)),"
 	"  chosen AS (SELECT *, has_schema_privilege(relnamespace, 'USAGE') AS reachable FROM present"
 	"    WHERE oid NOT IN (SELECT oid FROM matches WHERE purpose = 'leave')"
 	"      AND (oid IN (SELECT oid FROM matches WHERE purpose = 'name')"

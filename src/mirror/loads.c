@@ -64,6 +64,27 @@ target_is_disposable(const Pairing *pairing)
 		   !same_text(def->deletes, "ignore") && same_text(def->subset, "general");
 }
 
+/*
+ * Precedes a change after which the target shows rows that the source never had, until it has reloaded. If no
+ * run can follow in this transaction, it raises an error, which the caller knows by pairing->needs_run.
+ */
+void
+require_run(Pairing *pairing)
+{
+	const Definition *def = pairing->def;
+	const Member *member = pairing->member;
+
+	if (!def->enable_reload || !(def->active || member->paused) ||
+		!(member->ungrouped || same_text(def->load_group, pairing->mirror->name)))
+		load_error(def->name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+				   "Make it an active load of the mirror's group, with enable_reload.",
+				   "a type or the key of its source has changed, and it cannot reload");
+	pairing->needs_run = true;
+	if (!pairing->run_follows)
+		load_error(def->name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "Run the mirror.",
+				   "its target can only be changed together with a reload");
+}
+
 /* Returns the key that the member has, as long as it is one, or else the table's best, or NIL. */
 static List *
 key_for(const Pairing *pairing)
@@ -159,6 +180,15 @@ target_is_complete(const Pairing *pairing)
 	return true;
 }
 
+/* Refuses a key that a load has chosen for itself, where the source does not keep any unique. */
+static void
+check_key(const Wish *wish, const Definition *def)
+{
+	if (wish->def->key_columns == NIL && def->key_columns && wish->pairing->member->made_target)
+		load_error(def->name, ERRCODE_FEATURE_NOT_SUPPORTED, "Give the table a load of your own.",
+				   "rows of the source may share the key (%s)", sql_names(def->key_columns, NULL));
+}
+
 static void
 call_create_load(void *arg)
 {
@@ -188,15 +218,7 @@ call_create_load(void *arg)
 						 param(params, value, options[index_of(value)].type));
 	appendStringInfoChar(&sql, ')');
 	sql_run((Statement){.sql = sql.data, .params = params});
-}
-
-/* Refuses a key that a load has chosen for itself, where the source does not keep any unique. */
-static void
-check_key(const Wish *wish, const Definition *def)
-{
-	if (wish->def->key_columns == NIL && def->key_columns && wish->pairing->member->made_target)
-		load_error(def->name, ERRCODE_FEATURE_NOT_SUPPORTED, "Give the table a load of your own.",
-				   "rows of the source may share the key (%s)", sql_names(def->key_columns, NULL));
+	check_key(wish, load_named(member_load_name(mirror, member)));
 }
 
 /* Creates the load of a member that has its foreign table, and the target unless member->target is that. */
@@ -209,7 +231,6 @@ load_create(Pairing *pairing)
 	member->intent = intent_of(&wish);
 	try_delta_types(&wish, call_create_load);
 	pairing->def = load_named(member_load_name(pairing->mirror, member));
-	check_key(&wish, pairing->def);
 	member->load_id = pairing->def->load_id;
 	member->target = pairing->def->target;
 	member->key = pairing->def->key_columns;
@@ -272,11 +293,27 @@ apply_wish(void *arg)
 		assignments =
 			lappend(assignments, psprintf("key_columns = %s", key_param(params, wish->def->key_columns)));
 	update_load(wish->pairing->def, assignments, params);
+	if (changes_key(wish))
+		check_key(wish, definition_by_id(wish->pairing->def->load_id));
 }
 
-/* Gives the target this primary key, or none. The edit of the load's key then causes a reload. */
+/* Says whether a plain copy is to keep versions from now on. */
+static bool
+starts_versions(const Wish *wish)
+{
+	const Pairing *pairing = wish->pairing;
+
+	return wish->def->write_mode && writer_named(wish->def->write_mode)->keeps_versions &&
+		   same_text(pairing->def->write_mode, lsecond(pairing->member->given)) &&
+		   target_is_disposable(pairing);
+}
+
+/*
+ * Gives the target this primary key, or none. One that is to keep versions gets none, and is emptied since
+ * its rows have no periods. The edit of the load then causes a reload.
+ */
 static void
-replace_target_key(const Pairing *pairing, const List *key)
+replace_target_key(Pairing *pairing, const List *key, bool for_versions)
 {
 	Oid relid = pairing->def->target;
 	char *target = sql_relation(relid);
@@ -288,17 +325,23 @@ replace_target_key(const Pairing *pairing, const List *key)
 		load_error(pairing->def->name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
 				   "Change key_columns and the target's key to match.", "the source's key is no longer (%s)",
 				   sql_names(pairing->def->key_columns, NULL));
+	require_run(pairing);
 	if (constraint)
 		run_ddl("ALTER TABLE %s DROP CONSTRAINT %s", target, quote_identifier(constraint));
 	each (char, name, pairing->def->key_columns)
 		run_ddl("ALTER TABLE %s ALTER %s DROP NOT NULL", target, quote_identifier(name));
-	run_ddl("ALTER TABLE %s REPLICA IDENTITY %s", target, key ? "DEFAULT" : "FULL");
+	run_ddl("ALTER TABLE %s REPLICA IDENTITY %s", target, key && !for_versions ? "DEFAULT" : "FULL");
 	if (key == NIL)
 		return;
 	each (Column, column, columns_of_relation(pairing->def->source))
 		if (has_text(key, column->name) && get_attnum(relid, column->name) == InvalidAttrNumber)
 			run_ddl("ALTER TABLE %s ADD %s %s", target, quote_identifier(column->name),
 					sql_column_type(column));
+	if (for_versions)
+	{
+		run_ddl("TRUNCATE %s", target);
+		return;
+	}
 
 	/* The rows that the target has may lack the new key, or share it. */
 	char *add_key = psprintf("ALTER TABLE %s ADD PRIMARY KEY (%s)", target, sql_names(key, NULL));
@@ -322,22 +365,23 @@ load_follow_options(Pairing *pairing)
 		return;
 
 	bool rekeys = changes_key(&wish);
+	bool for_versions = starts_versions(&wish);
 
-	if (rekeys)
-		replace_target_key(pairing, wish.def->key_columns);
+	if (rekeys || for_versions)
+		replace_target_key(pairing, rekeys ? wish.def->key_columns : pairing->def->key_columns, for_versions);
 	try_delta_types(&wish, apply_wish);
 
 	Definition *def = definition_by_id(member->load_id);
 	List *given = NIL;
 
+	if (for_versions)
+		run_ddl("CREATE INDEX ON %s (%s, " VALID_TO ")", sql_relation(def->target),
+				sql_names(def->key_columns, NULL));
 	each (char, value, options_of(def))
 		given = lappend(
 			given, is_unedited(pairing, index_of(value)) ? value : list_nth(member->given, index_of(value)));
 	if (rekeys)
-	{
-		check_key(&wish, def);
 		member->key = def->key_columns;
-	}
 	member->given = given;
 	member->intent = intent;
 	pairing->def = def;

@@ -11,11 +11,14 @@ typedef struct Pairing
 	const RemoteTable *table;
 	Member *member;
 	Definition *def;   /* the member's load, or NULL */
+	bool run_follows;  /* the group can be run before this transaction commits */
+	bool needs_run;    /* the target must not be seen before it has reloaded */
 	bool added_labels; /* an enum of the target has gained a label */
 } Pairing;
 
 extern char *member_load_name(const Mirror *mirror, const Member *member);
 extern bool target_is_disposable(const Pairing *pairing);
+extern void require_run(Pairing *pairing);
 extern void load_create(Pairing *pairing);
 extern void load_rename_key(Pairing *pairing, const List *key);
 extern void load_follow_options(Pairing *pairing);

@@ -27,6 +27,7 @@ static const Field mirror_fields[] = {
 	FIELD(Mirror, TEXT, foreign_schema),
 	FIELD(Mirror, TEXT, inventory_hash),
 	FIELD(Mirror, LIST, labels),
+	FIELD(Mirror, TEXT, last_error),
 	{NULL, 0, 0},
 };
 

@@ -33,6 +33,7 @@ typedef struct Mirror
 	char *foreign_schema; /* holds the foreign tables; NULL until the first is made */
 	char *inventory_hash; /* of the inventory that was last followed; NULL if the next has to be */
 	List *labels;         /* the source's enum labels as last seen; see mirror/enums.c */
+	char *last_error;     /* why it could not follow its source, while it had no loads to show that */
 } Mirror;
 
 /* One table of the source schema, whether or not it could be given a load. */

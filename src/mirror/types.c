@@ -8,6 +8,7 @@
 
 #include "catalog/namespace.h"
 #include "catalog/pg_collation.h"
+#include "catalog/pg_namespace.h"
 #include "commands/comment.h"
 #include "common/hashfn.h"
 #include "mb/pg_wchar.h"
@@ -87,13 +88,21 @@ find_type(RemoteType *type)
 
 		type->local = id ? atooid(id) : InvalidOid;
 	}
-	else if (is_built_in(type) && strncmp(type->name, "reg", strlen("reg")) == 0)
+	else if (is_built_in(type) && (strncmp(type->name, "reg", strlen("reg")) == 0 ||
+								   same_text(type->name, "aclitem") || same_text(type->name, "pg_node_tree")))
 	{
 		/* Values of regclass and its like name objects of the source's database, which this one lacks. */
 		type->local = TEXTOID;
 	}
 	else
-		type->local = type_in_schema(type->schema, type->name);
+	{
+		Oid namesake = type_in_schema(type->schema, type->name);
+
+		/* Only a superuser can make a base type. Anyone's domain would run its checks as the mirror's owner.
+		 */
+		if (is_built_in(type) || (get_typtype(namesake) == TYPTYPE_BASE && !type_is_array(namesake)))
+			type->local = namesake;
+	}
 	if (OidIsValid(type->local))
 		return;
 	if (type->extension)
@@ -119,6 +128,29 @@ home_of(const Mirror *mirror, const RemoteType *type)
 	return strlen(name) < NAMEDATALEN
 			   ? name
 			   : name_with_suffix(name, psprintf("%08x", string_hash(name, strlen(name) + 1)), 0);
+}
+
+/* Returns the owner of a schema, or InvalidOid if it does not exist. */
+static Oid
+owner_of_schema(const char *name)
+{
+	return GetSysCacheOid1(NAMESPACENAME, Anum_pg_namespace_nspowner, CStringGetDatum(name));
+}
+
+/*
+ * Refuses a schema for types that belongs to a stranger. The user has not chosen its name, and a domain that
+ * lies in wait there would run its checks as the mirror's owner.
+ */
+static void
+check_home(const Mirror *mirror, const char *schema)
+{
+	Oid owner = owner_of_schema(schema);
+
+	if (OidIsValid(owner) && !has_privs_of_role(owner, mirror->owner) &&
+		owner != owner_of_schema(mirror->target_schema))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("schema \"%s\" belongs to role \"%s\"", schema, GetUserNameFromId(owner, false)),
+				errhint("Rename it, or give it to the mirror's owner."));
 }
 
 /* Returns the comment by which a type is known as the mirror's, also after drop_mirror or a restore. */
@@ -250,6 +282,7 @@ make_type(void *arg)
 	char *schema = home_of(making->mirror, type);
 	char *name = psprintf("%s.%s", quote_identifier(schema), sql_new_name(type->name));
 
+	check_home(making->mirror, schema);
 	making->local = type_in_schema(schema, type->name);
 
 	/* The server moves an array type out of the way by itself. */

@@ -282,10 +282,13 @@ follow_mirror(void)
 		return NULL;
 	period = period_of(job);
 
-	ErrorData *error = mirror_follow_and_commit(mirror, &supervisor);
+	ErrorData *error;
+	bool goes_on = mirror_follow_and_commit(mirror, &supervisor, false, &error);
 
 	if (def == NULL && !mirror_has_loads(mirror))
 		stop_with(PHASE_DONE, period);
+	else if (!goes_on && error == NULL)
+		found_busy();
 	return error;
 }
 

@@ -21,10 +21,10 @@ $origin->sql(<<~"SQL");
     CREATE TYPE pair AS (m mood, c code); CREATE TYPE span AS RANGE (subtype = float8);
     CREATE TABLE plain (id int PRIMARY KEY, a text, b text); INSERT INTO plain VALUES (1, 'a', '7');
     CREATE TABLE typed (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, twice int GENERATED ALWAYS AS (id * 2) STORED,
-        m mood, o common.mood, l late, ls late[], ms moods, p pair[], s span, ss span_multirange, r regclass,
+        m mood, o common.mood, l late, ls late[], ms moods, p pair[], s span, ss span_multirange, r regclass, a aclitem[],
         t text COLLATE common.own, n numeric(5, 2), j json);
     INSERT INTO typed VALUES (DEFAULT, DEFAULT, 'calm', 'it''s', 1, '{2}', '{glad}', '{"(calm,x)"}', '[1,2)', '{[1,2)}',
-        'pg_class', 't', 1.5, '{}');
+        'pg_class', '{reader=r/reader}', 't', 1.5, '{}');
     CREATE TABLE bare (v int, j json); INSERT INTO bare VALUES (1, '1'), (1, '1');
     CREATE TABLE by_index (v int NOT NULL UNIQUE); INSERT INTO by_index VALUES (1);
     CREATE TABLE deferred (id int PRIMARY KEY DEFERRABLE, v int); INSERT INTO deferred VALUES (1, 1), (2, 2);
@@ -61,14 +61,14 @@ sub reported ($column, $expected, $title) {
         $expected, $title);
 }
 
-my @all = (qw(plain typed bare by_index deferred parted parent shown stored), '"Odd ""One"".%"', $long);
+my @all = (qw(plain typed bare by_index deferred parted parent child shown stored), '"Odd ""One"".%"', $long);
 
 follows('SELECT', 'the first load', @all);
 reported('set_aside', 'guarded mail nothing secret', 'what cannot be mirrored is reported');
 reported('caveats',   'partly typed',                'and so are unreadable columns and missing collations');
 like($db->sql("SELECT set_aside ->> 'mail' FROM delta_load.mirrors"), qr/CREATE EXTENSION citext/, 'with the cure');
-$db->gives("SELECT to_regclass('copy.part'), to_regclass('copy.child'), to_regclass('copy.unnamed'), * FROM copy.partly",
-    '|||1', 'no row comes twice, and views only by name');
+$db->gives("SELECT to_regclass('copy.part'), to_regclass('copy.unnamed'), * FROM copy.partly",
+    '||1', 'a partition gets no copy, and a view only by name');
 
 my $next_xid = 'SELECT pg_snapshot_xmax(pg_current_snapshot())';
 my $before   = $db->sql($next_xid);

@@ -6,8 +6,8 @@
 
 #include "catalog/group.h"
 #include "catalog/lock.h"
-#include "load/graph.h"
 #include "load/links.h"
+#include "load/order.h"
 #include "mirror/follow.h"
 #include "run/sync.h"
 
@@ -57,6 +57,22 @@ order_by_feeding(Step *step, List **ordered)
 	each (Step, upstream, step->upstream)
 		order_by_feeding(upstream, ordered);
 	*ordered = lappend(*ordered, step);
+}
+
+/* Notes in each step those that feed it. */
+static void
+find_upstream(const List *steps)
+{
+	List *loads_of_step = NIL;
+
+	each (Step, step, steps)
+		loads_of_step = lappend(loads_of_step, step->loads);
+
+	Bitmapset **feeders = feeders_of_steps(loads_of_step);
+
+	each (Step, step, steps)
+		for (int i = -1; (i = bms_next_member(feeders[index_of(step)], i)) >= 0;)
+			step->upstream = lappend(step->upstream, list_nth(steps, i));
 }
 
 /* Notes the foreign keys between the targets of the loads, in the step that each load has. */
@@ -119,18 +135,7 @@ plan_all_steps(void)
 		chosen = lappend(chosen, def);
 		step_of_chosen = lappend(step_of_chosen, step);
 	}
-	each (Definition, def, chosen)
-	{
-		Step *step = list_nth(step_of_chosen, index_of(def));
-
-		/* A load that has lost its source has nothing upstream, and fails when its turn comes. */
-		List *upstream = get_rel_name(def->source) ? upstream_of(def, chosen) : NIL;
-
-		if (upstream)
-			each (Definition, other, chosen)
-				if (list_member_ptr(upstream, other))
-					step->upstream = lappend(step->upstream, list_nth(step_of_chosen, index_of(other)));
-	}
+	find_upstream(steps);
 	each (Mirror, mirror, all_mirrors())
 		if (has_privs_of_role(GetUserId(), mirror->owner) && !mirror_has_loads(mirror))
 			step_for(mirror->name, &steps);

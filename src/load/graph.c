@@ -4,7 +4,7 @@
 #include "load/graph.h"
 
 /* Returns the relations through which a write can reach what the load reads. */
-static List *
+List *
 relations_read(const Definition *def)
 {
 	List *roots = list_make1_oid(def->source);
@@ -13,18 +13,32 @@ relations_read(const Definition *def)
 							true);
 }
 
-/*
- * Says whether the load's target or tracking table is among the relations, or its target is a view on one.
- */
+/* Returns the relations that a write to these changes: they themselves, and the tables behind a view. */
+List *
+relations_written_through(const List *relids)
+{
+	List *written = NIL;
+
+	foreach_oid (relid, relids)
+	{
+		if (!OidIsValid(relid))
+			continue;
+		written = lappend_oid(written, relid);
+		if (get_rel_relkind(relid) == RELKIND_VIEW)
+			foreach_oid (behind, relations_behind(list_make1_oid(relid), false))
+				if (get_rel_relkind(behind) != RELKIND_SEQUENCE)
+					written = lappend_oid(written, behind);
+	}
+	return written;
+}
+
+/* Says whether the load's target or tracking table is among the relations, or its target is a view on one. */
 static bool
 writes_to_any(const Definition *def, const List *relids)
 {
-	ListCell *cell;
-
 	if (OidIsValid(def->target) && get_rel_relkind(def->target) == RELKIND_VIEW)
-		foreach (cell, relations_behind(list_make1_oid(def->target), false))
-			if (list_member_oid(relids, lfirst_oid(cell)) &&
-				get_rel_relkind(lfirst_oid(cell)) != RELKIND_SEQUENCE)
+		foreach_oid (relid, relations_written_through(list_make1_oid(def->target)))
+			if (list_member_oid(relids, relid))
 				return true;
 	return list_member_oid(relids, def->target) || list_member_oid(relids, def->tracking_table);
 }

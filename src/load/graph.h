@@ -4,6 +4,8 @@
 
 #include "load/load.h"
 
+extern List *relations_read(const Definition *def);
+extern List *relations_written_through(const List *relids);
 extern List *upstream_of(const Definition *def, const List *candidates);
 extern List *downstream_of(const Definition *def, const List *candidates);
 extern void refuse_cycles(const Load *load);

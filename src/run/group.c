@@ -11,6 +11,7 @@
 
 #include "catalog/group.h"
 #include "catalog/lock.h"
+#include "load/order.h"
 #include "run/cascades.h"
 #include "run/family.h"
 #include "run/group.h"
@@ -93,6 +94,16 @@ lock_members(Round *round)
 	}
 	if (round->group)
 		group_check_owners(round->group, members);
+	return members;
+}
+
+/* Puts each member after those whose targets it uses. Only a command sees what they have just written. */
+static List *
+in_running_order(List *members)
+{
+	each (Definition, def, members)
+		if (def->command)
+			return feeders_first(members);
 	return members;
 }
 
@@ -232,7 +243,7 @@ run_members(Round *round)
 {
 	ReadScope *scope = scope_create();
 
-	each (Definition, def, lock_members(round))
+	each (Definition, def, in_running_order(lock_members(round)))
 	{
 		/* A command or trigger of one member must not run or change another, whose state we hold. */
 		catalog_lock(LOCK_RUNNING, def->load_id, AccessShareLock, true);

@@ -37,6 +37,67 @@ $node->gives(q{SELECT string_agg(name, ',' ORDER BY name) FROM delta_load.status
 $node->sql("ALTER TABLE fact DROP CONSTRAINT small; ALTER TABLE aside DROP CONSTRAINT tiny; $all");
 $node->same('raw', 'report', 'the chain catches up');
 
+note 'What commands, expressions and views read';
+my %db = (db => $node->database('lookups'));
+my $count = 'INSERT INTO seen SELECT';
+my %commands = (
+    join      => "$count 'join', count(*) FROM delta JOIN (one CROSS JOIN ONLY dim.\"Z\") ON true",
+    list      => "$count 'list', count(*) + 0 * <targetRunId> FROM delta, generate_series(1, 1) AS g, z_view",
+    temporary => "CREATE TEMP TABLE t ON COMMIT DROP AS TABLE z_view; $count 'temporary', count(*) FROM t",
+    block     => "DO \$b\$ BEGIN $count 'block', count(*) FROM z_view; END \$b\$",
+    procedure => 'CALL note()',
+    second    => "$count 'second', count(*) FROM undeclared");
+$node->sql(<<~'SQL' . join('', map { <<~"EACH" } sort keys %commands), %db);
+    CREATE SCHEMA dim;
+    CREATE TABLE one (id int PRIMARY KEY);
+    CREATE TABLE z (id int PRIMARY KEY);
+    CREATE TABLE dim."Z" (id int PRIMARY KEY);
+    CREATE TABLE undeclared (id int);
+    CREATE TABLE seen (name text, n bigint);
+    INSERT INTO one VALUES (1);
+    INSERT INTO z VALUES (1), (2);
+    CREATE VIEW z_view AS TABLE dim."Z";
+    CREATE FUNCTION counted() RETURNS bigint LANGUAGE plpgsql STABLE SET search_path = dim
+        AS 'BEGIN RETURN (SELECT count(*) FROM "Z"); END';
+    CREATE FUNCTION wrapped() RETURNS bigint STABLE RETURN counted();
+    CREATE PROCEDURE note() LANGUAGE sql AS $$INSERT INTO seen VALUES ('procedure', wrapped())$$;
+    CREATE VIEW calling AS SELECT 'view' AS name, wrapped() AS n;
+    SELECT delta_load.create_load('z', 'z', 'dim."Z"', delta_column => 'id');
+    SELECT delta_load.create_load('y', 'z', delta_column => 'id', command => 'INSERT INTO undeclared (id) TABLE delta');
+    SELECT delta_load.create_load('view', 'calling', 'seen', delta_type => 'distinct', delta_column => 'name');
+    SELECT delta_load.create_load('columns', 'one', 'seen', delta_column => 'id', write_mode => 'append',
+        columns => '{"name": "''columns''", "n": "SELECT count(*) FROM z_view"}');
+    SELECT delta_load.create_load('filter', 'one', 'seen', delta_column => 'id', write_mode => 'append',
+        columns => '{"name": "''filter''", "n": "2"}', filter => 'id IN (TABLE z_view)');
+    SQL
+    SELECT delta_load.create_load('$_', 'one', delta_column => 'id', command => \$c\$$commands{$_}\$c\$);
+    EACH
+$node->sql($all, %db);
+$node->gives(q{SELECT string_agg(name, ' ' ORDER BY name) FROM seen WHERE n = 2},
+    'block columns filter join list procedure second temporary view', 'is loaded first', %db);
+
+$node->sql(<<~'SQL', %db);
+    SELECT delta_load.drop_load(name) FROM delta_load.loads WHERE name NOT IN ('z', 'block');
+    UPDATE delta_load.loads SET load_group = 'both';
+    TRUNCATE seen; INSERT INTO one VALUES (2); INSERT INTO z VALUES (3);
+    CALL delta_load.sync();
+    SQL
+$node->gives('SELECT n FROM seen', 3, 'also within a group', %db);
+
+$node->sql(<<~'SQL', %db);
+    CREATE TABLE total AS SELECT '' AS turns;
+    SELECT delta_load.create_load(name, 'one', delta_column => 'id', command => format('UPDATE total SET turns = turns || %L', name))
+    FROM unnest('{p, q, r}'::text[]) AS name;
+    CREATE TABLE last (id int PRIMARY KEY);
+    SELECT delta_load.create_load('feeds', 'z', 'middle', delta_column => 'id', filter => 'id NOT IN (TABLE last)');
+    SELECT delta_load.create_load('fed', 'middle', 'last', delta_column => 'id');
+    SET check_function_bodies = off;
+    CREATE OR REPLACE FUNCTION counted() RETURNS bigint LANGUAGE plpgsql AS 'an '' open quote';
+    SELECT delta_load.create_load('broken', 'one', delta_column => 'id', command => 'SELECT wrapped() WHERE false');
+    CALL delta_load.sync();
+    SQL
+$node->gives('SELECT turns, (SELECT count(*) FROM last) FROM total', 'pqr|3', 'in a cycle only sources and names count', %db);
+
 note 'A cancel';
 $node->define('a_held', '', hold_at => 5);
 $node->sql('INSERT INTO raw VALUES (11)');

@@ -130,6 +130,25 @@ CREATE TABLE delta_load.known_key (
 );
 SELECT pg_catalog.pg_extension_config_dump('delta_load.known_key', '');
 
+ALTER TABLE delta_load.run_log ADD rows_rejected bigint NOT NULL DEFAULT 0;
+
+CREATE TABLE delta_load.reject (
+    load_id integer NOT NULL,
+    run_id bigint NOT NULL,
+    place bigint NOT NULL,
+    key jsonb,
+    data jsonb,
+    error text NOT NULL,
+    rejected_at timestamptz NOT NULL,
+    is_delete boolean NOT NULL,
+    is_computed boolean NOT NULL,
+    names text[],
+    texts text[],
+    ranks text[]
+);
+CREATE INDEX reject_load_id ON delta_load.reject (load_id);
+SELECT pg_catalog.pg_extension_config_dump('delta_load.reject', '');
+
 CREATE TABLE delta_load.note (
     load_id integer NOT NULL,
     rewritten boolean NOT NULL,
@@ -209,6 +228,9 @@ RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'delta_load_drop_mirror';
 
 CREATE FUNCTION delta_load.disconnect()
 RETURNS integer LANGUAGE c AS 'MODULE_PATHNAME', 'delta_load_disconnect';
+
+CREATE FUNCTION delta_load.retry_rejects(name text)
+RETURNS delta_load.runs LANGUAGE c AS 'MODULE_PATHNAME', 'delta_load_retry_rejects';
 
 CREATE FUNCTION delta_load.run_group(name text)
 RETURNS SETOF delta_load.runs LANGUAGE c AS 'MODULE_PATHNAME', 'delta_load_run_group';
@@ -314,6 +336,8 @@ SELECT name,
            (SELECT 'a tail of ' || sum(ledger_rows) || ' rows slows its runs: ' || min(long_tail)
             FROM delta_load.shard_position p WHERE p.load_id = definition.load_id AND long_tail IS NOT NULL),
            CASE WHEN unfinished IS NOT NULL THEN 'more batches of the ' || unfinished || ' run are due' END,
+           (SELECT count(*) || CASE count(*) WHEN 1 THEN ' row waits' ELSE ' rows wait' END || ' in rejects'
+            FROM delta_load.reject r WHERE r.load_id = definition.load_id HAVING count(*) > 0),
            group_lag,
            CASE WHEN active AND (schedule IS NOT NULL OR group_next_run IS NOT NULL) THEN delta_load.scheduler_problem(owner) END), '') AS reason,
        CASE WHEN mine THEN mark END AS mark,
@@ -333,6 +357,21 @@ FROM delta_load.definition JOIN delta_load.state USING (load_id) LEFT JOIN whole
                            ('tracking_table', tracking_table)) AS used (option, relid)
               WHERE relid IS NOT NULL AND (SELECT oid FROM pg_class WHERE oid = relid) IS NULL) AS tables
 WHERE mine OR pg_has_role('pg_monitor', 'USAGE');
+
+CREATE OR REPLACE VIEW delta_load.runs WITH (security_barrier) AS
+SELECT run_id, name, kind, status, rows_read, rows_inserted, rows_updated, rows_deleted,
+       CASE WHEN mine THEN mark_from END AS mark_from,
+       CASE WHEN mine THEN mark_to END AS mark_to,
+       started_at, duration,
+       CASE WHEN mine THEN error END AS error,
+       rows_rejected
+FROM delta_load.run_log JOIN delta_load.definition USING (load_id), pg_has_role(owner, 'USAGE') AS mine
+WHERE mine OR pg_has_role('pg_monitor', 'USAGE');
+
+CREATE VIEW delta_load.rejects WITH (security_barrier) AS
+SELECT name, run_id, key, data, error, rejected_at
+FROM delta_load.reject JOIN delta_load.definition USING (load_id)
+WHERE pg_has_role(owner, 'USAGE');
 
 CREATE OR REPLACE VIEW delta_load.batches WITH (security_barrier) AS
 SELECT name, shard::regclass AS source, value, CASE state WHEN 'loaded' THEN 'loaded' ELSE 'waiting' END AS state, run_id
@@ -358,12 +397,14 @@ DO $$
 DECLARE
     new_routines regprocedure[] := ARRAY[
         'delta_load.run_group(text)',
+        'delta_load.retry_rejects(text)',
         'delta_load.create_mirror'::regproc::regprocedure, 'delta_load.drop_mirror(text, boolean)',
         'delta_load.relation_in(cstring)', 'delta_load.relation_out(delta_load.relation)',
         'delta_load.relation_recv(internal)', 'delta_load.relation_send(delta_load.relation)',
         'delta_load.checked_as_of(integer, timestamptz)',
         'delta_load.scheduler_problem(oid)', 'delta_load.name_taken_from(oid, text[])'];
     new_tables regclass[] := '{delta_load.note, delta_load.logged_delete, delta_load.mirror, delta_load.mirror_member,
+                               delta_load.reject, delta_load.rejects,
                                delta_load.mirrors, delta_load.known_key}';
     formers oid[];
     successors regprocedure[];
@@ -393,7 +434,7 @@ END $$;
 
 DROP FUNCTION delta_load.hand_over_rights;
 
-GRANT SELECT ON delta_load.mirrors TO PUBLIC;
+GRANT SELECT ON delta_load.mirrors, delta_load.rejects TO PUBLIC;
 
 -- Comments.
 
@@ -448,6 +489,34 @@ COMMENT ON COLUMN delta_load.logged_delete.load_id IS 'The load.';
 COMMENT ON COLUMN delta_load.logged_delete.digest IS
     'Of the key''s text. All zeros says that the deletes which the log had before have their rows here.';
 COMMENT ON COLUMN delta_load.logged_delete.returned IS 'A row of the key has been logged since its last delete.';
+
+COMMENT ON FUNCTION delta_load.retry_rejects IS 'Tries the rows that wait in rejects again, as a logged run.';
+COMMENT ON COLUMN delta_load.runs.kind IS 'initial, delta, reload, repair or retry.';
+COMMENT ON COLUMN delta_load.runs.rows_rejected IS 'The rows of the delta that were left waiting in rejects.';
+COMMENT ON COLUMN delta_load.run_log.rows_rejected IS 'The rows of the delta that were left waiting in rejects.';
+
+COMMENT ON VIEW delta_load.rejects IS 'The rows that could not be computed, cast or written, and that wait.';
+COMMENT ON COLUMN delta_load.rejects.name IS 'The load.';
+COMMENT ON COLUMN delta_load.rejects.run_id IS 'The run that rejected the row.';
+COMMENT ON COLUMN delta_load.rejects.key IS 'Its key, or the source columns from which that could not be computed.';
+COMMENT ON COLUMN delta_load.rejects.data IS
+    'The row as the target refused it, or as the source has it if it could not be computed. NULL for a delete.';
+COMMENT ON COLUMN delta_load.rejects.error IS 'Why it failed when it was last tried.';
+COMMENT ON COLUMN delta_load.rejects.rejected_at IS 'Since when it waits.';
+
+COMMENT ON TABLE delta_load.reject IS 'Internal: the rows behind delta_load.rejects.';
+COMMENT ON COLUMN delta_load.reject.load_id IS 'The load.';
+COMMENT ON COLUMN delta_load.reject.run_id IS 'The run that rejected the row.';
+COMMENT ON COLUMN delta_load.reject.place IS 'Its place in the delta of that run.';
+COMMENT ON COLUMN delta_load.reject.key IS 'Its key, for display. NULL if the load had none.';
+COMMENT ON COLUMN delta_load.reject.data IS 'Its values, for display.';
+COMMENT ON COLUMN delta_load.reject.error IS 'Why it failed when it was last tried.';
+COMMENT ON COLUMN delta_load.reject.rejected_at IS 'Since when it waits.';
+COMMENT ON COLUMN delta_load.reject.is_delete IS 'It is the delete of its key.';
+COMMENT ON COLUMN delta_load.reject.is_computed IS 'It has the target''s columns, and not the source''s.';
+COMMENT ON COLUMN delta_load.reject.names IS 'The names of those columns.';
+COMMENT ON COLUMN delta_load.reject.texts IS 'Their values.';
+COMMENT ON COLUMN delta_load.reject.ranks IS 'The start and end of its period, and the values that order it.';
 
 COMMENT ON TABLE delta_load.known_key IS 'Internal: the keys that an xmin load has given its command.';
 COMMENT ON COLUMN delta_load.known_key.load_id IS 'The load.';

@@ -24,6 +24,7 @@ PG_FUNCTION_INFO_V1(delta_load_explain);
 PG_FUNCTION_INFO_V1(delta_load_changes);
 PG_FUNCTION_INFO_V1(delta_load_verify);
 PG_FUNCTION_INFO_V1(delta_load_repair);
+PG_FUNCTION_INFO_V1(delta_load_retry_rejects);
 PG_FUNCTION_INFO_V1(delta_load_set_watermark);
 PG_FUNCTION_INFO_V1(delta_load_reset);
 PG_FUNCTION_INFO_V1(delta_load_reset_value);
@@ -51,7 +52,8 @@ row_of_runs(TupleDesc desc, const RunRecord *record, const char *name)
 						   record->mark_to,
 						   NULL,
 						   record->duration,
-						   NULL};
+						   NULL,
+						   int_text(record->rows_rejected)};
 	Row row = make_row(desc->natts);
 
 	for (int i = 0; i < Min(desc->natts, (int) lengthof(texts)); i++)
@@ -273,6 +275,16 @@ delta_load_repair(PG_FUNCTION_ARGS)
 	Run *run = run_open(locked_load(fcinfo, "repair()"), (RunRequest){0});
 
 	verify_mend_faults(run);
+	run_close(run);
+	return run_result(fcinfo, run);
+}
+
+Datum
+delta_load_retry_rejects(PG_FUNCTION_ARGS)
+{
+	Run *run = run_open(locked_load(fcinfo, "retry_rejects()"), (RunRequest){0});
+
+	run_retry_rejects(run);
 	run_close(run);
 	return run_result(fcinfo, run);
 }

@@ -16,6 +16,7 @@
 #include "catalog/lock.h"
 #include "catalog/note.h"
 #include "catalog/query.h"
+#include "catalog/reject.h"
 #include "load/expression.h"
 #include "load/graph.h"
 #include "load/mapping.h"
@@ -361,6 +362,7 @@ remove_load(Definition *def, bool source_is_gone)
 	catalog_query("DELETE FROM delta_load.run_log WHERE load_id = $1::int", TEXTS(int_text(load_id)));
 	logged_forget(load_id);
 	notes_forget(load_id);
+	rejects_forget(load_id, false);
 	release_source(def, source_is_gone);
 	scheduler_wake(def);
 }

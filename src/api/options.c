@@ -5,6 +5,7 @@
 #include "utils/float.h"
 
 #include "api/options.h"
+#include "catalog/reject.h"
 #include "run/registry.h"
 
 static void
@@ -195,6 +196,26 @@ check_deleting(const Definition *def, const Writer *writer, const Policy *policy
 				  "Remove max_delete_fraction.");
 }
 
+/* A load that cannot have rejects could not clear those that wait either. */
+static void
+check_rejecting(const Definition *def)
+{
+	bool is_command = !writer_named(def->write_mode)->writes_target;
+
+	contradiction(def, def->max_rejects < 0, "max_rejects must not be negative",
+				  "Use 0 to have any bad row fail the run.");
+	contradiction(def, def->max_rejects > 0 && is_command,
+				  "max_rejects would have to run a command many times on parts of the delta",
+				  "Remove max_rejects and catch bad rows in the command, or load a staging table first.");
+	contradiction(def, def->max_rejects > 0 && def->load_group,
+				  "max_rejects would let a group show a state that the source never had",
+				  "Remove max_rejects or load_group.");
+	contradiction(
+		def, (is_command || def->load_group) && has_rejects(def->load_id),
+		psprintf("it cannot have a %s while rows wait in rejects", is_command ? "command" : "load_group"),
+		"Mend them in the source and run it, or call retry_rejects.");
+}
+
 /*
  * Checks the ranges of the options that say when and how fast a load runs. That needs neither source nor
  * target.
@@ -204,6 +225,7 @@ options_check_operation(const Definition *def)
 {
 	int workers = pg_strtoint32(def->workers);
 
+	check_rejecting(def);
 	if (workers < 1 || workers > MAX_RANGE_WORKERS)
 		option_error(def->name, psprintf("Use 1 to %d.", MAX_RANGE_WORKERS), "workers is out of range");
 	if (def->batch_size && strtoi64(def->batch_size, NULL, 10) < 1)

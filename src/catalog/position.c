@@ -3,6 +3,7 @@
 
 #include "catalog/position.h"
 #include "catalog/query.h"
+#include "catalog/reject.h"
 
 static const Field position_fields[] = {POSITION_FIELDS, {NULL, 0, 0}};
 
@@ -27,10 +28,11 @@ positions_of(int32 load_id, const RecordType *type)
 	return record_find(type, "shard_position_pkey", Int32GetDatum(load_id));
 }
 
-/* Deletes the ledgers, and the keys that a command has been given. */
+/* Deletes the ledgers, the keys that a command has been given, and the rejects that would come twice. */
 static void
 forget_ledgers(int32 load_id)
 {
+	rejects_forget(load_id, true);
 	if (catalog_is_updated())
 		catalog_query("DELETE FROM delta_load.known_key WHERE load_id = $1::int", TEXTS(int_text(load_id)));
 	catalog_query("DELETE FROM delta_load.ledger WHERE load_id = $1::int", TEXTS(int_text(load_id)));

@@ -9,13 +9,21 @@
 #include "catalog/run_log.h"
 
 static const Field run_fields[] = {
-	FIELD(RunRecord, INT8, run_id),       FIELD(RunRecord, INT4, load_id),
-	FIELD(RunRecord, TEXT, kind),         FIELD(RunRecord, TEXT, status),
-	FIELD(RunRecord, INT8, rows_read),    FIELD(RunRecord, INT8, rows_inserted),
-	FIELD(RunRecord, INT8, rows_updated), FIELD(RunRecord, INT8, rows_deleted),
-	FIELD(RunRecord, TEXT, mark_from),    FIELD(RunRecord, TEXT, mark_to),
-	FIELD(RunRecord, TIME, started_at),   FIELD(RunRecord, TEXT, duration),
-	FIELD(RunRecord, TEXT, error),        {NULL, 0, 0},
+	FIELD(RunRecord, INT8, run_id),
+	FIELD(RunRecord, INT4, load_id),
+	FIELD(RunRecord, TEXT, kind),
+	FIELD(RunRecord, TEXT, status),
+	FIELD(RunRecord, INT8, rows_read),
+	FIELD(RunRecord, INT8, rows_inserted),
+	FIELD(RunRecord, INT8, rows_updated),
+	FIELD(RunRecord, INT8, rows_deleted),
+	FIELD(RunRecord, TEXT, mark_from),
+	FIELD(RunRecord, TEXT, mark_to),
+	FIELD(RunRecord, TIME, started_at),
+	FIELD(RunRecord, TEXT, duration),
+	FIELD(RunRecord, TEXT, error),
+	FIELD(RunRecord, INT8, rows_rejected),
+	{NULL, 0, 0},
 };
 
 static const RecordType run_type = {"run_log", sizeof(RunRecord), run_fields};

@@ -16,6 +16,7 @@ typedef struct RunRecord
 	int64 rows_inserted;
 	int64 rows_updated;
 	int64 rows_deleted;
+	int64 rows_rejected;
 	char *mark_from;
 	char *mark_to;
 	TimestampTz started_at;
@@ -24,7 +25,8 @@ typedef struct RunRecord
 
 	/* These are not stored. They tell of writes that the counts do not show. */
 	bool command_ran;
-	bool tracked_keys; /* the tracking table was changed */
+	bool changed_rejects; /* a row has begun or ceased to wait */
+	bool tracked_keys;    /* the tracking table was changed */
 } RunRecord;
 
 extern void log_run(RunRecord *record);

@@ -100,3 +100,22 @@ delta_columns(const Load *load)
 		columns = lappend(columns, make_column(delta_column_name(load, extra_at(load, i)), extra_types[i]));
 	return columns;
 }
+
+/* Compares the keys of two rows of the delta, which has those columns. */
+int
+compare_keys_of(const Load *load, const List *columns, Row a, Row b)
+{
+	int order = 0;
+
+	for (int i = 0; order == 0 && i < list_length(load->map.key); i++)
+		order = compare_values(list_nth(columns, list_nth_int(load->map.key, i)), a, b,
+							   list_nth_int(load->map.key, i));
+	return order;
+}
+
+/* Returns where a row has the date that identifies its version, or -1 if the writer dates the versions. */
+int
+version_index(const Load *load)
+{
+	return load->policy.keeps_periods ? extra_at(load, EXTRA_VALID_FROM) : -1;
+}

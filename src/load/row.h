@@ -14,7 +14,7 @@ typedef enum Extra
 	EXTRA_REPLAYED, /* delivered before a rewind */
 	EXTRA_VALID_FROM,
 	EXTRA_VALID_TO,
-	EXTRA_SEQUENCE, /* place in the order of writing */
+	EXTRA_SEQUENCE, /* place in the order of writing; negative for a bad row, see scan/sieve.c */
 	EXTRA_OUTSIDE,  /* fails the filter */
 	DELTA_EXTRAS,
 	EXTRA_UNBORN = DELTA_EXTRAS, /* did not exist at the last position */
@@ -29,5 +29,7 @@ extern const char *free_alias(const Load *load, const char *name);
 extern const char *free_column(const Load *load, const char *name);
 extern const char *delta_column_name(const Load *load, int index);
 extern List *delta_columns(const Load *load);
+extern int compare_keys_of(const Load *load, const List *columns, Row a, Row b);
+extern int version_index(const Load *load);
 
 #endif

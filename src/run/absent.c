@@ -97,9 +97,9 @@ absent_keys_can_be_summed(const Reading *reading)
 {
 	const Load *load = reading->load;
 
-	/* A whole source moves anyway, and a tracking table has keys of its own to compare. */
-	return !reading->whole && load->policy.can_compare_keys && !OidIsValid(load->def->tracking_table) &&
-		   !load->policy.keeps_periods && keys_can_be_summed(load);
+	/* A whole source moves anyway, and a tracking table or the rejects have keys of their own to compare. */
+	return !reading->whole && reading->scope->sieve == NULL && load->policy.can_compare_keys &&
+		   !OidIsValid(load->def->tracking_table) && !load->policy.keeps_periods && keys_can_be_summed(load);
 }
 
 /* Returns how many changes the run would find by comparing, where its reader has noticed that rows went. */
@@ -148,6 +148,13 @@ write_deletes(Write *write, Spool *absent)
 	}
 	MemoryContextDelete(row_context);
 	spool_end(absent);
+}
+
+/* Passes a delete to the writer for each key that the target has now, and that is not among `keys`. */
+void
+write_keys_not_among(Write *write, Spool *keys)
+{
+	write_deletes(write, absent_from_target(write, keys, NULL));
 }
 
 /*

@@ -7,6 +7,7 @@
 
 extern bool absent_keys_can_be_summed(const Reading *reading);
 extern int64 count_pending_losses(Reading *reading);
+extern void write_keys_not_among(Write *write, Spool *keys);
 extern bool write_absent_keys(Reading *reading, Write *write, Spool *arrived);
 extern void write_forgotten_keys(Reading *reading, Write *write, Spool *arrived);
 

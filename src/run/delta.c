@@ -66,18 +66,21 @@ add_cast(Delta *delta, int index, const Column *from)
 		delta->cast_context = CreateStandaloneExprContext();
 }
 
+static inline void
+apply_cast(Delta *delta, const Cast *cast, Row row)
+{
+	delta->cast_context->caseValue_datum = row.values[cast->index];
+	delta->cast_context->caseValue_isNull = row.nulls[cast->index];
+	row.values[cast->index] = ExecEvalExpr(cast->state, delta->cast_context, &row.nulls[cast->index]);
+}
+
 /* Gives the row's columns, or just those of its key, the target's types. */
 void
 delta_cast(Delta *delta, Row row, bool key_only)
 {
 	each (Cast, cast, delta->casts)
-	{
-		if (key_only && !cast->is_key)
-			continue;
-		delta->cast_context->caseValue_datum = row.values[cast->index];
-		delta->cast_context->caseValue_isNull = row.nulls[cast->index];
-		row.values[cast->index] = ExecEvalExpr(cast->state, delta->cast_context, &row.nulls[cast->index]);
-	}
+		if (!key_only || cast->is_key)
+			apply_cast(delta, cast, row);
 }
 
 /* Returns the indexes of the columns that decide the order of writing. */
@@ -105,21 +108,36 @@ key_sorter(const Load *load, List *columns)
 		columns, list_concat(lappend_int(list_copy(load->map.key), gone_at), order_indexes(load)));
 }
 
-/* Returns a delta that passes its rows on to `deliver`. Sets *wants_order if they should be put in order. */
+/* Returns a delta that serves only for delta_cast() of the mapped columns. */
 Delta *
-delta_begin(const Load *load, RowCallback deliver, void *arg, bool *wants_order)
+delta_begin_casting(const Load *load)
 {
 	Delta *delta = palloc(sizeof(Delta));
-	bool order_is_value = load->map.order != NIL && load->def->order_by == NULL;
 
 	*delta = (Delta){.load = load,
 					 .context = CurrentMemoryContext,
 					 .columns = delta_columns(load),
-					 .extras = extra_at(load, 0),
-					 .deliver = deliver,
-					 .deliver_arg = arg};
+					 .extras = extra_at(load, 0)};
 	each (Column, mapped, load->map.mapped)
 		add_cast(delta, index_of(mapped), mapped);
+	return delta;
+}
+
+bool
+delta_has_casts(const Delta *delta)
+{
+	return delta->casts != NIL;
+}
+
+/* Returns a delta that passes its rows on to `deliver`. Sets *wants_order if they should be put in order. */
+Delta *
+delta_begin(const Load *load, RowCallback deliver, void *arg, bool *wants_order)
+{
+	Delta *delta = delta_begin_casting(load);
+	bool order_is_value = load->map.order != NIL && load->def->order_by == NULL;
+
+	delta->deliver = deliver;
+	delta->deliver_arg = arg;
 	if (load->policy.keeps_periods)
 	{
 		add_cast(delta, extra_at(load, EXTRA_VALID_FROM), linitial(load->map.value));
@@ -143,11 +161,12 @@ delta_changes_nothing(const Delta *delta)
 	return delta->load->map.order == NIL && delta->casts == NIL && delta->by_key == NULL;
 }
 
-/* Numbers a row and passes it on. */
+/* Numbers a row, unless it has the number of a bad row, and passes it on. */
 static void
 deliver_row(Delta *delta, Row row)
 {
-	row_set(row, delta->extras + EXTRA_SEQUENCE, Int64GetDatum(++delta->sequence));
+	if (row.nulls[delta->extras + EXTRA_SEQUENCE])
+		row_set(row, delta->extras + EXTRA_SEQUENCE, Int64GetDatum(++delta->sequence));
 	delta->deliver(row, delta->deliver_arg);
 }
 
@@ -175,6 +194,10 @@ counts_as_delete(const Reading *reading, Row row)
 	/* A row that came and went since the last run has never reached the target. */
 	if (row_flag(row, extra_at(load, EXTRA_UNBORN)) && reading->outline.nets_exactly)
 		return false;
+
+	/* A delete that the target is not told of still ends the wait of a rejected row. */
+	if (!left_filter && reading->scope->sieve && reading->sink->moves_position)
+		return true;
 	return policy->deletes_rows || policy->marks_deletes || OidIsValid(load->def->tracking_table) ||
 		   reading->sink->wants_all_pending;
 }
@@ -208,6 +231,19 @@ delta_put(Delta *delta, Row row)
 {
 	delta_cast(delta, row, row_flag(row, delta->extras + EXTRA_GONE));
 	if (delta->by_key)
+		spool_put(delta->by_key, row);
+	else
+		deliver_in_order(delta, row);
+}
+
+/* Does the same for what a sieve has left of a bad row. One that lacks its key takes no other row's place. */
+void
+delta_put_bad(Delta *delta, Row row, bool has_key)
+{
+	each (Cast, cast, delta->casts)
+		if ((has_key && cast->is_key) || cast->index >= delta->extras)
+			apply_cast(delta, cast, row);
+	if (delta->by_key && has_key)
 		spool_put(delta->by_key, row);
 	else
 		deliver_in_order(delta, row);

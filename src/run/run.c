@@ -11,13 +11,16 @@
 #include "catalog/announcement.h"
 #include "catalog/lock.h"
 #include "monitor/freshness.h"
+#include "catalog/reject.h"
 #include "monitor/progress.h"
 #include "run/drift.h"
 #include "run/freshness.h"
 #include "run/registry.h"
+#include "run/rejects.h"
 #include "run/resolve.h"
 #include "run/run.h"
 #include "run/sinks.h"
+#include "util/blame.h"
 
 LoadHook load_recovered_hook;
 
@@ -385,7 +388,7 @@ did_something(const Run *run)
 	const RunRecord *record = &run->record;
 
 	if (record->rows_inserted + record->rows_updated + record->rows_deleted > 0 || record->command_ran ||
-		record->tracked_keys || run->reading->took_batches)
+		record->tracked_keys || record->changed_rejects || run->reading->took_batches)
 		return true;
 	if (run->state->position_lost)
 		return false;
@@ -524,6 +527,8 @@ run_open(Definition *def, RunRequest request)
 	run_join(run, scope_create());
 	run_open_load(run);
 	run_resolve(run);
+	if (!request.is_hopeful && (def->max_rejects > 0 || has_rejects(def->load_id)))
+		run->scope->sieve = rejects_sieve(run->load);
 	return run;
 }
 
@@ -554,6 +559,33 @@ run_close(Run *run)
 	run_leave(run);
 }
 
+/* The arguments and the result of attempt_run(). */
+typedef struct Attempt
+{
+	Definition *def;
+	RunRequest request;
+	Run *run;
+} Attempt;
+
+static void
+attempt_run(void *arg)
+{
+	Attempt *attempt = arg;
+	RunRequest request = attempt->request;
+	Run *run = attempt->run = run_open(attempt->def, request);
+	const Reader *reader = run->load->reader;
+
+	/* What the reader mends is committed on its own, and the caller comes back for the rows. */
+	if (request.batched && reader->mend && reader->mend(run->load))
+		run->record.status = "idle";
+	else
+	{
+		run_deliver(run, write_sink(&run->record, NULL));
+		run_store(run);
+	}
+	run_close(run);
+}
+
 /* Runs one load through all phases before the commit. Returns NULL instead of waiting if it is busy. */
 Run *
 run_load(const Definition *def, RunRequest request)
@@ -568,17 +600,38 @@ run_load(const Definition *def, RunRequest request)
 		load_error(def->name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "Set active in delta_load.loads.",
 				   "it is not active");
 
-	Run *run = run_open(locked, request);
-	const Reader *reader = run->load->reader;
+	Attempt attempt = {.def = locked, .request = request};
 
-	/* What the reader mends is committed on its own, and the caller comes back for the rows. */
-	if (request.batched && reader->mend && reader->mend(run->load))
-		run->record.status = "idle";
-	else
+	if (locked->max_rejects > 0 && !has_rejects(locked->load_id))
 	{
-		run_deliver(run, write_sink(&run->record, NULL));
-		run_store(run);
+		/* Most runs meet no bad row, and should not pay for looking out for one; see rejects.c. */
+		attempt.request.is_hopeful = true;
+		if (try_with_rows(attempt_run, &attempt) == NULL)
+			return attempt.run;
+		if (attempt.run)
+			MemoryContextDelete(attempt.run->context);
+		if (request.carry)
+			carry_clear(request.carry);
+		attempt.request.is_hopeful = false;
+		attempt.request.has_failed = true;
 	}
-	run_close(run);
-	return run;
+	attempt_run(&attempt);
+	return attempt.run;
+}
+
+/* Does the work of retry_rejects() in a run from run_open(), and logs it. The position stays as it is. */
+void
+run_retry_rejects(Run *run)
+{
+	RunRecord *record = &run->record;
+
+	record->kind = "retry";
+	record->mark_to = record->mark_from;
+	rejects_retry(run->load, record, run->state);
+	record->status = "idle";
+	record->duration = elapsed_since(record->started_at);
+	if (record->rows_read == 0)
+		return;
+	run_log_and_announce(run);
+	record_save(&state_type, run->state);
 }

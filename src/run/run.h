@@ -58,5 +58,6 @@ extern Run *run_open(Definition *def, RunRequest request);
 extern void run_deliver(Run *run, Sink *sink);
 extern void run_close(Run *run);
 extern Run *run_load(const Definition *def, RunRequest request);
+extern void run_retry_rejects(Run *run);
 
 #endif

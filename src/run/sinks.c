@@ -6,6 +6,8 @@
 #include "run/absent.h"
 #include "run/cascades.h"
 #include "run/delta.h"
+#include "run/pieces.h"
+#include "run/rejects.h"
 #include "run/sinks.h"
 #include "run/surplus.h"
 #include "scan/scan.h"
@@ -21,8 +23,9 @@ typedef struct WriteSink
 	Reading *reading;
 	Delta *delta;
 	Write *write;
-	Spool *keys; /* the delta's keys so far, or then all the source's, if the write needs them */
-	Row key;     /* room for one of them */
+	Spool *keys;    /* the delta's keys so far, or then all the source's, if the write needs them */
+	Row key;        /* room for one of them */
+	int64 bad_rows; /* how many the sieve has passed on that are sure to wait */
 } WriteSink;
 
 /* Keeps the rows as a writer would get them. */
@@ -91,10 +94,25 @@ begin_writing(Sink *base, Reading *reading)
 	sink->reading = reading;
 	sink->write = write_begin(reading->load, &reading->outline, sink->record, reading->state);
 	sink->write->joint = sink->joint;
+	if (reading->scope->sieve)
+		sink->write->held = spool_create(sink->write->rows->columns);
 	sink->delta = delta_begin(reading->load, pass_to_writer, sink->write, &base->wants_order);
 	if (reading->load->policy.remembers_keys ||
 		(wants_keys(sink) && (reading->outline.keys_from_delta || absent_keys_can_be_summed(reading))))
 		start_keys(sink);
+}
+
+/* Takes a row that the sieve has found bad. It ends the run early if too many are sure to wait. */
+static void
+put_bad_row(WriteSink *sink, Row row, const BadRow *bad)
+{
+	const Load *load = sink->reading->load;
+	bool may_give_way = bad->has_key && !load->map.key_is_unique && !load->writer->keeps_log;
+
+	if (!may_give_way && !row_flag(row, extra_at(load, EXTRA_GONE)) &&
+		++sink->bad_rows > load->def->max_rejects)
+		report_too_many_rejects(load, bad->error);
+	delta_put_bad(sink->delta, row, bad->has_key);
 }
 
 static void
@@ -106,8 +124,14 @@ put_for_writing(Row row, void *arg)
 		return;
 	sink->base.rows++;
 	progress_count_row();
-	delta_put(sink->delta, row);
-	if (sink->keys)
+
+	const BadRow *bad = sink->write->held ? sieve_bad_row(sink->reading->scope->sieve, row) : NULL;
+
+	if (bad)
+		put_bad_row(sink, row, bad);
+	else
+		delta_put(sink->delta, row);
+	if (sink->keys && (bad == NULL || bad->has_key))
 		keep_key(sink, row);
 }
 
@@ -117,7 +141,7 @@ takes_tuples(Sink *base, const Source *source)
 {
 	WriteSink *sink = (WriteSink *) base;
 
-	if (!delta_changes_nothing(sink->delta))
+	if (!delta_changes_nothing(sink->delta) || sink->write->held)
 		return false;
 
 	/* The snapshot comes first, because a direct write may begin by emptying the target. */
@@ -201,7 +225,10 @@ finish_writing(Sink *base)
 		write_differing_rows(sink->reading, sink->write);
 	if (sink->keys == NULL || !sink->reading->outline.keys_from_delta)
 		compare_keys(sink);
-	write_finish(sink->write, sink->keys);
+	if (sink->write->held)
+		rejects_finish_write(sink->reading, sink->write, sink->keys);
+	else
+		write_finish(sink->write, sink->keys);
 	if (sink->joint == NULL)
 		report_cascades(sink->write);
 	spool_end(sink->keys);
@@ -232,13 +259,23 @@ write_of_sink(const Sink *sink)
 	return ((const WriteSink *) sink)->write;
 }
 
+/* Keeps a row. A bad one cannot be compared with the target, so it is set aside. */
+static void
+keep_row(Row row, void *arg)
+{
+	SpoolSink *sink = arg;
+	Sieve *sieve = sink->reading->scope->sieve;
+
+	spool_put(sieve_bad_row(sieve, row) ? sieve->set_aside : sink->rows, row);
+}
+
 static void
 begin_spooling(Sink *base, Reading *reading)
 {
 	SpoolSink *sink = (SpoolSink *) base;
 
 	sink->reading = reading;
-	sink->delta = delta_begin(reading->load, spool_row, sink->rows, &base->wants_order);
+	sink->delta = delta_begin(reading->load, keep_row, sink, &base->wants_order);
 }
 
 static void
@@ -251,7 +288,13 @@ put_for_spooling(Row row, void *arg)
 		return;
 	sink->base.rows++;
 	progress_count_row();
-	delta_put(sink->delta, row);
+
+	const BadRow *bad = sieve_bad_row(sink->reading->scope->sieve, row);
+
+	if (bad)
+		delta_put_bad(sink->delta, row, bad->has_key);
+	else
+		delta_put(sink->delta, row);
 }
 
 static void

@@ -12,6 +12,7 @@
 #include "run/buckets.h"
 #include "run/cascades.h"
 #include "run/registry.h"
+#include "run/rejects.h"
 #include "run/sinks.h"
 #include "run/surplus.h"
 #include "run/verify.h"
@@ -228,6 +229,8 @@ find_faults(Run *run)
 	Spool *rows = read_whole_source(load, run->scope, suspects.in_source);
 	Write *write = write_begin_comparing(load, run->scope->snapshot);
 
+	if (run->scope->sieve)
+		rejects_add_to_pending(run->scope->sieve, pending);
 	note_nulls(write, rows);
 	note_nulls(write, pending);
 

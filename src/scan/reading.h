@@ -19,7 +19,9 @@ typedef struct RunRequest
 					*/
 	bool changes_nothing;      /* the run only looks, so it may not alter a table or store anything */
 	bool needs_current_target; /* then a target that has yet to follow the source is an error */
-	Carry *carry;              /* what readers keep between the batches; may be NULL */
+	bool is_hopeful; /* the run goes the usual way in spite of max_rejects, and is repeated if it fails */
+	bool has_failed; /* it is that repetition */
+	Carry *carry;    /* what readers keep between the batches; may be NULL */
 } RunRequest;
 
 /* A part of the source that has a position of its own. */

@@ -15,11 +15,9 @@
 #include "scan/parallel.h"
 #include "scan/ranges.h"
 #include "scan/scan.h"
+#include "scan/sieve.h"
 #include "source/copy.h"
 #include "source/xids.h"
-
-/* Holds another server's rows for the outer query. The name is unlikely to hide a user's table. */
-#define REMOTE_ROWS "delta_load remote"
 
 /* A select list that is being built. */
 typedef struct SelectList
@@ -40,7 +38,8 @@ typedef struct ScanQuery
 {
 	Fetch fetch;
 	int width;
-	int *origin; /* for each column of a row, its place in the final query, or -1 */
+	int *origin;        /* for each column of a row, its place in the final query, or -1 */
+	SievedScan *sieved; /* NULL unless a sieve runs the queries */
 	Row row;
 	RowCallback on_row;
 	void *arg;
@@ -265,6 +264,51 @@ inner_reference(SelectList *inner, const char *alias, const Column *column)
 	return sql_column(alias, ((Column *) list_nth(inner->columns, place))->name);
 }
 
+/* Returns the outputs of an outer query, with NULL for the expressions that a lesser effort leaves out. */
+static List *
+outputs_for(Effort effort, const Load *load, const ScanQuery *query, const List *columns)
+{
+	List *outputs = list_copy(query->fetch.outer);
+	List *left_out = NIL;
+	List *kept = NIL;
+
+	each (Column, column, columns)
+	{
+		int index = index_of(column);
+		bool is_needed = list_member_int(load->map.key, index)
+							 ? effort <= COMPUTE_KEY
+							 : effort <= (index < list_length(load->map.mapped) ? COMPUTE_ALL : COMPUTE_RANK);
+
+		if (is_needed || !is_computed(load, column, index))
+			kept = lappend_int(kept, query->origin[index]);
+		else
+			left_out = lappend_int(left_out, query->origin[index]);
+	}
+	each (Column, output, query->fetch.outer)
+		if (list_member_int(left_out, index_of(output)) && !list_member_int(kept, index_of(output)))
+		{
+			Column *null = copy_column(output);
+
+			null->sql = psprintf("NULL::%s", sql_type(getBaseType(output->type), -1));
+			lfirst(list_nth_cell(outputs, index_of(output))) = null;
+		}
+	return outputs;
+}
+
+/* Returns the outer query that build_outer() shows. `rows` is the FROM item of the inner one's. */
+static char *
+outer_query(const char *outputs, const char *rows, const char *fetched, const char *is_live, const char *live,
+			const char *source_row)
+{
+	return psprintf("SELECT %s\n"
+					"FROM (SELECT %s.*, %s AS %s\n"
+					"      FROM %s AS %s,\n"
+					"           %s\n"
+					"      OFFSET 0) AS %s,\n"
+					"     %s",
+					outputs, fetched, is_live, live, rows, fetched, source_row, fetched, source_row);
+}
+
 /*
  * Builds both queries of a scan whose users' expressions cannot be part of the inner one:
  *
@@ -298,12 +342,17 @@ build_outer(const Load *load, const SourceScan *scan, ScanQuery *query, List *co
 	char *fetched = scan_free_name("fetched", inner.taken, inner.expressions);
 	char *live = scan_free_name("live", inner.taken, inner.expressions);
 	char *is_live = filter ? psprintf("%s IS TRUE", filter->sql) : "true";
+	char *is_present = "true";
 	Column *gone = list_nth(columns, extra_at(load, EXTRA_GONE));
 
 	inner.taken = lappend(inner.taken, live);
 	if (gone->sql)
-		is_live =
-			psprintf("CASE WHEN %s THEN false ELSE %s END", inner_reference(&inner, fetched, gone), is_live);
+	{
+		char *is_gone = inner_reference(&inner, fetched, gone);
+
+		is_live = psprintf("CASE WHEN %s THEN false ELSE %s END", is_gone, is_live);
+		is_present = psprintf("%s IS NOT TRUE", is_gone);
+	}
 	each (Column, column, columns)
 	{
 		int index = index_of(column);
@@ -333,26 +382,25 @@ build_outer(const Load *load, const SourceScan *scan, ScanQuery *query, List *co
 	fetch->inner = inner.columns;
 	fetch->outer = outer.columns;
 	fetch->inner_sql = inner_query(load, scan, inner.columns, NULL, false);
-	fetch->outer_sql =
-		psprintf("SELECT %s\n"
-				 "FROM (SELECT %s.*, %s AS %s\n"
-				 "      FROM %s AS %s,\n"
-				 "           %s\n"
-				 "      OFFSET 0) AS %s,\n"
-				 "     %s",
-				 select_list(load, outer.columns), fetched, is_live, live,
-				 scan->source->remote ? "\"" REMOTE_ROWS "\"" : psprintf("(\n%s\n      )", fetch->inner_sql),
-				 fetched, source_row, fetched, source_row);
+	fetch->outer_sql = outer_query(select_list(load, outer.columns),
+								   scan->source->remote ? "\"" FETCHED_ROWS "\""
+														: psprintf("(\n%s\n      )", fetch->inner_sql),
+								   fetched, is_live, live, source_row);
+	for (Effort effort = COMPUTE_ALL; query->sieved && effort < EFFORTS; effort++)
+		query->sieved->outer_sql[effort] =
+			outer_query(select_list(load, outputs_for(effort, load, query, columns)), "\"" FETCHED_ROWS "\"",
+						fetched, effort <= COMPUTE_RANK ? is_live : is_present, live, source_row);
 }
 
-/* Turns a scan into SQL. A column that the scan's rows hold several times is selected once. */
+/* Turns a scan into SQL. A column that the scan's rows hold several times is selected once. `sieve` may be
+ * NULL. */
 static ScanQuery *
-build_query(const Load *load, const SourceScan *scan)
+build_query(const Load *load, const SourceScan *scan, const Sieve *sieve)
 {
 	List *columns = scan_columns(load, scan);
 	Column *filter = scan->unfiltered || scan->source->filter_is_shipped ? NULL : load->map.filter;
-	List *expressions = filter ? list_make1(filter) : NIL;
 	bool single = scan->source->remote == NULL && scan->from == NULL;
+	List *expressions = filter && !single ? list_make1(filter) : NIL;
 	ScanQuery *query = palloc(sizeof(ScanQuery));
 
 	*query = (ScanQuery){.fetch = {.source = scan->source, .params = scan->params},
@@ -362,6 +410,17 @@ build_query(const Load *load, const SourceScan *scan)
 	each (Column, column, columns)
 		if (is_computed(load, column, index_of(column)))
 			expressions = lappend(expressions, column);
+	if (sieve && (expressions || sieve->try_casts || scan->source->remote))
+	{
+		query->sieved = palloc(sizeof(SievedScan));
+		*query->sieved = (SievedScan){.scan = scan, .fetch = &query->fetch, .origin = query->origin};
+		build_outer(load, scan, query, columns, expressions, single ? NULL : filter);
+
+		/* The reader has to get the same rows, in the same order, as without a sieve. */
+		if (single)
+			query->fetch.inner_sql = inner_query(load, scan, query->fetch.inner, filter, true);
+		return query;
+	}
 	if (expressions && !single)
 	{
 		build_outer(load, scan, query, columns, expressions, filter);
@@ -417,7 +476,7 @@ fetch_rows(const Fetch *fetch, Snapshot snapshot, RowCallback on_row, void *arg)
 		Spool *fetched = spool_create(fetch->inner);
 
 		remote_copy(fetch->source, fetch->inner_sql, fetch->inner, spool_row, fetched);
-		statement.inputs[0] = (Input){REMOTE_ROWS, fetched};
+		statement.inputs[0] = (Input){FETCHED_ROWS, fetched};
 		sql_run(statement);
 		spool_end(fetched);
 	}
@@ -447,7 +506,7 @@ fetches_by_range(Reading *reading, const SourceScan *scan)
 		SourceScan part = *scan;
 
 		part.where = sql_and(scan->where, range);
-		fetches = lappend(fetches, &build_query(reading->load, &part)->fetch);
+		fetches = lappend(fetches, &build_query(reading->load, &part, NULL)->fetch);
 	}
 	return fetches;
 }
@@ -460,8 +519,9 @@ void
 scan_run(Reading *reading, const SourceScan *scan, RowCallback on_row, void *arg)
 {
 	Snapshot snapshot = scope_snapshot(reading->scope, scan->source);
-	List *ranges = fetches_by_range(reading, scan);
-	ScanQuery *query = build_query(reading->load, scan);
+	Sieve *sieve = reading->sink->explanation ? NULL : reading->scope->sieve;
+	List *ranges = sieve ? NIL : fetches_by_range(reading, scan);
+	ScanQuery *query = build_query(reading->load, scan, sieve);
 
 	query->on_row = on_row;
 	query->arg = arg;
@@ -472,6 +532,8 @@ scan_run(Reading *reading, const SourceScan *scan, RowCallback on_row, void *arg
 															  reading->load->workers, list_length(ranges)));
 		explain_fetch(reading, ranges ? llast(ranges) : &query->fetch);
 	}
+	else if (query->sieved)
+		sieve_fetch(sieve, query->sieved, snapshot, on_row, arg);
 	else if (ranges == NIL || !parallel_fetch(reading, ranges, arrange_row, query))
 		fetch_rows(&query->fetch, snapshot, arrange_row, query);
 }

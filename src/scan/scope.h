@@ -7,9 +7,10 @@
 typedef struct ReadScope
 {
 	Connections *connections;
-	List *loads;       /* Load: those whose sources are locked before a snapshot is taken */
-	Snapshot snapshot; /* of this server; NULL until something is read */
-	bool needs_latest; /* it has to be a new snapshot, even under REPEATABLE READ */
+	List *loads;         /* Load: those whose sources are locked before a snapshot is taken */
+	Snapshot snapshot;   /* of this server; NULL until something is read */
+	struct Sieve *sieve; /* if set, the scans of its only load go on after a bad row */
+	bool needs_latest;   /* it has to be a new snapshot, even under REPEATABLE READ */
 } ReadScope;
 
 extern ReadScope *scope_create(void);

@@ -17,6 +17,7 @@
 #include "remote/message.h"
 #include "remote/query.h"
 #include "source/copy.h"
+#include "util/blame.h"
 
 /* The signature, no flags and no extension. */
 static const char copy_header[19] = "PGCOPY\n\377\r\n";
@@ -51,6 +52,14 @@ typedef struct Copy
 	Decoder *current; /* NULL between fields */
 	Row row;
 	MemoryContext context;
+
+	/* Only for remote_copy_all(). */
+	Spool *encoded; /* gets the bytes of each row, which are decoded afterwards */
+	Spool *decoded;
+	Datum bytes;          /* of the row that is being decoded */
+	StringInfoData field; /* of which one is tried alone */
+	UndecodedCallback on_undecoded;
+	void *arg;
 } Copy;
 
 static bool
@@ -256,6 +265,130 @@ name_column_in_errors(void *arg)
 		errcontext("value computed from remote table %s", copy->source->name);
 }
 
+/* Keeps the bytes of the next row of a message. */
+static void
+keep_encoded(Copy *copy, StringInfo message)
+{
+	int start = message->cursor;
+
+	for (int i = 0; i < copy->width; i++)
+	{
+		int32 length = take_int32(message);
+
+		if (length != -1)
+			(void) take_bytes(message, length);
+	}
+
+	Datum bytes = PointerGetDatum(cstring_to_text_with_len(message->data + start, message->cursor - start));
+
+	spool_put(copy->encoded, (Row){&bytes, &(bool){false}});
+}
+
+/* Returns a copy of kept bytes, with the room after them that decode_row() needs. */
+static StringInfo
+message_of(Datum bytes)
+{
+	StringInfo message = makeStringInfo();
+
+	appendBinaryStringInfo(message, VARDATA_ANY(DatumGetPointer(bytes)),
+						   (int) VARSIZE_ANY_EXHDR(DatumGetPointer(bytes)));
+	return message;
+}
+
+/* Decodes the kept rows from where the last call has stopped. */
+static void
+decode_rest(void *arg)
+{
+	Copy *copy = arg;
+	MemoryContext row_context =
+		AllocSetContextCreate(CurrentMemoryContext, "delta_load decoded row", ALLOCSET_DEFAULT_SIZES);
+	Row encoded;
+
+	for (; spool_next(copy->encoded, &encoded); MemoryContextReset(row_context))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(row_context);
+
+		copy->bytes = encoded.values[0];
+		decode_row(copy, message_of(copy->bytes));
+		if (copy->has_domains)
+			check_domains(copy);
+		spool_put(copy->decoded, copy->row);
+		MemoryContextSwitchTo(caller);
+	}
+}
+
+/* Decodes copy->field, which has no data if it is NULL, into the current column. */
+static void
+decode_field(void *arg)
+{
+	Copy *copy = arg;
+	Decoder *decoder = copy->current;
+	ptrdiff_t index = decoder - copy->decoders;
+	bool is_null = copy->field.data == NULL;
+	Datum value = is_null ? (Datum) 0 : decode_value(decoder, &copy->field);
+
+	if (decoder->is_domain && !(is_null && decoder->column->plain == NULL))
+		domain_check(value, is_null, decoder->column->type, &decoder->domain_cache, copy->context);
+	copy->row.values[index] = value;
+	copy->row.nulls[index] = is_null;
+}
+
+/* Returns the value of a field as text, whatever the local type's modifier and domain would say of it. */
+static char *
+field_as_text(const Decoder *decoder, StringInfo field)
+{
+	Decoder lenient = *decoder;
+
+	field->cursor = 0;
+	if (decoder->decoding == DECODE_TEXT || decoder->decoding == DECODE_INPUT)
+		return take_text(field);
+	lenient.typmod = -1;
+	return datum_to_text(decode_value(&lenient, field), getBaseType(decoder->column->type));
+}
+
+/* Decodes the row that has failed field by field, and passes it on. */
+static void
+pass_undecoded(Copy *copy, ErrorData *error)
+{
+	StringInfo message = message_of(copy->bytes);
+	char **texts = palloc0(copy->width * sizeof(char *));
+	bool *failed = palloc0(copy->width * sizeof(bool));
+
+	for (int i = 0; i < copy->width; i++)
+	{
+		int32 length = take_int32(message);
+
+		copy->field = (StringInfoData){0};
+		if (length != -1)
+		{
+			initStringInfo(&copy->field);
+			appendBinaryStringInfo(&copy->field, take_bytes(message, length), length);
+		}
+		copy->current = &copy->decoders[i];
+		copy->row.nulls[i] = true;
+		failed[i] = try_with_rows(decode_field, copy) != NULL;
+		if (failed[i] && length != -1)
+			texts[i] = field_as_text(copy->current, &copy->field);
+	}
+	copy->current = NULL;
+	copy->on_undecoded(copy->row, texts, failed, error, copy->arg);
+}
+
+/* Decodes all kept rows. */
+static void
+decode_kept_rows(Copy *copy)
+{
+	MemoryContext try_context =
+		AllocSetContextCreate(copy->context, "delta_load decoding", ALLOCSET_DEFAULT_SIZES);
+	ErrorData *error;
+
+	MemoryContextSwitchTo(try_context);
+	for (; (error = try_with_rows(decode_rest, copy)) != NULL; MemoryContextReset(try_context))
+		pass_undecoded(copy, error);
+	MemoryContextSwitchTo(copy->context);
+	spool_end(copy->encoded);
+}
+
 /*
  * Passes each row of the COPY to the callback. A row never spans two messages, and the header shares one
  * with the first row.
@@ -284,24 +417,25 @@ receive_rows(Copy *copy, RowCallback on_row, void *arg)
 			check_format(fields == copy->width);
 			CHECK_FOR_INTERRUPTS();
 			MemoryContextSwitchTo(row_context);
-			decode_row(copy, &message);
-			if (copy->has_domains)
-				check_domains(copy);
-			on_row(copy->row, arg);
+			if (copy->encoded)
+				keep_encoded(copy, &message);
+			else
+			{
+				decode_row(copy, &message);
+				if (copy->has_domains)
+					check_domains(copy);
+				on_row(copy->row, arg);
+			}
 			MemoryContextSwitchTo(copy->context);
 			MemoryContextReset(row_context);
 		}
 	}
 }
 
-/*
- * `sql` has no parameters and names its outputs like `columns`, whose order and local types the rows
- * get. The callback may overwrite the row and run local SQL, but must not use the connection.
- */
-void
-remote_copy(const Source *source, const char *sql, const List *columns, RowCallback on_row, void *arg)
+static void
+run_copy(Copy copy, const char *sql, const List *columns, RowCallback on_row, void *arg)
 {
-	Copy copy = {.source = source, .width = list_length(columns)};
+	const Source *source = copy.source;
 	ErrorContextCallback errors = {
 		.previous = error_context_stack, .callback = name_column_in_errors, .arg = &copy};
 	List *outputs = NIL;
@@ -322,7 +456,33 @@ remote_copy(const Source *source, const char *sql, const List *columns, RowCallb
 											   join_texts(outputs, ", "), sql));
 	error_context_stack = &errors;
 	receive_rows(&copy, on_row, arg);
+	if (copy.encoded)
+		decode_kept_rows(&copy);
 	error_context_stack = errors.previous;
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(copy.context);
+}
+
+/*
+ * `sql` has no parameters and names its outputs like `columns`, whose order and local types the rows
+ * get. The callback may overwrite the row and run local SQL, but must not use the connection.
+ */
+void
+remote_copy(const Source *source, const char *sql, const List *columns, RowCallback on_row, void *arg)
+{
+	run_copy((Copy){.source = source, .width = list_length(columns)}, sql, columns, on_row, arg);
+}
+
+/* Does the same into a spool, and goes on after a row that cannot be decoded. The callback gets that instead.
+ */
+void
+remote_copy_all(const Source *source, const char *sql, Spool *rows, UndecodedCallback on_undecoded, void *arg)
+{
+	run_copy((Copy){.source = source,
+					.width = list_length(rows->columns),
+					.encoded = spool_create(list_make1(make_column("bytes", BYTEAOID))),
+					.decoded = rows,
+					.on_undecoded = on_undecoded,
+					.arg = arg},
+			 sql, rows->columns, NULL, NULL);
 }

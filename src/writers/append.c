@@ -96,27 +96,55 @@ mark_absent_keys(Write *write, Spool *keys)
 	spool_end(change.delta);
 }
 
-/* Inserts the delta's live rows, less those that the log has and that no later delete has ended. */
-static int64
-top_up(Write *write, const char *live)
+/* Is the delta a reload that keeps the log, and adds only what that lacks? */
+bool
+append_tops_up(const Write *write)
 {
-	const Load *load = write->load;
-	Change change = change_of(write, NULL);
+	return write->writer->keeps_log && starts_reload(write) && write->load->policy.reload_needs_one_batch;
+}
+
+/*
+ * Returns a FROM item with the change's rows, less those that the log has and that no later delete has ended.
+ * The caller ends change->keys.
+ */
+static char *
+lacking_rows(Change *change)
+{
+	const Load *load = change->write->load;
 	char *valid = sql_current(load);
 
 	if (load->policy.marks_deletes)
 	{
-		change.keys = logged_live_keys(&change, NULL, NULL);
-		valid = sql_and(
-			valid, sql_exists(keys_alias(load), sql_key_match(write, load->target.alias, keys_alias(load))));
+		change->keys = logged_live_keys(change, NULL, NULL);
+		valid = sql_and(valid, sql_exists(keys_alias(load), sql_key_match(change->write, load->target.alias,
+																		  keys_alias(load))));
 	}
+	return sql_surplus(load, delta_alias(load), sql_target_as_delta(load, all_indexes(load), valid));
+}
 
-	int64 count = insert_rows(
-		&change, sql_surplus(load, delta_alias(load), sql_target_as_delta(load, all_indexes(load), valid)),
-		live, NIL, NIL);
+/* Inserts the delta's live rows that the log lacks. */
+static int64
+top_up(Write *write, const char *live)
+{
+	Change change = change_of(write, NULL);
+	char *rows = lacking_rows(&change);
+	int64 count = insert_rows(&change, rows, live, NIL, NIL);
 
 	spool_end(change.keys);
 	return count;
+}
+
+/* Adds those of the live `rows` that the log lacks to `lacking`, in the order of writing. */
+void
+append_find_lacking(Write *write, Spool *rows, Spool *lacking)
+{
+	Change change = {.write = write, .params = make_params(false), .delta = rows};
+	char *from = lacking_rows(&change);
+
+	change_select(&change,
+				  psprintf("SELECT * FROM %s\n  ORDER BY %s", from, delta_extra(write->load, EXTRA_SEQUENCE)),
+				  spool_row, lacking);
+	spool_end(change.keys);
 }
 
 /* Deals with the deletes, or with the old rows in a reload, and then adds the live rows. */
@@ -126,7 +154,7 @@ append_finish(Write *write, Spool *keys)
 	const Load *load = write->load;
 	Change change = change_of(write, NULL);
 	char *live = sql_live(load);
-	bool tops_up = starts_reload(write) && load->policy.reload_needs_one_batch;
+	bool tops_up = append_tops_up(write);
 
 	if (starts_reload(write) && !tops_up)
 		empty_target(write);

@@ -36,6 +36,7 @@ write_create(const Load *load, const Outline *outline, RunRecord *record)
 	*write = (Write){.load = load,
 					 .writer = load->writer,
 					 .deletes_rows = load->policy.deletes_rows,
+					 .may_reject = load->def->max_rejects > 0,
 					 .outline = outline,
 					 .context = CurrentMemoryContext,
 					 .record = record,
@@ -81,6 +82,11 @@ write_row(Write *write, Row row)
 	const Load *load = write->load;
 
 	write_note_nulls(write, row);
+	if (write->held)
+	{
+		spool_put(write->held, row);
+		return;
+	}
 	direct_note_key(write, row);
 	if (OidIsValid(load->def->tracking_table))
 		tracking_note(write, row);
@@ -96,8 +102,8 @@ write_row(Write *write, Row row)
 }
 
 /* Would the writer remove the keys of the target that the source lacks? */
-static bool
-deletes_by_key(const Write *write)
+bool
+write_deletes_by_key(const Write *write)
 {
 	const Load *load = write->load;
 
@@ -109,7 +115,7 @@ deletes_by_key(const Write *write)
 bool
 write_wants_keys(const Write *write)
 {
-	return deletes_by_key(write) || OidIsValid(write->load->def->tracking_table);
+	return write_deletes_by_key(write) || OidIsValid(write->load->def->tracking_table);
 }
 
 /*
@@ -139,12 +145,12 @@ check_target_filter(Write *write)
 /*
  * Returns the names of the target's deferred constraints if they have to be made immediate, else NULL. A
  * deferred trigger would fire with the caller's rights, so the server refuses to defer one for another
- * role's load.
+ * role's load. And at the commit it would be too late to reject a row.
  */
 static char *
 deferred_constraints(const Write *write)
 {
-	if (!InSecurityRestrictedOperation() || !OidIsValid(write->load->def->target) ||
+	if (!(InSecurityRestrictedOperation() || write->may_reject) || !OidIsValid(write->load->def->target) ||
 		!may_have_triggers(write->load->def->target))
 		return NULL;
 	return first_value(catalog_query(
@@ -259,7 +265,7 @@ finish_tracking(Write *write, void *keys)
 void
 write_finish(Write *write, Spool *keys)
 {
-	Spool *target_keys = deletes_by_key(write) ? keys : NULL;
+	Spool *target_keys = write_deletes_by_key(write) ? keys : NULL;
 
 	stream_end(write);
 	if (write->rows->count > 0 || write->own || target_keys || write->outline->batch_ids ||
@@ -295,7 +301,7 @@ explain_way(const Load *load, const Outline *outline, const Way *way, Explanatio
 	write->way = way;
 	write->explanation = explanation;
 	write->rows_before = 0;
-	if (outline->compare_keys && load->map.key && deletes_by_key(write))
+	if (outline->compare_keys && load->map.key && write_deletes_by_key(write))
 		keys = spool_create(columns_at(write->rows->columns, load->map.key));
 	write->writer->finish(write, keys);
 }

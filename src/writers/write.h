@@ -13,6 +13,7 @@ typedef struct Write
 	const Load *load;
 	const Writer *writer; /* the load's own, except in a repair */
 	bool deletes_rows;    /* as in the load's policy, except in a repair */
+	bool may_reject;      /* a row that fails can be set aside, so no check may be left to the commit */
 	const Outline *outline;
 	MemoryContext context; /* lasts as long as the write */
 	RunRecord *record;     /* gets the counts */
@@ -23,10 +24,11 @@ typedef struct Write
 	Explanation *explanation; /* gets the statements, of which none is run */
 	Snapshot snapshot;        /* under which queries see the target, in order to compare it */
 
-	Spool *rows;                       /* the rows that wait for the writer's finish() */
-	int64 gone_rows;                   /* how many of them are deletes */
-	bool any_replayed;                 /* one of them was delivered before a rewind */
-	bool any_reversed;                 /* a period ends before it begins */
+	Spool *held;       /* if set, it gets all rows, and other writes deal with them; see run/pieces.c */
+	Spool *rows;       /* the rows that wait for the writer's finish() */
+	int64 gone_rows;   /* how many of them are deletes */
+	bool any_replayed; /* one of them was delivered before a rewind */
+	bool any_reversed; /* a period ends before it begins */
 	bool null_in_key[MAX_KEY_COLUMNS]; /* a NULL has been met in that column of the key */
 	TimestampTz stamp;                 /* the time to write into target rows */
 
@@ -56,6 +58,7 @@ extern Write *write_begin(const Load *load, const Outline *outline, RunRecord *r
 extern Write *write_begin_comparing(const Load *load, Snapshot snapshot);
 extern void write_note_nulls(Write *write, Row row);
 extern void write_row(Write *write, Row row);
+extern bool write_deletes_by_key(const Write *write);
 extern bool write_wants_keys(const Write *write);
 extern void count_rows_before(Write *write);
 extern void write_as_one_statement(Write *write, void (*action)(Write *, void *), void *arg);

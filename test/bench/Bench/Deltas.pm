@@ -10,7 +10,7 @@ use Bench::Race;
 use Bench::Report;
 use Bench::Servers;
 
-our @EXPORT = qw(merge merge_with_defaults merge_remote xmin_remote large_table idle_run run_ids);
+our @EXPORT = qw(merge merge_with_defaults rejects merge_remote xmin_remote large_table idle_run run_ids);
 
 my %options = (watermark => q{delta_column => 'updated_at'}, trigger => q{delta_type => 'trigger'});
 
@@ -65,6 +65,36 @@ sub merge_with_defaults () {
     my $rows = race_on_changes(5, here, $shape, $watermark, $trigger, $upsert);
     compare("Watermark merge, $rows, default settings and `fsync` on", $watermark, $upsert);
     compare("Trigger merge, $rows, default settings and `fsync` on",   $trigger,   $upsert);
+    return;
+}
+
+# The same changes go to three targets, of which one refuses ten rows in each turn.
+sub rejects () {
+    my $shape = shape('narrow');
+    create_orders(here, $shape);
+    my ($plain, $clean, $bad) = map {
+        my ($table, $limit) = @$_;
+        create_table(here, $table, $shape);
+        create_load('orders', $table, "$options{watermark}, max_rejects => $limit");
+        here->sql(run_sql($table));
+        +{ table => $table, sql => run_sql($table), name => 'no `max_rejects`' }
+    } [ plain => 0 ], [ clean => 10 ], [ bad => 10 ];
+
+    $bad->{before} = sub {
+        my $ids = here->sql(<<~"SQL");
+            SELECT string_agg(id::text, ',') FROM (
+                SELECT id FROM (@{[ changed_rows_sql('orders') ]}) AS changed ORDER BY md5(id::text) LIMIT 10) AS chosen
+            SQL
+        here->sql("ALTER TABLE bad ADD CONSTRAINT refuse CHECK (id NOT IN ($ids)) NOT VALID");
+    };
+    $bad->{after} = sub {
+        here->sql('ALTER TABLE bad DROP CONSTRAINT refuse');
+        here->sql(q{SELECT rows_read FROM delta_load.retry_rejects('bad')}) == 10 or die "ten rows should have waited\n";
+    };
+
+    my $rows = race_on_changes(5, here, $shape, $plain, $clean, $bad);
+    compare("`max_rejects` and no bad row, $rows",   $clean, $plain, 1.1);
+    compare("`max_rejects` and ten bad rows, $rows", $bad,   $plain, 3);
     return;
 }
 

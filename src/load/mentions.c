@@ -29,7 +29,15 @@ typedef struct Search
 	Mentions found;
 	List *routines; /* OIDs of those that are called, in the order in which they were found */
 	List *views;    /* OIDs of those whose rules have been looked at */
+	List **known;   /* Body: those that this search or earlier ones have read */
 } Search;
+
+/* What the body of a routine uses. Many loads may call one long routine, which is read only once. */
+typedef struct Body
+{
+	Oid routine;
+	Search search; /* of that body alone, under the owner and search_path of its load */
+} Body;
 
 static void
 add_routine(Search *search, Oid routine)
@@ -131,6 +139,29 @@ search_routine(Search *search, Oid routine)
 	AtEOXact_GUC(false, guc_level);
 }
 
+/* Adds what a routine uses, and reads its body unless that is known. */
+static void
+add_body(Search *search, Oid routine)
+{
+	const Definition *def = search->def;
+	Body *body = NULL;
+
+	each (Body, known, *search->known)
+		if (known->routine == routine && known->search.def->owner == def->owner &&
+			same_text(known->search.def->search_path, def->search_path))
+			body = known;
+	if (body == NULL)
+	{
+		body = palloc(sizeof(Body));
+		*body = (Body){routine, {.def = def}};
+		*search->known = lappend(*search->known, body);
+		search_routine(&body->search, routine);
+	}
+	search->found.read = list_concat_unique_oid(search->found.read, body->search.found.read);
+	search->found.filled = list_concat_unique_oid(search->found.filled, body->search.found.filled);
+	search->routines = list_concat_unique_oid(search->routines, body->search.routines);
+}
+
 /* Adds the routines that are called by the views among and behind the source and what is read. */
 static void
 search_views(Search *search)
@@ -182,18 +213,20 @@ search_load(void *arg)
 	for (int i = 0; i < list_length(search->routines); i++)
 	{
 		CHECK_FOR_INTERRUPTS();
-		search_routine(search, list_nth_oid(search->routines, i));
+		add_body(search, list_nth_oid(search->routines, i));
 		search_views(search);
 	}
 	act_end(caller);
 }
 
-/* Returns what the load's SQL uses. If that is faulty, this returns what it has found; the run will say why.
+/*
+ * Returns what the load's SQL uses. If that is faulty, this returns what it has found, and leaves the error
+ * to the run. `known` starts as NIL, and saves work from one call to the next.
  */
 Mentions
-mentions_of(const Definition *def)
+mentions_of(const Definition *def, List **known)
 {
-	Search search = {.def = def};
+	Search search = {.def = def, .known = known};
 
 	if (texts_of(def) == NIL && get_rel_relkind(def->source) != RELKIND_VIEW)
 		return search.found;

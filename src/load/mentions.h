@@ -10,6 +10,6 @@ typedef struct Mentions
 	List *filled; /* OIDs of those that it inserts into */
 } Mentions;
 
-extern Mentions mentions_of(const Definition *def);
+extern Mentions mentions_of(const Definition *def, List **known);
 
 #endif

@@ -100,12 +100,13 @@ feeders_of_steps(const List *steps)
 	List **sources = palloc0(count * sizeof(List *));
 	List **mentioned = palloc0(count * sizeof(List *));
 	Bitmapset **feeders = palloc0(count * sizeof(Bitmapset *));
+	List *known_routines = NIL;
 	Walk walk = {.vertices = palloc0(count * sizeof(Vertex))};
 
 	for (int step = 0; step < count; step++)
 		each (Definition, def, (List *) list_nth(steps, step))
 		{
-			Mentions mentions = mentions_of(def);
+			Mentions mentions = mentions_of(def, &known_routines);
 
 			CHECK_FOR_INTERRUPTS();
 			add_writer(writers, list_make2_oid(def->target, def->tracking_table), step, true);

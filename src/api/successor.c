@@ -96,6 +96,7 @@ void
 follow_former_signatures(GrantStmt *statement)
 {
 	List *objects = NIL;
+	bool names_former = false;
 
 	if (statement->targtype != ACL_TARGET_OBJECT ||
 		(statement->objtype != OBJECT_FUNCTION && statement->objtype != OBJECT_ROUTINE))
@@ -114,9 +115,20 @@ follow_former_signatures(GrantStmt *statement)
 
 		if (is_ours && !OidIsValid(LookupFuncWithArgs(OBJECT_ROUTINE, function, true)) &&
 			OidIsValid(LookupFuncWithArgs(OBJECT_ROUTINE, former, true)))
+		{
 			objects = list_concat(objects, list_make2(former, reference_to(name, NULL)));
+			names_former = true;
+		}
 		else
 			objects = lappend(objects, function);
 	}
-	statement->objects = objects;
+	if (!names_former)
+		return;
+
+	/* An event trigger's memory is freed when it returns, so the list has to live where the statement does.
+	 */
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(statement));
+
+	statement->objects = copyObject(objects);
+	MemoryContextSwitchTo(caller);
 }

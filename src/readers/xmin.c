@@ -94,6 +94,8 @@ xmin_ask_for_inspect(Reading *reading, Shard *shard)
 	census_ask_ahead(shard->source, position->remainder && reading->outline.limited ? NULL : &watch);
 }
 
+#define GONE_BACK "the source has gone back to an earlier state"
+
 /* Says why ids no longer tell which rows a sighting showed, or returns NULL if they do. */
 static const char *
 reason_for_break(const Load *load, const Source *source, const Sighting *then, const Census *now)
@@ -101,17 +103,23 @@ reason_for_break(const Load *load, const Source *source, const Sighting *then, c
 	if (!same_text(then->census.origin, now->origin))
 		return "the source was restored or replaced";
 	if (source->remote && now->ceiling < then->census.ceiling)
-		return "the source has gone back to an earlier state";
+		return GONE_BACK;
 	if (!same_text(then->census.recovery, now->recovery))
 		return "the source's server has been through a recovery, and may have lost transactions";
 	if (now->ceiling > then->expiry)
 		return "too many transactions have passed since its last run to tell old rows from new ones";
 
-	/* A clean restart loses nothing. But a load that can afford it does not rely on the server's word for
-	 * that. */
-	if (!same_text(then->census.start, now->start) && !must_not_repeat(load))
+	if (same_text(then->census.start, now->start))
+		return NULL;
+
+	/* A clean restart loses nothing, but looks like the start of an older cold copy. */
+	if (!must_not_repeat(load))
 		return "the source's server was restarted";
-	return NULL;
+
+	/* The checkpoint of a shutdown, and any later one, is past all that was seen before it. */
+	uint64 checkpoint = census_checkpoint_xid(source);
+
+	return checkpoint > 0 && checkpoint < then->census.ceiling ? GONE_BACK : NULL;
 }
 
 /*
@@ -254,6 +262,14 @@ xmin_inspect(Reading *reading, Shard *shard)
 		return;
 
 	int64 left = count_rows(reading, shard, found, snapshot);
+
+	/* Old rows can only get fewer, unless a copy of the server has used their ids again. */
+	if (found->then && left > found->then->rows && must_not_repeat(load) &&
+		!same_text(found->then->census.start, found->now.census.start))
+	{
+		load_lose_position(load, reading->state, GONE_BACK);
+		return;
+	}
 
 	/* Rows without a key would be doubled by a first load into a target that has them, as after a reset. */
 	if (reason || (found->then && left != found->then->rows) ||

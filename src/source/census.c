@@ -235,3 +235,21 @@ census_next_frozen(const Source *source, Snapshot snapshot, uint64 from, uint64 
 
 	return distance ? from + strtou64(distance, NULL, 10) : to;
 }
+
+/*
+ * Returns the id that another server's counter had at its last checkpoint, or 0 if it is a standby, whose
+ * checkpoints lag, or if the role may not ask.
+ */
+uint64
+census_checkpoint_xid(const Source *source)
+{
+	const char *may_ask =
+		"SELECT NOT pg_is_in_recovery() AND has_function_privilege('pg_control_checkpoint()', 'EXECUTE')";
+	const char *sql =
+		"SELECT split_part(next_xid, ':', 1)::int8 * 4294967296 + split_part(next_xid, ':', 2)::int8"
+		"  FROM pg_control_checkpoint()";
+
+	if (!is_true(first_value(source_catalog_query(source, may_ask, 0, NULL))))
+		return 0;
+	return strtou64(first_value(source_catalog_query(source, sql, 0, NULL)), NULL, 10);
+}

@@ -47,6 +47,7 @@ extern List *census_rewritten(const Census *then, const Census *now);
 extern bool census_may_be_renumbered(const Source *source, Snapshot snapshot, const List *tables, uint64 from,
 									 uint64 to);
 extern uint64 census_next_frozen(const Source *source, Snapshot snapshot, uint64 from, uint64 to);
+extern uint64 census_checkpoint_xid(const Source *source);
 extern char *sql_place(const char *alias);
 extern char *sql_in_tables(const char *alias, const List *tables);
 

@@ -114,4 +114,23 @@ move_counter(2**32 + 1_500_000_000);
 move_counter(2**32 + 3_000_000_000);
 $origin->sql('UPDATE s SET v = 7 WHERE id = 5; DELETE FROM s WHERE id = 6');
 both_are_exact(0, 'after more than 2^31 transactions without a run');
+
+# An older cold copy takes the server's place, and its counter catches up.
+for my $case ([ early => 1, '' ], [ late => 2, 'CHECKPOINT' ]) {
+    my ($set, $rows, $then) = @$case;
+    my ($data, $copy) = ($origin->data_dir, $origin->data_dir . '.cold');
+    my $insert = sub ($count) { "INSERT INTO s SELECT (SELECT max(id) FROM s) + generate_series(1, $count), $count" };
+
+    $db->sql('DELETE FROM delta_load.loads');
+    $origin->stop;
+    system_or_bail('cp', '-a', $data, $copy);
+    $origin->start;
+    $origin->sql($insert->(1) . '; SELECT txid_current(); SELECT txid_current()');
+    define_loads($db, $set, 'origin.s');
+    $origin->stop;
+    rename $data, "$data.$set" and rename $copy, $data or die "cannot swap the files: $!\n";
+    $origin->start;
+    $origin->sql('SELECT txid_current();' . $insert->($rows) . ';' . 'SELECT txid_current();' x 10 . $then);
+    is_exact($db, $set, 'origin.s', 0, "a cold copy is noticed $set");
+}
 done_testing();

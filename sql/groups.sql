@@ -25,6 +25,14 @@ SELECT try($$UPDATE loads SET name = 'Shop' WHERE name = 'a' RETURNING name$$);
 SELECT try($$SELECT create_load('x', 'a2', 'x', load_group => 'Shop')$$);
 SELECT try($$SELECT create_load('x', 'c', 'a', load_group => 'Shop')$$);
 SELECT try($$UPDATE loads SET source = 'a2' WHERE name = 'c' RETURNING name$$);
+BEGIN;
+SELECT create_load('between', 'a2', 'a3');
+SELECT try($$SELECT create_load('x', 'a3', 'x', load_group => 'Shop')$$);
+CREATE TABLE a4 (LIKE a INCLUDING ALL);
+SELECT create_load('x', 'a4', 'x', load_group => 'Shop');
+SELECT try($$SELECT create_load('y', 'a3', 'a4')$$);
+SELECT try($$UPDATE loads SET target = 'a4' WHERE name = 'between' RETURNING name$$);
+ROLLBACK;
 SELECT try($$SELECT round('nothing')$$), try($$SELECT round('a')$$);
 
 -- Members have one owner, whom one statement can change for all.

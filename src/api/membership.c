@@ -69,60 +69,123 @@ claim_names(const Definition *def, const Definition *before)
 				   def->load_group);
 }
 
-/* Under the group's snapshot, a member would not see what another has just written. */
+/* Returns the load and all that `next` leads to from it, in any number of steps. */
+static List *
+chain_from(const Definition *def, const List *others, List *(*next)(const Definition *, const List *) )
+{
+	List *chain = list_make1(unconstify(Definition *, def));
+
+	for (int i = 0; i < list_length(chain); i++)
+		if (get_rel_name(((Definition *) list_nth(chain, i))->source))
+			chain = list_concat_unique_ptr(chain, next(list_nth(chain, i), others));
+	return chain;
+}
+
+/*
+ * Refuses a load that puts two members of a group on one chain, whether it is one of them or stands between
+ * them. Under the group's snapshot, the later one would not see what the earlier one has just written.
+ */
 static void
 refuse_feeding(const Definition *def, const List *others)
 {
-	List *upstream = get_rel_name(def->source) ? upstream_of(def, others) : NIL;
-	List *downstream = downstream_of(def, others);
+	const char *hint =
+		"The members of a group read under one snapshot. Put the later load into another group, or into none.";
+	List *downstream = NIL;
 
-	if (upstream || downstream)
-		load_error(
-			def->name, ERRCODE_INVALID_OBJECT_DEFINITION,
-			"The members of a group read under one snapshot. Put the later load into another group, or into none.",
-			"it %s load \"%s\", which is in group \"%s\" too", upstream ? "is fed by" : "feeds",
-			((Definition *) linitial(upstream ? upstream : downstream))->name, def->load_group);
-}
-
-/* Points out that a member which foreign keys link to others is never written in batches. */
-static void
-notice_single_batch(const Definition *def, const List *others)
-{
-	each (Link, link, kinship_of(lcons(unconstify(Definition *, def), list_copy(others))).links)
+	each (Definition, earlier, chain_from(def, others, upstream_of))
 	{
-		if ((link->parent == 0) == (link->child == 0))
+		if (earlier->load_group == NULL)
 			continue;
-		load_report(
-			NOTICE, def->name, ERRCODE_SUCCESSFUL_COMPLETION,
-			"Rows that refer to each other have to commit together.",
-			"batch_size has no effect, because foreign key \"%s\" links the target to another of its group",
-			link->name);
-		return;
+		if (downstream == NIL)
+			downstream = chain_from(def, others, downstream_of);
+		each (Definition, later, downstream)
+		{
+			if (later == earlier || !same_text(later->load_group, earlier->load_group))
+				continue;
+			if (earlier == def || later == def)
+				load_error(def->name, ERRCODE_INVALID_OBJECT_DEFINITION, hint,
+						   "it %s %s, which is in group \"%s\" too", later == def ? "is fed by" : "feeds",
+						   load_label(later == def ? earlier : later), def->load_group);
+			load_error(def->name, ERRCODE_INVALID_OBJECT_DEFINITION, hint,
+					   "through it, %s would feed %s, which is in the same group", load_label(earlier),
+					   load_label(later));
+		}
 	}
 }
 
 /*
- * Checks a load against the other members of its group. Its tables exist by now. One UPDATE can give all
+ * Points out that members which foreign keys link to each other are never written in batches: this load, and
+ * if it `is_new` in its place, those that it is linked to.
+ */
+static void
+notice_single_batch(const Definition *def, bool is_new)
+{
+	List *members = lcons(unconstify(Definition *, def), other_members(def, def->load_group));
+	List *to_tell = NIL;
+
+	each (Definition, member, members)
+		if (member->batch_size && (member == def || is_new))
+			to_tell = lappend(to_tell, member);
+	if (to_tell == NIL)
+		return;
+	each (Link, link, kinship_of(members).links)
+	{
+		if ((link->parent == 0) == (link->child == 0))
+			continue;
+		each (Definition, member,
+			  list_make2(linitial(members), list_nth(members, link->parent + link->child)))
+		{
+			if (!list_member_ptr(to_tell, member))
+				continue;
+			to_tell = list_delete_ptr(to_tell, member);
+			load_report(
+				NOTICE, member->name, ERRCODE_SUCCESSFUL_COMPLETION,
+				"Rows that refer to each other have to commit together.",
+				"batch_size has no effect, because foreign key \"%s\" links the target to another of its group",
+				link->name);
+		}
+	}
+}
+
+/* Checks a load that has a new group or new tables against the other loads. */
+static void
+check_place(const Definition *def, bool joins)
+{
+	List *others = NIL;
+	Definition *fellow = NULL;
+
+	if (def->load_group)
+		lock_name(def->load_group);
+	each (Definition, other, all_definitions())
+	{
+		if (other->load_id == def->load_id)
+			continue;
+		others = lappend(others, other);
+		if (fellow == NULL && def->load_group && same_text(other->load_group, def->load_group))
+			fellow = other;
+	}
+	if (joins && fellow)
+		group_check_owners(def->load_group, list_make2(unconstify(Definition *, def), fellow));
+	refuse_feeding(def, others);
+}
+
+/*
+ * Checks a load against the groups that it is in or between. Its tables exist by now. One UPDATE can give all
  * members a new owner, so that is left to check_owners_of_groups().
  */
 void
 membership_check(const Definition *def, const Definition *before)
 {
 	bool joins = before == NULL || !same_text(def->load_group, before->load_group);
+	bool moves = joins || def->source != before->source || def->target != before->target ||
+				 def->history_table != before->history_table || def->tracking_table != before->tracking_table;
 
-	if (def->load_group == NULL ||
-		(!joins && def->source == before->source && def->target == before->target &&
-		 def->history_table == before->history_table && def->tracking_table == before->tracking_table))
-		return;
-	lock_name(def->load_group);
-
-	List *others = other_members(def, def->load_group);
-
-	if (joins && others)
-		group_check_owners(def->load_group, list_make2(unconstify(Definition *, def), linitial(others)));
-	refuse_feeding(def, others);
-	if (def->batch_size && OidIsValid(def->target) && may_have_triggers(def->target))
-		notice_single_batch(def, others);
+	/* Leaving a group puts no members on one chain, and is the way out if they are. */
+	if (moves && (def->load_group || before == NULL || !joins))
+		check_place(def, joins);
+	if (def->load_group && (moves || !same_text(def->batch_size, before->batch_size)) &&
+		OidIsValid(def->target) && may_have_triggers(def->target))
+		notice_single_batch(def, moves);
 }
 
 /* Notes that a load which has joined a group, or has been paused in it, shows another state than the rest. */

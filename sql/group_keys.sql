@@ -30,6 +30,13 @@ FROM unnest('{child, parent, note}'::text[]) AS name;
 CALL sync('g');
 SELECT *, (SELECT count(*) FROM runs) FROM right_rows;
 
+-- That is also said when batch_size is set later, or the other end of the key joins.
+BEGIN;
+UPDATE loads SET batch_size = 2 WHERE name = 'parent';
+UPDATE loads SET load_group = NULL WHERE name = 'child';
+UPDATE loads SET load_group = 'g' WHERE name = 'child';
+ROLLBACK;
+
 -- A child moves and its parent goes; another goes with its child.
 UPDATE s.child SET code = 'b' WHERE id = 1;
 DELETE FROM s.parent WHERE id IN (1, 3);
@@ -116,3 +123,76 @@ SELECT try($$SELECT go('p')$$);
 SELECT try($$SELECT go('c')$$);
 CALL sync();
 SELECT same('sp', 'p'), same('sc', 'c'), (SELECT count(*) FROM runs WHERE status = 'failed');
+
+-- So they do when the parent's load is called by name.
+DELETE FROM sp WHERE id = 30;
+INSERT INTO sp VALUES (50, 'z');
+INSERT INTO sc VALUES (50, 'z');
+CALL sync('p');
+SELECT same('sp', 'p'), same('sc', 'c');
+
+-- If they cannot run together, the parent fails once. Then it goes on, and the child needs a reload.
+UPDATE loads SET active = false WHERE name = 'c';
+UPDATE sc SET code = 'z' WHERE id = 40;
+DELETE FROM sp WHERE id = 40;
+CALL sync('p');
+CALL sync('p');
+UPDATE loads SET active = true WHERE name = 'c';
+SELECT state, reason FROM status ORDER BY name;
+SELECT go('c', reload => true) IS NOT NULL, same('sp', 'p'), same('sc', 'c');
+
+-- An action that reaches a partition is noticed, whichever end of the key has a partition as its target.
+DELETE FROM loads;
+DROP TABLE c, p;
+CREATE TABLE p (id int, code text UNIQUE) PARTITION BY LIST (code);
+CREATE TABLE p0 PARTITION OF p DEFAULT;
+CREATE TABLE c (id int PRIMARY KEY, code text REFERENCES p (code) ON DELETE CASCADE) PARTITION BY LIST (id);
+CREATE TABLE c0 PARTITION OF c DEFAULT;
+SELECT create_load('p', 'sp', 'p', 'xmin', load_group => 'g'), create_load('c', 'sc', 'c0', 'xmin', load_group => 'g');
+CALL sync('g');
+DELETE FROM sp WHERE id = 4;
+INSERT INTO sp VALUES (44, 'd');
+INSERT INTO sc VALUES (44, 'd');
+SELECT try($$SELECT count(*) FROM run_group('g')$$);
+UPDATE loads SET target = CASE name WHEN 'p' THEN 'p0' ELSE 'c' END;
+SELECT try($$UPDATE loads SET load_group = NULL; SELECT go('p')$$);
+UPDATE loads SET enable_reload = true;
+CALL sync('g');
+SELECT same('sp', 'p'), same('sc', 'c');
+
+-- The table of another role gets its action, though a member's view mentions it.
+DELETE FROM loads;
+TRUNCATE p, c;
+CREATE TABLE theirs (id int, code text REFERENCES p (code) ON DELETE CASCADE);
+CREATE VIEW cv AS SELECT * FROM c WHERE NOT EXISTS (SELECT FROM theirs WHERE id < 0);
+CREATE ROLE regress_group_keys;
+GRANT USAGE ON SCHEMA delta_load TO regress_group_keys;
+GRANT ALL ON sp, sc, p, c, cv TO regress_group_keys;
+SET ROLE regress_group_keys;
+SELECT create_load('p', 'sp', 'p', 'xmin', load_group => 'g'), create_load('c', 'sc', 'cv', 'xmin', load_group => 'g');
+RESET ROLE;
+CALL sync('g');
+INSERT INTO theirs VALUES (1, 'e');
+DELETE FROM sp WHERE code = 'e';
+CALL sync('g');
+SELECT same('sp', 'p'), same('sc', 'c'), rows('theirs');
+DELETE FROM loads;
+DROP OWNED BY regress_group_keys;
+DROP ROLE regress_group_keys;
+
+-- The statements of an INSTEAD OF trigger fire their actions at once. That is an error only if it may do harm.
+DROP TABLE theirs, c, p CASCADE;
+CREATE TABLE p (LIKE sp INCLUDING ALL);
+CREATE TABLE c (id int PRIMARY KEY, code text REFERENCES p (code) ON DELETE CASCADE);
+CREATE VIEW pv AS TABLE p;
+CREATE FUNCTION delete_p() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN DELETE FROM p WHERE id = OLD.id; RETURN OLD; END';
+CREATE TRIGGER delete_p INSTEAD OF DELETE ON pv FOR EACH ROW EXECUTE FUNCTION delete_p();
+SELECT create_load('p', 'sp', 'pv', 'xmin', load_group => 'g'), create_load('c', 'sc', 'c', 'xmin', load_group => 'g');
+CALL sync('g');
+DELETE FROM sp WHERE id = 44;
+CALL sync('g');
+SELECT same('sp', 'p'), same('sc', 'c');
+ALTER TABLE sc DROP CONSTRAINT sc_code_fkey;
+UPDATE sp SET id = 66 WHERE id = 6;
+SELECT try($$SELECT count(*) FROM run_group('g')$$);
+DELETE FROM loads;

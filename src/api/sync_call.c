@@ -197,7 +197,7 @@ take_step(const Step *step, bool in_routine)
 		if (other->owner == def->owner && !relative->failed)
 			relatives = lappend_int(relatives, other->load_id);
 	}
-	return sync_with_relatives(def->load_id, list_length(relatives) > 1 ? relatives : NIL, in_routine);
+	return sync_with_relatives(def->load_id, relatives, in_routine);
 }
 
 /*

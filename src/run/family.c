@@ -4,9 +4,27 @@
  */
 #include "delta_load.h"
 
+#include "utils/rls.h"
+
 #include "load/links.h"
 #include "load/writer.h"
 #include "run/family.h"
+#include "writers/cascade.h"
+
+/*
+ * May the load's owner write all the referring rows? Only then may it spare them an action. A view may
+ * mention another role's table without writing it, and row security may hide the rows of others.
+ */
+static bool
+may_write_children(const Load *load, const Link *link, char action)
+{
+	Oid target = load->def->target;
+	Oid table = get_rel_relkind(target) == RELKIND_VIEW ? link->child_table : target;
+	AclMode any_of = ACL_UPDATE | ACL_DELETE | (action == FKCONSTR_ACTION_RESTRICT ? ACL_INSERT : 0);
+
+	return pg_class_aclcheck(table, load->def->owner, any_of) == ACLCHECK_OK &&
+		   check_enable_rls(table, load->def->owner, true) != RLS_ENABLED;
+}
 
 /*
  * Does the load deliver by itself all that a foreign key's action does to its source? A load that does not
@@ -17,6 +35,8 @@ delivers_action(const Load *load, const Link *link, char action, bool on_update)
 {
 	const Policy *policy = &load->policy;
 
+	if (!may_write_children(load, link, action))
+		return false;
 	if (action == FKCONSTR_ACTION_RESTRICT)
 		return true;
 	if (!load->writer->writes_target || !link->whole_child ||
@@ -28,7 +48,10 @@ delivers_action(const Load *load, const Link *link, char action, bool on_update)
 		   (policy->sees_deletes || policy->compares_keys || (policy->whole_source && policy->general));
 }
 
-/* Returns the OIDs of the family's keys whose action on a delete, or on an update, no member depends on. */
+/*
+ * Returns the OIDs of the family's keys whose action on a delete, or on an update, no member depends on. The
+ * copies that partitions have of a key all go the way of the declared one, whose trigger acts on them all.
+ */
 static List *
 needless_actions(const List *runs, const List *links, bool on_update)
 {
@@ -39,14 +62,15 @@ needless_actions(const List *runs, const List *links, bool on_update)
 	{
 		char action = on_update ? link->on_update : link->on_delete;
 
-		if (action == FKCONSTR_ACTION_NOACTION)
-			continue;
-		if (delivers_action(((Run *) list_nth(runs, link->child))->load, link, action, on_update))
-			needless = lappend_oid(needless, link->constraint);
-		else
-			needed = lappend_oid(needed, link->constraint);
+		if (action == FKCONSTR_ACTION_NOACTION ||
+			fires_actions_at_once(((Run *) list_nth(runs, link->parent))->load) ||
+			!delivers_action(((Run *) list_nth(runs, link->child))->load, link, action, on_update))
+			needed = list_append_unique_oid(needed, link->declared);
 	}
-	return list_difference_oid(needless, needed);
+	each (Link, link, links)
+		if (!list_member_oid(needed, link->declared))
+			needless = lappend_oid(needless, link->constraint);
+	return needless;
 }
 
 static Joint *

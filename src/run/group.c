@@ -11,6 +11,7 @@
 
 #include "catalog/group.h"
 #include "catalog/lock.h"
+#include "catalog/reject.h"
 #include "load/order.h"
 #include "run/cascades.h"
 #include "run/family.h"
@@ -87,6 +88,11 @@ lock_members(Round *round)
 		Definition *def = definition_by_id(seen->load_id);
 
 		if (def == NULL || !def->active || !same_text(def->load_group, round->group))
+			continue;
+
+		/* The loads share connections, and a round would not clear a reject whose key has a later version. */
+		if (round->group == NULL && (has_rejects(def->load_id) ||
+									 (members && def->owner != ((Definition *) linitial(members))->owner)))
 			continue;
 		if (!may_administer(def))
 			report_missing_load(def->name);
@@ -193,6 +199,12 @@ take_snapshots(Round *round, ReadScope *scope)
 static void
 deliver(Run *run)
 {
+	/* The key may have been added after the load was defined, as is usual with a mirror's tables. */
+	if (run->is_linked && run->request.batched && run->def->batch_size &&
+		!same_text(run->record.kind, "delta"))
+		load_report(NOTICE, run->def->name, ERRCODE_SUCCESSFUL_COMPLETION,
+					"To load in batches, add the foreign keys afterwards.",
+					"batch_size has no effect, because foreign keys link the target within its group");
 	run_read(run);
 	run_write(run);
 	run_store(run);

@@ -92,6 +92,7 @@ begin_piece(const Piece *piece)
 
 	write->writer = whole->writer;
 	write->may_reject = true;
+	write->insists = whole->insists;
 	write->stamp = whole->stamp;
 	write->way = whole->way;
 	write->emptied = cutter->has_opened && whole->writer->empties_target;

@@ -94,6 +94,7 @@ begin_writing(Sink *base, Reading *reading)
 	sink->reading = reading;
 	sink->write = write_begin(reading->load, &reading->outline, sink->record, reading->state);
 	sink->write->joint = sink->joint;
+	sink->write->insists = reading->request->insists;
 	if (reading->scope->sieve)
 		sink->write->held = spool_create(sink->write->rows->columns);
 	sink->delta = delta_begin(reading->load, pass_to_writer, sink->write, &base->wants_order);

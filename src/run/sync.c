@@ -10,9 +10,11 @@
 
 #include "catalog/group.h"
 #include "catalog/lock.h"
+#include "catalog/reject.h"
 #include "monitor/freshness.h"
 #include "monitor/progress.h"
 #include "run/group.h"
+#include "run/relatives.h"
 #include "run/sync.h"
 
 /*
@@ -38,6 +40,8 @@ typedef struct Batch
 
 	const List *relatives;  /* see sync_with_relatives() */
 	bool ran_together;      /* the load has run with them */
+	bool may_insist;        /* it has failed before, and its foreign keys have actions */
+	bool insists;           /* see RunRequest */
 	Round round;            /* its group is NULL for a single load */
 	TimestampTz all_due_at; /* when the next round is one of all members at the latest */
 
@@ -170,7 +174,8 @@ note_after_commit(Batch *batch, const Run *run)
 static RunRequest
 request_for(const Batch *batch)
 {
-	return (RunRequest){.batched = true, .commits_soon = true, .in_routine = batch->in_routine};
+	return (RunRequest){
+		.batched = true, .commits_soon = true, .in_routine = batch->in_routine, .insists = batch->insists};
 }
 
 /* Runs one round of a group, and works out whether another is due and for which members. */
@@ -271,18 +276,39 @@ run_batch(Batch *batch)
 		run_alone(batch, def);
 }
 
-/* Runs a load together with its relatives, as if they were a group. */
+/*
+ * Runs a load together with its relatives, as if they were a group. Loads that nobody has asked for run only
+ * where the load's actions could harm them. The scheduler also takes those that it would run anyway.
+ */
 static void
 run_with_relatives(Batch *batch)
 {
+	Definition *def = definition_by_id(batch->load_id);
+
+	if (def == NULL || def->load_group || !may_administer(def))
+		return;
+
+	bool acts = acts_on_other_tables(def);
 	Round round = {.only = list_copy(batch->relatives), .request = request_for(batch)};
+
+	batch->may_insist = acts && state_of(def)->failures > 0;
+	if (round.only == NIL && (acts || batch->supervisor))
+		round.only = relatives_of(def, !acts);
+	if (list_length(round.only) < 2 || has_rejects(def->load_id))
+		return;
 
 	/* Linked loads take no batches, and nothing is mended in place of the rows. */
 	round.request.batched = false;
 	group_run(&round);
-	batch->ran_together = !round.busy;
+	batch->may_insist &= !round.busy;
 	each (Run, run, round.runs)
+	{
+		batch->ran_together |= run->def->load_id == def->load_id;
 		note_after_commit(batch, run);
+	}
+	if (batch->ran_together && batch->relatives == NIL)
+		load_report(NOTICE, def->name, ERRCODE_SUCCESSFUL_COMPLETION, "Give them one load_group.",
+					"a foreign key stopped it, so it ran together with the loads of the linked tables");
 }
 
 static void
@@ -390,6 +416,35 @@ drop_carries(const Batch *batch)
 		carry_drop(carry_of(batch->load_id));
 }
 
+/*
+ * Tries again after a foreign key has stopped a load outside groups: together with its relatives, or else, if
+ * waiting has not helped, at the price of a reload for the loads whose rows its actions change. Returns NULL
+ * if that has worked, and else the load's own error, unless the user has cancelled.
+ */
+static ErrorData *
+get_past_foreign_key(Batch *batch, ErrorData *error)
+{
+	/* What the reader has kept is ahead of the batch that was undone. */
+	drop_carries(batch);
+	batch->ran_together = batch->may_insist = false;
+
+	ErrorData *next = attempt(run_with_relatives, batch);
+
+	if (next == NULL && batch->ran_together)
+	{
+		batch->more = false;
+		return NULL;
+	}
+	if (batch->may_insist && !(next && next->sqlerrcode == ERRCODE_QUERY_CANCELED))
+	{
+		batch->insists = true;
+		next = attempt(run_batch, batch);
+		if (next == NULL)
+			return NULL;
+	}
+	return next && next->sqlerrcode == ERRCODE_QUERY_CANCELED ? next : error;
+}
+
 /* Commits batch after batch. Returns the error that stopped them, once that is on record, or NULL. */
 static ErrorData *
 run_batches(Batch *batch)
@@ -402,16 +457,8 @@ run_batches(Batch *batch)
 
 		ErrorData *error = attempt(run_batch, batch);
 
-		if (error && batch->relatives && error->sqlerrcode == ERRCODE_FOREIGN_KEY_VIOLATION)
-		{
-			/* If this fails too, the load's own error is the one to report, unless the user has cancelled. */
-			ErrorData *second = attempt(run_with_relatives, batch);
-
-			if (second == NULL && batch->ran_together)
-				break;
-			if (second && second->sqlerrcode == ERRCODE_QUERY_CANCELED)
-				error = second;
-		}
+		if (error && batch->round.group == NULL && error->sqlerrcode == ERRCODE_FOREIGN_KEY_VIOLATION)
+			error = get_past_foreign_key(batch, error);
 		if (error)
 		{
 			drop_carries(batch);
@@ -442,9 +489,8 @@ sync_batches(int32 load_id, const Supervisor *supervisor, bool in_routine)
 }
 
 /*
- * Does the same for a load whose target foreign keys link to those of other loads outside groups. `relatives`
- * has the ids of all of them. No order may suit such loads: a new child needs its parent first, while a
- * deleted parent needs its children to go first. So if a foreign key stops the load, they all run as one.
+ * Does the same for a CALL. `relatives` has the ids of the loads with which it may run if a foreign key stops
+ * it, and its own. With NIL they are looked for then.
  */
 ErrorData *
 sync_with_relatives(int32 load_id, const List *relatives, bool in_routine)

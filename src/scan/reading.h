@@ -21,6 +21,7 @@ typedef struct RunRequest
 	bool needs_current_target; /* then a target that has yet to follow the source is an error */
 	bool is_hopeful; /* the run goes the usual way in spite of max_rejects, and is repeated if it fails */
 	bool has_failed; /* it is that repetition */
+	bool insists;    /* a load whose rows its foreign keys change needs a reload, and does not stop it */
 	Carry *carry;    /* what readers keep between the batches; may be NULL */
 } RunRequest;
 

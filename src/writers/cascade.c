@@ -61,7 +61,8 @@ oids_to_literal(const List *oids)
 
 /*
  * Follows the foreign keys that have an action, to a relation's children or to its parents. Returns a Reached
- * for each table. The actions that `joint` only checks do not count; it may be NULL.
+ * for each table. The actions that `joint` only checks do not count; it may be NULL. If the relation is a
+ * partition, only the keys of the tables above it lead to the partitions at the other end.
  */
 List *
 follow_actions(Oid relid, bool to_children, const Joint *joint)
@@ -71,7 +72,8 @@ follow_actions(Oid relid, bool to_children, const Joint *joint)
 		"WITH %s, acting AS (SELECT %s AS here, %s AS there, conname, on_delete FROM pg_constraint,"
 		"  LATERAL (SELECT confdeltype IN ('c', 'n', 'd') AND oid <> ALL ($2::oid[]) AS on_delete) AS action"
 		"  WHERE on_delete OR (confupdtype IN ('c', 'n', 'd') AND oid <> ALL ($3::oid[]))), "
-		"reached AS (SELECT there, conname, on_delete, false AS indirect FROM acting WHERE here IN (TABLE behind)"
+		"reached AS (SELECT there, conname, on_delete, false AS indirect FROM acting WHERE here IN (TABLE behind"
+		"    UNION ALL SELECT pg_partition_ancestors(relid) FROM unnest($1::text::oid[]) AS relid)"
 		"  UNION SELECT acting.there, reached.conname, reached.on_delete, here NOT IN (TABLE behind)"
 		"  FROM reached JOIN acting ON here = reached.there) "
 		"SELECT there, min(conname::text), there IN (TABLE behind), bool_or(indirect), bool_or(on_delete) "
@@ -378,6 +380,60 @@ rows_changed_in(Oid relid)
 		   DatumGetInt64(DirectFunctionCall1(pg_stat_get_xact_tuples_updated, ObjectIdGetDatum(relid)));
 }
 
+/* Begins to watch the tables that actions can reach, apart from those that `joint` only checks. */
+static void
+watch_actions(Write *write, const Joint *joint)
+{
+	write->watched = follow_actions(write->load->def->target, true, joint);
+	each (Reached, table, write->watched)
+		table->changes_before = rows_changed_in(table->relid);
+}
+
+/* With track_counts off, nothing shows that a table was spared. */
+static bool
+may_have_changed(const Reached *table)
+{
+	return !pgstat_track_counts || rows_changed_in(table->relid) != table->changes_before;
+}
+
+/*
+ * Is the target written by a user's statements, those of a command or of an INSTEAD OF trigger? Their actions
+ * fire at once, and no Joint can hold or replace them.
+ */
+bool
+fires_actions_at_once(const Load *load)
+{
+	if (!load->writer->writes_target)
+		return true;
+	if (get_rel_relkind(load->def->target) != RELKIND_VIEW)
+		return false;
+
+	Relation view = table_open(load->def->target, AccessShareLock);
+	bool has_instead = view->trigdesc &&
+					   (view->trigdesc->trig_delete_instead_row || view->trigdesc->trig_update_instead_row);
+
+	table_close(view, NoLock);
+	return has_instead;
+}
+
+/* Called before a write that is part of a Joint changes its target. */
+void
+cascade_before_joined(Write *write)
+{
+	write->watched = NIL;
+	if (fires_actions_at_once(write->load))
+		watch_actions(write, NULL);
+}
+
+/* Called right after that, before other loads write. Adds the tables that have changed to write->reached. */
+void
+cascade_after_joined(Write *write)
+{
+	each (Reached, table, write->watched)
+		if (!table->is_own && may_have_changed(table))
+			write->reached = lappend(write->reached, table);
+}
+
 /*
  * Called when all rows are written, and before the foreign keys' triggers fire. Raises an error if an action
  * would find rows in the target. If rows have changed, it begins to watch the tables that actions can reach.
@@ -403,9 +459,7 @@ cascade_before_triggers(Write *write)
 	write->watched = NIL;
 	if (write->record->rows_deleted + write->record->rows_updated > 0 && OidIsValid(load->def->target) &&
 		may_have_foreign_keys(load->def->target))
-		write->watched = follow_actions(load->def->target, true, write->joint);
-	each (Reached, table, write->watched)
-		table->changes_before = rows_changed_in(table->relid);
+		watch_actions(write, write->joint);
 }
 
 /* Adds the watched tables that the triggers have changed to write->reached. */
@@ -414,8 +468,7 @@ cascade_after_triggers(Write *write)
 {
 	each (Reached, table, write->watched)
 	{
-		/* With track_counts off, nothing shows that a table was spared. */
-		if (pgstat_track_counts && rows_changed_in(table->relid) == table->changes_before)
+		if (!may_have_changed(table))
 			continue;
 		if (!table->is_own)
 			write->reached = lappend(write->reached, table);

@@ -23,6 +23,9 @@ extern void cascade_note_deletes(const Change *change, const char *join, const c
 extern void cascade_note_updates(Write *write, const char *condition);
 extern void cascade_prepare(Write *write);
 extern void cascade_note_row(Write *write, Row old, const Row *new);
+extern bool fires_actions_at_once(const Load *load);
+extern void cascade_before_joined(Write *write);
+extern void cascade_after_joined(Write *write);
 extern void cascade_before_triggers(Write *write);
 extern void cascade_after_triggers(Write *write);
 

@@ -53,6 +53,9 @@ empty_target(Write *write)
 	/* A cascade within the target has to fire at once: at the end of the write it would meet the new rows. */
 	if (load->target.filter == NULL && has_harmful_delete_action(write))
 	{
+		/* So do all other actions then, also those that a Joint would only check. */
+		if (write->joint)
+			refuse_cascades(load, NULL);
 		count_rows_before(write);
 		write->record->rows_deleted +=
 			change_run_alone(&change, psprintf("DELETE FROM %s", target_item(load)), load->target.name);

@@ -230,7 +230,9 @@ write_as_one_statement(Write *write, void (*action)(Write *, void *), void *arg)
 		sql_run((Statement){.sql = psprintf("SET CONSTRAINTS %s IMMEDIATE", write->deferred)});
 	if (write->joint)
 	{
+		cascade_before_joined(write);
 		run_with_hints(write, action, arg);
+		cascade_after_joined(write);
 		return;
 	}
 	AfterTriggerBeginQuery();

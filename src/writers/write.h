@@ -19,6 +19,7 @@ typedef struct Write
 	RunRecord *record;     /* gets the counts */
 	State *state;          /* gets last_stamp */
 	const Joint *joint;    /* NULL unless it counts as one statement with the writes of other loads */
+	bool insists;          /* as in the RunRequest */
 
 	/* A write that has one of these changes nothing, and has no state. */
 	Explanation *explanation; /* gets the statements, of which none is run */

@@ -78,4 +78,17 @@ subtest 'on a schedule' => sub {
     $db->gives('SELECT a.xmin = b.xmin FROM t1 a JOIN t3 b USING (id) WHERE id = 2', 't', 'in one transaction');
     $db->gives("SELECT next_run < now() + '1 min' FROM delta_load.status WHERE name = 't1'", 't', 'on the shortest schedule');
 };
+
+subtest 'linked loads outside groups, on a schedule' => sub {
+    my $tables = 'CREATE TABLE up (id int PRIMARY KEY); CREATE TABLE down (id int PRIMARY KEY, up int REFERENCES up ON DELETE CASCADE)';
+
+    $origin->sql("$tables; INSERT INTO up VALUES (1); INSERT INTO down VALUES (1, 1)");
+    $db->borrow('origin', qw(up down));
+    $db->sql("DELETE FROM delta_load.loads; $tables");
+    $db->sql("SELECT delta_load.create_load('$_', 'origin.$_', '$_', 'xmin'); SELECT delta_load.run('$_')") for qw(up down);
+    $origin->sql('INSERT INTO up VALUES (2); UPDATE down SET up = 2; DELETE FROM up WHERE id = 1');
+    $db->sql("UPDATE delta_load.loads SET schedule = '100 ms'");
+    $db->eventually('SELECT up.id, down.up FROM up, down', '2|2', 'they do not wait for each other');
+    $db->gives('SELECT count(*) FROM delta_load.loads WHERE need_reload', 0, 'and need no reload');
+};
 done_testing();

@@ -245,6 +245,8 @@ BEGIN
     FOR former IN
         SELECT p.oid, proname, probin, prosrc, added, obj_description(p.oid, 'pg_proc') AS comment
         FROM (VALUES
+            ('verify', ARRAY['within text DEFAULT NULL']),
+            ('repair', ARRAY['within text DEFAULT NULL']),
             ('create_load', ARRAY[
                 'load_group text DEFAULT NULL',
                 'by_name boolean DEFAULT false',

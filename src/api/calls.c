@@ -244,10 +244,19 @@ delta_load_changes(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
+/* Returns the argument "within", which the functions of 0.1.0 do not have. */
+static TypedCondition
+range_argument(FunctionCallInfo fcinfo)
+{
+	return condition_as_typed(PG_NARGS() > 1 && !PG_ARGISNULL(1) ? text_to_cstring(PG_GETARG_TEXT_PP(1))
+																 : NULL);
+}
+
 /* It holds the load's lock, so that no run comes between reading and comparing. No load runs on a standby. */
 Datum
 delta_load_verify(PG_FUNCTION_ARGS)
 {
+	TypedCondition range = range_argument(fcinfo);
 	Definition *def = named_load(fcinfo);
 
 	InitMaterializedSRF(fcinfo, 0);
@@ -255,7 +264,7 @@ delta_load_verify(PG_FUNCTION_ARGS)
 	Run *run = run_open(RecoveryInProgress() ? def : definition_locked(def, true),
 						(RunRequest){.changes_nothing = true, .needs_current_target = true});
 
-	verify_list_faults(run, return_row, fcinfo->resultinfo);
+	verify_list_faults(run, range, return_row, fcinfo->resultinfo);
 	run_close(run);
 	MemoryContextDelete(run->context);
 	return (Datum) 0;
@@ -272,9 +281,10 @@ locked_load(FunctionCallInfo fcinfo, const char *call)
 Datum
 delta_load_repair(PG_FUNCTION_ARGS)
 {
+	TypedCondition range = range_argument(fcinfo);
 	Run *run = run_open(locked_load(fcinfo, "repair()"), (RunRequest){0});
 
-	verify_mend_faults(run);
+	verify_mend_faults(run, range);
 	run_close(run);
 	return run_result(fcinfo, run);
 }

@@ -36,6 +36,7 @@ typedef struct Mapping
 	Column *filter;     /* NULL if all rows are wanted */
 	List *wanted;       /* Column: what the source offers the target */
 	List *order;        /* Column; those without SQL are the parts of the delta value, in turn */
+	Column *date;       /* the last of those, if it is the option valid_from; else NULL */
 	List *mapped;       /* Column: the wanted ones that the target takes, under its names */
 	List *stored;       /* Column: the same, with the target's types */
 	List *key;          /* indexes into both lists */

@@ -365,25 +365,39 @@ explain_sink(Explanation *explanation)
 	return sink;
 }
 
-/* Returns every row of the source that meets `condition`, as a writer would get it. NULL stands for all. */
+/* Returns the rows of some SourceScans, as a writer would get them. */
 Spool *
-read_whole_source(Load *load, ReadScope *scope, const char *condition)
+read_scans(Load *load, ReadScope *scope, const List *scans)
 {
 	Spool *rows = spool_create(delta_columns(load));
 	Sink *sink = spool_sink(rows, true);
 	Reading *reading = reading_create(load, scope, sink);
 
 	sink->begin(sink, reading);
-	each (Source, source, load->source.shards)
+	each (SourceScan, scan, scans)
 	{
-		SourceScan scan = scan_of(source);
-
-		scan.where = condition ? pstrdup(condition) : NULL;
-		scan.values = delta_values(load, source);
+		scan->values = delta_values(load, scan->source);
 		if (load->policy.keeps_periods)
-			scan.extras[EXTRA_VALID_FROM] = ((Column *) linitial(scan.values))->sql;
-		scan_to_sink(reading, &scan);
+			scan->extras[EXTRA_VALID_FROM] = ((Column *) linitial(scan->values))->sql;
+		scan_to_sink(reading, scan);
 	}
 	sink->finish(sink);
 	return rows;
+}
+
+/* Does the same for every row of the source that meets `condition`. NULL stands for all. */
+Spool *
+read_whole_source(Load *load, ReadScope *scope, const char *condition)
+{
+	List *scans = NIL;
+
+	each (Source, source, load->source.shards)
+	{
+		SourceScan *scan = palloc(sizeof(SourceScan));
+
+		*scan = scan_of(source);
+		scan->where = condition ? pstrdup(condition) : NULL;
+		scans = lappend(scans, scan);
+	}
+	return read_scans(load, scope, scans);
 }

@@ -12,6 +12,7 @@ extern Write *write_of_sink(const Sink *sink);
 extern Sink *spool_sink(Spool *rows, bool live_only);
 extern Sink *count_sink(void);
 extern Sink *explain_sink(Explanation *explanation);
+extern Spool *read_scans(Load *load, ReadScope *scope, const List *scans);
 extern Spool *read_whole_source(Load *load, ReadScope *scope, const char *condition);
 
 #endif

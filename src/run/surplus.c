@@ -20,7 +20,7 @@ typedef struct Surplus
 } Surplus;
 
 /*
- * Deletes as many copies of each row as `extra` has.
+ * Deletes as many copies of each row as `extra` has. `among` may be NULL, or a condition that they all meet.
  *
  *     DELETE FROM <target> USING (SELECT relid, place
  *         FROM (<the target's rows, numbered among those of the same text>) AS numbered
@@ -28,7 +28,7 @@ typedef struct Surplus
  *     WHERE <the row is at that place>
  */
 void
-delete_copies(Write *write, Spool *extra)
+delete_copies(Write *write, Spool *extra, const char *among)
 {
 	const Load *load = write->load;
 	Change change = {.write = write, .params = make_params(false), .delta = extra};
@@ -52,12 +52,13 @@ delete_copies(Write *write, Spool *extra)
 		sql, "(SELECT relid, place\n    FROM (SELECT tableoid AS relid, ctid AS place, %s AS row_text,",
 		text);
 	appendStringInfo(sql, "\n      pg_catalog.row_number() OVER (PARTITION BY %s) AS nth", text);
-	appendStringInfo(sql, "\n      FROM %s%s) AS numbered", target_item(load), sql_where(sql_current(load)));
+	appendStringInfo(sql, "\n      FROM %s%s) AS numbered", target_item(load),
+					 sql_where(sql_and(among, sql_current(load))));
 	appendStringInfo(sql, "\n    JOIN (SELECT %s AS row_text,", sql_row_text(load, all_indexes(load), false));
 	appendStringInfo(sql, " pg_catalog.count(*) AS copies FROM %s GROUP BY 1) AS extra", delta_alias(load));
 	appendStringInfo(sql, "\n      ON numbered.row_text OPERATOR(pg_catalog.=) extra.row_text");
 	appendStringInfo(sql, " AND nth OPERATOR(pg_catalog.<=) copies) AS %s (%s, %s)", surplus, relid, place);
-	delete_where(&change, sql->data, sql_owned(load, sql_and(same_table, same_place)));
+	delete_where(&change, sql->data, sql_owned(load, sql_and(among, sql_and(same_table, same_place))));
 }
 
 /* Passes `rows` to the writer, as deletes if `gone`. */
@@ -125,7 +126,7 @@ count_differing_rows(Reading *reading)
 static void
 delete_surplus(Write *write, void *rows)
 {
-	delete_copies(write, rows);
+	delete_copies(write, rows, NULL);
 }
 
 /* Deletes the rows that the target has too many of, and passes those that it lacks to the writer. */

@@ -11,6 +11,7 @@
 
 #include "run/buckets.h"
 #include "run/cascades.h"
+#include "run/excerpt.h"
 #include "run/registry.h"
 #include "run/rejects.h"
 #include "run/sinks.h"
@@ -28,6 +29,7 @@ typedef struct Faults
 	Spool *different; /* source rows whose key has other values in the target */
 	Spool *extra;     /* target rows that the source lacks */
 	Spool *doubled;   /* whole rows of the target, beyond the first of their key */
+	Within within;    /* the range in which they were sought; all NULL if there is none */
 } Faults;
 
 /*
@@ -143,7 +145,8 @@ compare_by_key(Change *change, const char *among, bool extras, Faults *faults)
 
 		settled = sql_and(settled, sql_none(psprintf("%s AS later", delta), is_later));
 	}
-	collect(change, delta, sql_and(settled, sql_none(target, present)), faults->missing);
+	collect(change, delta, sql_and(sql_and(settled, faults->within.in_delta), sql_none(target, present)),
+			faults->missing);
 
 	/* A log needs one row of the key that is right; elsewhere none may be wrong. */
 	char *same = sql_unchanged(load, repeatable_indexes(load, load->map.compared));
@@ -151,7 +154,15 @@ compare_by_key(Change *change, const char *among, bool extras, Faults *faults)
 						? sql_and(sql_exists(target, present), sql_none(target, sql_and(present, same)))
 						: sql_exists(target, sql_and(present, psprintf("NOT %s", same)));
 
-	collect(change, delta, sql_and(settled, differs), faults->different);
+	/* A row that has moved into the range or out of it is there on one side only. */
+	if (faults->within.in_delta)
+	{
+		char *outside =
+			psprintf("NOT %s AND %s", faults->within.in_delta, sql_exists(target, sql_and(present, among)));
+
+		collect(change, delta, sql_and(sql_and(settled, outside), differs), faults->different);
+	}
+	collect(change, delta, sql_and(sql_and(settled, faults->within.in_delta), differs), faults->different);
 	find_doubled(change, among, faults);
 	if (!extras)
 		return;
@@ -173,24 +184,14 @@ compare_whole_rows(Change *change, const char *among, bool extras, Faults *fault
 	char *settled = sql_surplus(load, delta, psprintf("%s AS %s", keys_alias(load), delta));
 	char *target = sql_target_as_delta(load, all_indexes(load), sql_and(among, sql_current(load)));
 
-	collect(change, sql_surplus(load, settled, target), NULL, faults->missing);
+	collect(change, sql_surplus(load, settled, target), faults->within.in_delta, faults->missing);
 	if (extras)
 		collect(change, sql_surplus(load, target, delta), NULL, faults->extra);
 }
 
-/* Tells the write of the NULLs in the keys of `rows`, so that its statements can match them. */
-static void
-note_nulls(Write *write, Spool *rows)
-{
-	Row row;
-
-	while (spool_next(rows, &row))
-		write_note_nulls(write, row);
-}
-
 /* Compares the source with the target, leaving out what the next run would deliver. */
 static Faults
-find_faults(Run *run)
+find_faults(Run *run, TypedCondition range)
 {
 	Load *load = run->load;
 	List *columns = delta_columns(load);
@@ -206,6 +207,8 @@ find_faults(Run *run)
 				   "Compare source and target with a query of your own.", "it cannot be verified, because %s",
 				   policy_unverifiable(load));
 	faults.identity = faults.by_key ? load->map.key : repeatable_indexes(load, all_indexes(load));
+	if (range.text)
+		faults.within = within_resolve(load, range);
 	if (!run->state->started || run->state->unfinished)
 	{
 		load_report(NOTICE, load->name, ERRCODE_SUCCESSFUL_COMPLETION, "Run it first.",
@@ -225,24 +228,26 @@ find_faults(Run *run)
 		return faults;
 
 	bool extras = extras_are_faults(load, run->reading && run->reading->outline.compare_keys);
-	Suspects suspects = suspect_rows(load, run->scope, faults.identity);
-	Spool *rows = read_whole_source(load, run->scope, suspects.in_source);
+	Suspects suspects = range.text ? (Suspects){0} : suspect_rows(load, run->scope, faults.identity);
+	Spool *rows = range.text ? read_excerpt(load, run->scope, &faults.within, faults.by_key)
+							 : read_whole_source(load, run->scope, suspects.in_source);
+	char *among = sql_and(suspects.in_target, faults.within.in_target);
 	Write *write = write_begin_comparing(load, run->scope->snapshot);
 
 	if (run->scope->sieve)
 		rejects_add_to_pending(run->scope->sieve, pending);
-	note_nulls(write, rows);
-	note_nulls(write, pending);
+	write_note_all_nulls(write, rows);
+	write_note_all_nulls(write, pending);
 
 	Change change = {write, make_params(false), rows, pending};
-	int guc_level = NewGUCNestLevel();
+	int guc_level = within_enter_zone(&faults.within);
 
 	if (suspects.in_target)
 		set_for_now("TimeZone", "UTC");
 	if (faults.by_key)
-		compare_by_key(&change, suspects.in_target, extras, &faults);
+		compare_by_key(&change, among, extras, &faults);
 	else
-		compare_whole_rows(&change, suspects.in_target, extras, &faults);
+		compare_whole_rows(&change, among, extras, &faults);
 	AtEOXact_GUC(false, guc_level);
 	spool_end(rows);
 	spool_end(pending);
@@ -260,9 +265,9 @@ faults_end(const Faults *faults)
 
 /* Passes a row with the key and the problem to `on_row` for each fault. */
 void
-verify_list_faults(Run *run, RowCallback on_row, void *arg)
+verify_list_faults(Run *run, TypedCondition range, RowCallback on_row, void *arg)
 {
-	Faults faults = find_faults(run);
+	Faults faults = find_faults(run, range);
 	Spool *spools[] = {faults.missing, faults.different, faults.extra, faults.doubled};
 	const char *problems[] = {"missing", "different", "extra", "extra"};
 	const char *delta = delta_alias(run->load);
@@ -287,7 +292,7 @@ delete_surplus(Write *write, void *arg)
 	Faults *faults = arg;
 	Change wrong = {.write = write, .params = make_params(false), .delta = faults->different};
 
-	delete_copies(write, faults->by_key ? faults->doubled : faults->extra);
+	delete_copies(write, faults->by_key ? faults->doubled : faults->extra, faults->within.near_target);
 
 	/*
 	 * In a log, a row that differs is a wrong copy if it has the same delta value, and else an older
@@ -314,9 +319,10 @@ any_unmatched(Write *write, Spool *rows, const char *match, const List *indexes)
  * Warns and returns true if the target did not keep `rows` as they were written, so that no repair can help.
  */
 static bool
-warn_if_not_kept(Write *write, Spool *rows, bool by_key)
+warn_if_not_kept(Write *write, Spool *rows, const Faults *faults)
 {
 	const Load *load = write->load;
+	bool by_key = faults->by_key;
 	List *compared = by_key ? repeatable_indexes(load, load->map.compared) : NIL;
 	char *match = by_key
 					  ? sql_same_key(write)
@@ -325,6 +331,8 @@ warn_if_not_kept(Write *write, Spool *rows, bool by_key)
 	List *names = NIL;
 	ListCell *cell;
 
+	if (!by_key)
+		match = sql_and(match, faults->within.near_target);
 	if (!any_unmatched(write, rows, match, compared))
 		return false;
 	if (!any_unmatched(write, rows, match, NIL))
@@ -348,11 +356,11 @@ warn_if_not_kept(Write *write, Spool *rows, bool by_key)
 
 /* Mends the faults, as a logged run. The position stays as it is. */
 void
-verify_mend_faults(Run *run)
+verify_mend_faults(Run *run, TypedCondition range)
 {
 	Load *load = run->load;
 	RunRecord *record = &run->record;
-	Faults faults = find_faults(run);
+	Faults faults = find_faults(run, range);
 	Outline outline = {0};
 	Write *write = write_begin(load, &outline, record, run->state);
 
@@ -365,7 +373,7 @@ verify_mend_faults(Run *run)
 	record->rows_read =
 		faults.missing->count + faults.different->count + faults.extra->count + faults.doubled->count;
 
-	note_nulls(write, faults.different);
+	write_note_all_nulls(write, faults.different);
 	write_as_one_statement(write, delete_surplus, &faults);
 	if (faults.by_key)
 		write_rows(write, faults.extra, true);
@@ -373,8 +381,8 @@ verify_mend_faults(Run *run)
 	write_rows(write, faults.missing, false);
 	write_finish(write, NULL);
 	report_cascades(write);
-	if (!warn_if_not_kept(write, faults.different, faults.by_key))
-		warn_if_not_kept(write, faults.missing, faults.by_key);
+	if (!warn_if_not_kept(write, faults.different, &faults))
+		warn_if_not_kept(write, faults.missing, &faults);
 	faults_end(&faults);
 
 	record->status = "idle";

@@ -3,8 +3,9 @@
 #define DELTA_LOAD_RUN_VERIFY_H
 
 #include "run/run.h"
+#include "run/within.h"
 
-extern void verify_list_faults(Run *run, RowCallback on_row, void *arg);
-extern void verify_mend_faults(Run *run);
+extern void verify_list_faults(Run *run, TypedCondition range, RowCallback on_row, void *arg);
+extern void verify_mend_faults(Run *run, TypedCondition range);
 
 #endif

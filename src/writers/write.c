@@ -75,6 +75,16 @@ write_note_nulls(Write *write, Row row)
 		write->null_in_key[i] |= row.nulls[list_nth_int(write->load->map.key, i)];
 }
 
+/* Does the same for each of `rows`. */
+void
+write_note_all_nulls(Write *write, Spool *rows)
+{
+	Row row;
+
+	for (spool_rewind(rows); spool_next(rows, &row);)
+		write_note_nulls(write, row);
+}
+
 /* Takes a row of the delta. The writer deals with it at once, or it waits for write_finish(). */
 void
 write_row(Write *write, Row row)

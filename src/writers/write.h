@@ -58,6 +58,7 @@ extern bool has_gone_rows(const Write *write);
 extern Write *write_begin(const Load *load, const Outline *outline, RunRecord *record, State *state);
 extern Write *write_begin_comparing(const Load *load, Snapshot snapshot);
 extern void write_note_nulls(Write *write, Row row);
+extern void write_note_all_nulls(Write *write, Spool *rows);
 extern void write_row(Write *write, Row row);
 extern bool write_deletes_by_key(const Write *write);
 extern bool write_wants_keys(const Write *write);

@@ -122,6 +122,16 @@ CREATE TABLE delta_load.logged_delete (
 );
 SELECT pg_catalog.pg_extension_config_dump('delta_load.logged_delete', '');
 
+-- src/writers/dates.c finds these columns by their position.
+CREATE TABLE delta_load.version_date (
+    load_id integer NOT NULL,
+    digest uuid NOT NULL,
+    date timestamptz NOT NULL,
+    is_first boolean NOT NULL,
+    PRIMARY KEY (load_id, digest, date)
+);
+SELECT pg_catalog.pg_extension_config_dump('delta_load.version_date', '');
+
 CREATE TABLE delta_load.known_key (
     load_id integer NOT NULL,
     digest uuid NOT NULL,
@@ -406,7 +416,7 @@ DECLARE
         'delta_load.checked_as_of(integer, timestamptz)',
         'delta_load.scheduler_problem(oid)', 'delta_load.name_taken_from(oid, text[])'];
     new_tables regclass[] := '{delta_load.note, delta_load.logged_delete, delta_load.mirror, delta_load.mirror_member,
-                               delta_load.reject, delta_load.rejects,
+                               delta_load.reject, delta_load.rejects, delta_load.version_date,
                                delta_load.mirrors, delta_load.known_key}';
     formers oid[];
     successors regprocedure[];
@@ -486,6 +496,11 @@ COMMENT ON COLUMN delta_load.loads.delta_type IS
 COMMENT ON COLUMN delta_load.shard_position.long_tail IS 'Why the tail is long enough to slow the runs.';
 COMMENT ON COLUMN delta_load.ledger.chunk IS 'Its number, which may be that of the source block that holds the rows.';
 
+COMMENT ON TABLE delta_load.version_date IS 'Internal: the dates that a history load has received, and that start no version.';
+COMMENT ON COLUMN delta_load.version_date.load_id IS 'The load.';
+COMMENT ON COLUMN delta_load.version_date.digest IS 'A hash of the key.';
+COMMENT ON COLUMN delta_load.version_date.date IS 'What valid_from gave for a row of the key.';
+COMMENT ON COLUMN delta_load.version_date.is_first IS 'It is the date of the version that starts at first_valid_from.';
 COMMENT ON TABLE delta_load.logged_delete IS 'Internal: the keys for which an append load has logged a delete.';
 COMMENT ON COLUMN delta_load.logged_delete.load_id IS 'The load.';
 COMMENT ON COLUMN delta_load.logged_delete.digest IS

@@ -26,6 +26,7 @@
 #include "run/run.h"
 #include "scan/ranges.h"
 #include "worker/control.h"
+#include "writers/dates.h"
 #include "writers/logged.h"
 #include "writers/target.h"
 
@@ -169,6 +170,7 @@ static void
 check_expression_rights(const Load *load)
 {
 	start_expressions(load, "columns", load->map.mapped);
+	start_expressions(load, "valid_from", list_make1(load->map.date));
 	start_expressions(load, "order_by", load->map.order);
 	start_expressions(load, "filter", list_make1(load->map.filter));
 	start_expressions(load, "delta_expression", load->def->delta_expression ? load->map.value : NIL);
@@ -361,6 +363,7 @@ remove_load(Definition *def, bool source_is_gone)
 	forget_positions(load_id);
 	catalog_query("DELETE FROM delta_load.run_log WHERE load_id = $1::int", TEXTS(int_text(load_id)));
 	logged_forget(load_id);
+	dates_forget_all(load_id);
 	notes_forget(load_id);
 	rejects_forget(load_id, false);
 	release_source(def, source_is_gone);

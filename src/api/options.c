@@ -171,6 +171,11 @@ check_writing(const Definition *def, const Writer *writer, const Policy *policy)
 					  (def->ignore_changes || def->order_by || same_text(def->deletes, "ignore")),
 				  "history from a temporal source keeps the source's own periods",
 				  "Remove ignore_changes, order_by and deletes => 'ignore'.");
+	contradiction(def, policy->keeps_periods && (def->valid_from || def->first_valid_from),
+				  "valid_from and first_valid_from have no effect on the periods of a temporal source",
+				  "Remove them, or choose another delta_type.");
+	contradiction(def, same_text(def->first_valid_from, "infinity"), "first_valid_from must not be infinity",
+				  "Use -infinity, or a time before the earliest fact.");
 }
 
 static void

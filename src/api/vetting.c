@@ -14,6 +14,7 @@
 #include "run/cascades.h"
 #include "run/registry.h"
 #include "writers/cascade.h"
+#include "writers/dates.h"
 #include "writers/logged.h"
 
 /* Does the load ever run a DELETE on its target? */
@@ -274,6 +275,8 @@ target_check(Load *load)
 	if (old && same_text(old->deletes, "mark") &&
 		(old->target != relid || !load->policy.marks_deletes || !same_text(old->write_mode, def->write_mode)))
 		logged_forget(def->load_id);
+	if (old && old->valid_from && def->valid_from == NULL)
+		dates_forget_all(def->load_id);
 	if (!OidIsValid(relid))
 		return;
 	check_foreign_target(load);

@@ -56,6 +56,6 @@ OPTION(date_order,          TEXT, NULL,      "dmy, mdy, ymd",              FOR_A
 OPTION(load_group,          TEXT, NULL,      NULL,                         FOR_ALL,            CHANGES_OPERATION)
 OPTION(by_name,             BOOL, NULL,      NULL,                         FOR_ALL,            CHANGES_LATER_RUNS)
 OPTION(max_rejects,         INT8, NULL,      NULL,                         FOR_ALL,            CHANGES_LATER_RUNS)
-OPTION(valid_from,          TEXT, NULL,      NULL,                         FOR_ALL,            CHANGES_ROWS)
-OPTION(first_valid_from,    TEXT, NULL,      NULL,                         FOR_ALL,            CHANGES_ROWS)
+OPTION(valid_from,          TEXT, NULL,      NULL,                         FOR_VERSIONS,       CHANGES_ROWS)
+OPTION(first_valid_from,    TEXT, NULL,      NULL,                         FOR_VERSIONS,       CHANGES_LATER_RUNS)
 /* clang-format on */

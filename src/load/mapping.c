@@ -126,6 +126,23 @@ choose_wanted(Load *load)
 		option_error(load->name, "Choose another source.", "the source has no column to load");
 }
 
+/* Parses the option valid_from. */
+static Column *
+parse_date(const Load *load)
+{
+	const char *text = load->def->valid_from;
+	Column *named = match_column(load->source.columns, text, load->name, "valid_from");
+	Column *date = named ? copy_column(named) : parse_expression(load, "valid_from", text, load->def->source, NULL);
+
+	if (!type_is_clock(getBaseType(date->type)))
+		load_error(load->name, ERRCODE_DATATYPE_MISMATCH, "Cast it to date, timestamp or timestamptz.",
+				   "valid_from must be a time, but is of type %s", format_type_be(date->type));
+	if (date->varies)
+		option_error(load->name, "Compute it from the source's columns, or remove valid_from to use the run's time.",
+					 "valid_from would give a row another date each time that it is read");
+	return date;
+}
+
 /*
  * Does the second step of resolving: the reader, the policy, and all of the mapping that does not depend on
  * the target.
@@ -165,6 +182,11 @@ load_map(Load *load, const struct Reader *reader, const struct Writer *writer)
 		}
 	if (def->order_by)
 		load->map.order = list_concat(load->map.order, parse_order_by(load));
+	if (def->valid_from)
+	{
+		load->map.date = parse_date(load);
+		load->map.order = lappend(load->map.order, load->map.date);
+	}
 	if (list_length(load->map.wanted) + list_length(load->map.order) > MAX_ROW_COLUMNS)
 		load_error(load->name, ERRCODE_TOO_MANY_COLUMNS, "Shorten order_by, or leave some out with columns.",
 				   "the loaded columns and the items of order_by are more than %d together", MAX_ROW_COLUMNS);

@@ -61,7 +61,7 @@ policy_complete(struct Load *load)
 	policy->needs_deleted_keys |= OidIsValid(load->def->tracking_table);
 	policy->repeats_are_harmless = !writer->doubles_repeats && !(writer->keeps_versions && shared_keys);
 	policy->replay_matters = writer->keeps_versions && shared_keys && !policy->keeps_periods;
-	policy->late_rows_overwrite = writer->updates_in_place && shared_keys;
+	policy->late_rows_overwrite = (writer->updates_in_place || load->map.date) && shared_keys;
 	policy->ranks_rows = load->def->order_by && writer->one_row_per_key != KEEP_ALL_ROWS && shared_keys;
 	policy->reload_needs_one_batch = policy->replay_matters || (writer->keeps_log && keeps_lost_rows);
 }

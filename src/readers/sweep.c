@@ -59,6 +59,8 @@ identity_columns(const Load *load)
 {
 	if (load->map.key && load->policy.doubles_repeats)
 		return columns_read_by(columns_at(load->map.mapped, load->map.key));
+	if (load->map.date)
+		return columns_read_by(lappend(list_copy(load->map.mapped), load->map.date));
 	return columns_read_by(load->map.mapped);
 }
 

@@ -48,7 +48,7 @@ relids_rested_on(const Load *load)
 {
 	const Definition *def = load->def;
 
-	if (def->columns || def->order_by || def->delta_expression)
+	if (def->columns || def->order_by || def->valid_from || def->delta_expression)
 		return NIL;
 	each (Premise, premise, load_premises(load))
 		if (premise->effect == CHANGES_TYPE)

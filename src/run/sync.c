@@ -140,7 +140,7 @@ is_at_rest(const Run *run)
 		return false;
 	if (def->filter || def->max_expression || def->delta_expression ||
 		(run->load->policy.whole_source &&
-		 (def->columns || def->order_by || def->target_filter || def->command)))
+		 (def->columns || def->order_by || def->valid_from || def->target_filter || def->command)))
 		return false;
 	foreach_oid (relid, relations_behind(run->load->source.relations, false))
 		if (get_rel_relkind(relid) == RELKIND_VIEW || get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE)

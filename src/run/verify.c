@@ -17,6 +17,7 @@
 #include "run/sinks.h"
 #include "run/surplus.h"
 #include "run/verify.h"
+#include "writers/dated.h"
 #include "writers/probe.h"
 #include "writers/statements.h"
 
@@ -122,6 +123,13 @@ collect(const Change *change, const char *from, const char *condition, Spool *fa
 	change_select(change, sql->data, spool_row, faults);
 }
 
+/* Returns the condition for those rows of the target with which a row of the delta should agree. */
+static char *
+sql_counterpart(const Load *load)
+{
+	return load->map.date ? sql_covers_date(load) : sql_current(load);
+}
+
 /*
  * Finds the faults among the target's rows that meet `among`, key by key. The change's delta holds the
  * source's rows, and its keys the pending ones, which are left out.
@@ -133,16 +141,18 @@ compare_by_key(Change *change, const char *among, bool extras, Faults *faults)
 	const Load *load = write->load;
 	const char *delta = delta_alias(load);
 	char *target = target_item(load);
-	char *present = sql_and(sql_same_key(write), sql_current(load));
+	char *present = sql_and(sql_same_key(write), sql_counterpart(load));
 	char *settled = sql_absent(write, NULL);
 
-	/* Of the versions that the source holds of a key, the last should be open. */
+	/* Of the versions that the source holds of a key, the last should be open. If they are dated, the last of each date counts. */
 	if (load->policy.replay_matters)
 	{
 		char *is_later = psprintf(
 			"%s AND later.%s OPERATOR(pg_catalog.>) %s", sql_key_match(write, NULL, "later"),
 			delta_column_name(load, extra_at(load, EXTRA_SEQUENCE)), delta_extra(load, EXTRA_SEQUENCE));
 
+		if (load->map.date)
+			is_later = sql_and(is_later, sql_equal(sql_row_date(load, "later"), sql_row_date(load, delta), TIMESTAMPTZOID, false));
 		settled = sql_and(settled, sql_none(psprintf("%s AS later", delta), is_later));
 	}
 	collect(change, delta, sql_and(sql_and(settled, faults->within.in_delta), sql_none(target, present)),
@@ -153,6 +163,14 @@ compare_by_key(Change *change, const char *among, bool extras, Faults *faults)
 	char *differs = load->writer->keeps_log
 						? sql_and(sql_exists(target, present), sql_none(target, sql_and(present, same)))
 						: sql_exists(target, sql_and(present, psprintf("NOT %s", same)));
+
+	/* A key whose versions are right may have been closed all the same. */
+	if (load->map.date)
+	{
+		char *is_closed = sql_none(target, sql_and(sql_same_key(write), sql_current(load)));
+
+		collect(change, delta, sql_and(sql_and(settled, faults->within.in_delta), sql_and(is_closed, sql_exists(target, sql_and(present, same)))), faults->missing);
+	}
 
 	/* A row that has moved into the range or out of it is there on one side only. */
 	if (faults->within.in_delta)
@@ -309,7 +327,7 @@ any_unmatched(Write *write, Spool *rows, const char *match, const List *indexes)
 {
 	const Load *load = write->load;
 	Change change = {.write = write, .params = make_params(false), .delta = rows};
-	char *agrees = sql_and(sql_and(match, sql_current(load)), sql_unchanged(load, indexes));
+	char *agrees = sql_and(sql_and(match, sql_counterpart(load)), sql_unchanged(load, indexes));
 
 	return rows->count > 0 &&
 		   change_finds_row(&change, delta_alias(load), sql_none(target_item(load), agrees));

@@ -10,7 +10,6 @@
  */
 #include "delta_load.h"
 
-#include "access/sysattr.h"
 #include "access/transam.h"
 #include "catalog/pg_proc.h"
 #include "nodes/makefuncs.h"
@@ -81,15 +80,23 @@ calls_volatile_builtin(Node *node, void *arg)
 		   expression_tree_walker(node, calls_volatile_builtin, arg);
 }
 
+/* Does the condition use the target's column of that number, in a subquery or not? The whole row is 0. */
+static bool
+uses_column(Node *condition, AttrNumber number)
+{
+	each (Var, column, pull_vars_of_level(condition, 0))
+		if (column->varattno == number)
+			return true;
+	return false;
+}
+
 /* Refuses a condition for which the source cannot say what the target's row would give. */
 static void
 check_condition(const Load *load, const Column *condition, Node *tree)
 {
 	List *names = column_names(columns_at(load->map.stored, repeatable_indexes(load, all_indexes(load))));
-	Bitmapset *numbers = NULL;
 
-	pull_varattnos(tree, 1, &numbers);
-	if (bms_is_member(0 - FirstLowInvalidHeapAttributeNumber, numbers))
+	if (uses_column(tree, 0))
 		option_error(load->name, "Name single columns.", "within refers to the whole row");
 	each (char, name, condition->reads)
 		if (!has_text(names, name))
@@ -240,11 +247,9 @@ static char *
 on_source(const Load *load, Node *condition)
 {
 	const Definition *def = load->def;
-	Bitmapset *numbers = NULL;
 	List *values = NIL;
 	bool computes = false;
 
-	pull_varattnos(condition, 1, &numbers);
 	each (Column, stored, load->map.stored)
 	{
 		Column *mapped = list_nth(load->map.mapped, index_of(stored));
@@ -252,7 +257,7 @@ on_source(const Load *load, Node *condition)
 		bool widens = type_widens(mapped, stored);
 		char *sql = mapped->sql;
 
-		if (!bms_is_member(number - FirstLowInvalidHeapAttributeNumber, numbers))
+		if (!uses_column(condition, number))
 			continue;
 		if (!widens || (mapped->type != stored->type && !compares_integer(condition)))
 			sql = psprintf("%s::%s", sql, sql_type(stored->type, widens ? -1 : stored->typmod));

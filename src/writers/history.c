@@ -1,10 +1,11 @@
 /*
  * Write mode history: a version for each change. Versions are stamped with the time of the run, a microsecond
  * apart if a key has several in one delta. From a temporal source they keep their own periods, and the start
- * identifies them.
+ * identifies them. With the option valid_from, dated.c writes them.
  */
 #include "delta_load.h"
 
+#include "writers/dated.h"
 #include "writers/history.h"
 #include "writers/statements.h"
 #include "writers/versions.h"
@@ -59,9 +60,24 @@ keep_version(Row row, void *arg)
 {
 	Write *write = arg;
 
-	write->state->last_stamp = Max(write->state->last_stamp,
-								   DatumGetTimestampTz(row.values[extra_at(write->load, EXTRA_VALID_FROM)]));
+	TimestampTz start = DatumGetTimestampTz(row.values[extra_at(write->load, EXTRA_VALID_FROM)]);
+
+	write->state->last_stamp = Max(write->state->last_stamp, Max(start, write->stamp));
 	spool_put(write->own, row);
+}
+
+/* Returns the start of a new version, or first_valid_from if that is earlier and the key has no version yet. */
+static char *
+with_first_start(const Change *change, char *start, const char *follows)
+{
+	const Load *load = change->write->load;
+
+	if (load->def->first_valid_from == NULL)
+		return start;
+	return psprintf("LEAST(%s,\n    CASE WHEN %s.%s IS NULL AND %s IS NULL AND %s THEN %s END)", start,
+					delta_alias(load), follows, target_column(load, VALID_FROM),
+					sql_none(target_item(load), sql_owned(load, sql_same_key(change->write))),
+					param(change->params, load->def->first_valid_from, TIMESTAMPTZOID));
 }
 
 /*
@@ -103,7 +119,7 @@ find_versions(Write *write)
 
 	each (Column, column, write->rows->columns)
 		outputs = lappend(outputs, sql_column(delta, column->name));
-	lfirst(list_nth_cell(outputs, extra_at(load, EXTRA_VALID_FROM))) = start;
+	lfirst(list_nth_cell(outputs, extra_at(load, EXTRA_VALID_FROM))) = with_first_start(&change, start, follows);
 	lfirst(list_nth_cell(outputs, extra_at(load, EXTRA_VALID_TO))) = psprintf(
 		"CASE WHEN pg_catalog.lead(true) OVER by_key THEN %s OPERATOR(pg_catalog.+) " MICROSECOND " END",
 		start);
@@ -147,23 +163,14 @@ close_replaced(Write *write, Spool *versions, const char *which)
 						sql_and(sql_and(sql_same_key(write), sql_current(load)), earlier));
 }
 
-/* Inserts those of `versions` that meet `condition`, with their periods. */
-static int64
-insert_versions(Write *write, Spool *versions, const char *condition)
-{
-	Change change = {.write = write, .params = make_params(false), .delta = versions};
-
-	return insert_rows(
-		&change, delta_alias(write->load), condition, list_make2(VALID_FROM, VALID_TO),
-		list_make2(delta_extra(write->load, EXTRA_VALID_FROM), delta_extra(write->load, EXTRA_VALID_TO)));
-}
-
 /* Writes a version, with the stamp as its start, for each row that is a change. */
 static void
 write_changes(Write *write)
 {
 	if (may_have_stale_rows(write))
 		write_explain_sql(write, "the delta may repeat old rows of a key");
+	else if (write->load->def->first_valid_from)
+		write_explain_sql(write, "the first version of a key starts at first_valid_from");
 	else if (direct_write_versions(write))
 		return;
 	find_versions(write);
@@ -262,7 +269,9 @@ history_finish(Write *write, Spool *keys)
 	if (has_live_rows(write) && write->load->policy.keeps_periods)
 		write_periods(write);
 	remove_rows(write, keys);
-	if (has_live_rows(write) && !write->load->policy.keeps_periods)
+	if (has_live_rows(write) && write->load->map.date)
+		write_dated_versions(write);
+	else if (has_live_rows(write) && !write->load->policy.keeps_periods)
 		write_changes(write);
 	if (write->record->rows_deleted > 0)
 		write->state->last_stamp = Max(write->state->last_stamp, write->stamp);
@@ -270,7 +279,7 @@ history_finish(Write *write, Spool *keys)
 
 const Writer history_writer = {
 	.name = "history",
-	.options = FOR_COMPARING,
+	.options = FOR_COMPARING | FOR_VERSIONS,
 	.writes_target = true,
 	.finds_by_key = true,
 	.keeps_versions = true,

@@ -120,7 +120,7 @@ entry_store(const Entries *entries, HeapTuple old, Datum hash, bool returned)
 }
 
 /* Returns the hash under which a key is stored. Its bytes are a stored format. */
-static char *
+char *
 sql_key_hash(const char *key)
 {
 	return psprintf("pg_catalog.encode(pg_catalog.substr(pg_catalog.sha256(pg_catalog.convert_to("

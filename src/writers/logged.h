@@ -8,6 +8,7 @@ extern Spool *logged_live_keys(const Change *change, const char *in_delta, const
 extern void logged_adopt(Write *write);
 extern void logged_note_deletes(const Change *change, const char *rows);
 extern void logged_note_rows(Write *write);
+extern char *sql_key_hash(const char *key);
 extern void logged_forget(int32 load_id);
 
 #endif

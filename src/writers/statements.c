@@ -451,6 +451,17 @@ insert_rows(const Change *change, const char *from, const char *condition, const
 	return insert_columns(change, all_indexes(load), rows->data, more_names, more_values);
 }
 
+/* Inserts those of `versions` that meet `condition`, with their periods. */
+int64
+insert_versions(Write *write, Spool *versions, const char *condition)
+{
+	Change change = {.write = write, .params = make_params(false), .delta = versions};
+
+	return insert_rows(
+		&change, delta_alias(write->load), condition, list_make2(VALID_FROM, VALID_TO),
+		list_make2(delta_extra(write->load, EXTRA_VALID_FROM), delta_extra(write->load, EXTRA_VALID_TO)));
+}
+
 /* Runs UPDATE <target> SET <assignments> [FROM <join>] WHERE <condition>, and returns the number of rows. */
 int64
 update_where(const Change *change, const char *assignments, const char *join, const char *condition)

@@ -73,8 +73,9 @@ hold(Changes *changes, Row version)
 	ExecMaterializeSlot(ExecStoreVirtualTuple(changes->held));
 }
 
-static bool
-same_key(const Load *load, Row a, Row b)
+/* Do two rows of the delta have equal keys? */
+bool
+rows_share_key(const Load *load, Row a, Row b)
 {
 	for (int i = 0; i < list_length(load->map.key); i++)
 	{
@@ -86,12 +87,13 @@ same_key(const Load *load, Row a, Row b)
 	return true;
 }
 
-static bool
-same_values(const Load *load, TupleDesc desc, Row a, Row b)
+/* Are two rows stored alike in those columns? */
+bool
+rows_agree(TupleDesc desc, const List *indexes, Row a, Row b)
 {
-	for (int i = 0; i < list_length(load->map.compared); i++)
+	for (int i = 0; i < list_length(indexes); i++)
 	{
-		int index = list_nth_int(load->map.compared, i);
+		int index = list_nth_int(indexes, i);
 
 		if (!same_image(TupleDescAttr(desc, index), a, index, b, index))
 			return false;
@@ -130,12 +132,12 @@ find_change(Write *write, Handle *handle, Row row, void *arg)
 	const Load *load = write->load;
 	Changes *changes = arg;
 
-	if (TupIsNull(changes->held) || !same_key(load, held_row(changes), row))
+	if (TupIsNull(changes->held) || !rows_share_key(load, held_row(changes), row))
 	{
 		release_held(load, changes, false);
 		compare_with_target(write, handle, changes, row);
 	}
-	else if (!same_values(load, changes->versions->desc, held_row(changes), row))
+	else if (!rows_agree(changes->versions->desc, load->map.compared, held_row(changes), row))
 	{
 		TimestampTz start = start_of(load, held_row(changes)) + 1;
 

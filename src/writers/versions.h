@@ -4,6 +4,8 @@
 
 #include "writers/write.h"
 
+extern bool rows_share_key(const Load *load, Row a, Row b);
+extern bool rows_agree(TupleDesc desc, const List *indexes, Row a, Row b);
 extern bool direct_write_versions(Write *write);
 
 #endif

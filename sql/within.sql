@@ -47,7 +47,7 @@ SELECT rows('item_copy');
 
 -- Where the source repeats a key, a later row outside the range still wins. History keeps what it had.
 CREATE TABLE event (n serial, id int, day int);
-INSERT INTO event (id, day) VALUES (1, 5), (1, 9), (2, 5);
+INSERT INTO event (id, day) VALUES (1, 5), (1, 9), (2, 5), (3, 9);
 SELECT create_load('latest', 'event', 'latest', delta_column => 'n', key_columns => '{id}');
 SELECT create_load('versions', 'event', 'versions', delta_column => 'n', key_columns => '{id}', write_mode => 'history');
 SELECT go('latest'), go('versions');
@@ -80,7 +80,7 @@ SET TimeZone = 'UTC';
 
 -- The condition runs as the load's owner.
 CREATE ROLE regress_within;
-GRANT CREATE ON SCHEMA public TO regress_within;
+GRANT USAGE ON SCHEMA delta_load TO regress_within;
 GRANT ALL ON tick, tick_copy TO regress_within;
 UPDATE loads SET owner = 'regress_within' WHERE name = 'tick';
 SELECT count(*) FROM verify('tick', $$current_user = 'regress_within'$$);

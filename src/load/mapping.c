@@ -132,13 +132,15 @@ parse_date(const Load *load)
 {
 	const char *text = load->def->valid_from;
 	Column *named = match_column(load->source.columns, text, load->name, "valid_from");
-	Column *date = named ? copy_column(named) : parse_expression(load, "valid_from", text, load->def->source, NULL);
+	Column *date =
+		named ? copy_column(named) : parse_expression(load, "valid_from", text, load->def->source, NULL);
 
 	if (!type_is_clock(getBaseType(date->type)))
 		load_error(load->name, ERRCODE_DATATYPE_MISMATCH, "Cast it to date, timestamp or timestamptz.",
 				   "valid_from must be a time, but is of type %s", format_type_be(date->type));
 	if (date->varies)
-		option_error(load->name, "Compute it from the source's columns, or remove valid_from to use the run's time.",
+		option_error(load->name,
+					 "Compute it from the source's columns, or remove valid_from to use the run's time.",
 					 "valid_from would give a row another date each time that it is read");
 	return date;
 }

@@ -144,7 +144,8 @@ compare_by_key(Change *change, const char *among, bool extras, Faults *faults)
 	char *present = sql_and(sql_same_key(write), sql_counterpart(load));
 	char *settled = sql_absent(write, NULL);
 
-	/* Of the versions that the source holds of a key, the last should be open. If they are dated, the last of each date counts. */
+	/* Of the versions that the source holds of a key, the last should be open. If they are dated, the last of
+	 * each date counts. */
 	if (load->policy.replay_matters)
 	{
 		char *is_later = psprintf(
@@ -152,7 +153,8 @@ compare_by_key(Change *change, const char *among, bool extras, Faults *faults)
 			delta_column_name(load, extra_at(load, EXTRA_SEQUENCE)), delta_extra(load, EXTRA_SEQUENCE));
 
 		if (load->map.date)
-			is_later = sql_and(is_later, sql_equal(sql_row_date(load, "later"), sql_row_date(load, delta), TIMESTAMPTZOID, false));
+			is_later = sql_and(is_later, sql_equal(sql_row_date(load, "later"), sql_row_date(load, delta),
+												   TIMESTAMPTZOID, false));
 		settled = sql_and(settled, sql_none(psprintf("%s AS later", delta), is_later));
 	}
 	collect(change, delta, sql_and(sql_and(settled, faults->within.in_delta), sql_none(target, present)),
@@ -169,7 +171,10 @@ compare_by_key(Change *change, const char *among, bool extras, Faults *faults)
 	{
 		char *is_closed = sql_none(target, sql_and(sql_same_key(write), sql_current(load)));
 
-		collect(change, delta, sql_and(sql_and(settled, faults->within.in_delta), sql_and(is_closed, sql_exists(target, sql_and(present, same)))), faults->missing);
+		collect(change, delta,
+				sql_and(sql_and(settled, faults->within.in_delta),
+						sql_and(is_closed, sql_exists(target, sql_and(present, same)))),
+				faults->missing);
 	}
 
 	/* A row that has moved into the range or out of it is there on one side only. */

@@ -1,6 +1,6 @@
 /*
- * Write mode history with the option valid_from: the statements that fetch the versions which the delta's rows
- * can affect, and those that change them. timeline.c works out how. The caller acts as the load's owner.
+ * Write mode history with the option valid_from: the statements that fetch the versions which the delta's
+ * rows can affect, and those that change them. timeline.c works out how. The caller acts as the load's owner.
  */
 #include "delta_load.h"
 
@@ -34,8 +34,9 @@ sql_covers_date(const Load *load)
 {
 	char *date = sql_row_date(load, delta_alias(load));
 
-	return sql_owned(load, psprintf("%s OPERATOR(pg_catalog.<=) %s AND (%s OPERATOR(pg_catalog.<=) %s) IS NOT TRUE",
-									target_column(load, VALID_FROM), date, target_column(load, VALID_TO), date));
+	return sql_owned(load,
+					 psprintf("%s OPERATOR(pg_catalog.<=) %s AND (%s OPERATOR(pg_catalog.<=) %s) IS NOT TRUE",
+							  target_column(load, VALID_FROM), date, target_column(load, VALID_TO), date));
 }
 
 /* The kinds of item that timeline.h describes. */
@@ -54,15 +55,17 @@ item_outputs(const Load *load, ItemKind kind)
 	List *outputs = NIL;
 
 	each (Column, column, load->map.stored)
-		outputs = lappend(outputs,
-						  of_target ? target_column(load, column->name) : delta_column(load, index_of(column)));
+		outputs = lappend(outputs, of_target ? target_column(load, column->name)
+											 : delta_column(load, index_of(column)));
 
 	char *digest = sql_key_hash(join_texts(columns_at(outputs, load->map.key), ", "));
 	char *extras[DELTA_EXTRAS] = {
 		[EXTRA_GONE] = kind == NOTE_OF_EARLIER ? "true" : "false",
-		[EXTRA_VALID_FROM] = of_target ? psprintf("%s::pg_catalog.timestamptz", target_column(load, VALID_FROM))
-									   : sql_row_date(load, delta_alias(load)),
-		[EXTRA_VALID_TO] = of_target ? psprintf("%s::pg_catalog.timestamptz", target_column(load, VALID_TO)) : NULL,
+		[EXTRA_VALID_FROM] = of_target
+								 ? psprintf("%s::pg_catalog.timestamptz", target_column(load, VALID_FROM))
+								 : sql_row_date(load, delta_alias(load)),
+		[EXTRA_VALID_TO] =
+			of_target ? psprintf("%s::pg_catalog.timestamptz", target_column(load, VALID_TO)) : NULL,
 		[EXTRA_SEQUENCE] = kind == DATED_ROW ? NULL : "NULL::pg_catalog.int8",
 	};
 
@@ -103,7 +106,8 @@ find_items(Write *write)
 	char *both = psprintf("%s, %s", delta, target_item(load));
 	Spool *items = timeline_items(load);
 	Change all = change_of(write, NULL);
-	Change earliest = {.write = write, .params = make_params(false), .delta = spool_create(write->rows->columns)};
+	Change earliest = {
+		.write = write, .params = make_params(false), .delta = spool_create(write->rows->columns)};
 
 	collect_items(&all, DATED_ROW, delta, sql_live(load), items);
 	change_select(&all,
@@ -130,7 +134,8 @@ is_meant(const Write *write, const Spool *edits)
 	Column *former_start = list_nth(edits->columns, ITEM_FORMER_START(load));
 
 	return sql_owned(load, psprintf("%s AND %s OPERATOR(pg_catalog.=) %s", sql_same_key(write),
-									target_column(load, VALID_FROM), sql_column(delta_alias(load), former_start->name)));
+									target_column(load, VALID_FROM),
+									sql_column(delta_alias(load), former_start->name)));
 }
 
 /* Gives versions their new periods, and `with_values` also their new values. Returns their number. */

@@ -50,7 +50,8 @@ scan_between(const Dates *dates, Datum digest, TimestampTz from, TimestampTz bef
 
 	ScanKeyInit(&keys[0], ENTRY_LOAD_ID, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(dates->load_id));
 	ScanKeyInit(&keys[1], ENTRY_DIGEST, BTEqualStrategyNumber, F_UUID_EQ, digest);
-	ScanKeyInit(&keys[2], ENTRY_DATE, BTGreaterEqualStrategyNumber, F_TIMESTAMPTZ_GE, TimestampTzGetDatum(from));
+	ScanKeyInit(&keys[2], ENTRY_DATE, BTGreaterEqualStrategyNumber, F_TIMESTAMPTZ_GE,
+				TimestampTzGetDatum(from));
 	ScanKeyInit(&keys[3], ENTRY_DATE, BTLessStrategyNumber, F_TIMESTAMPTZ_LT, TimestampTzGetDatum(before));
 	return systable_beginscan_ordered(dates->table, dates->index, SnapshotSelf, lengthof(keys), keys);
 }
@@ -111,5 +112,6 @@ void
 dates_forget_all(int32 load_id)
 {
 	if (catalog_is_updated())
-		catalog_query("DELETE FROM delta_load.version_date WHERE load_id = $1::int", TEXTS(int_text(load_id)));
+		catalog_query("DELETE FROM delta_load.version_date WHERE load_id = $1::int",
+					  TEXTS(int_text(load_id)));
 }

@@ -66,7 +66,8 @@ keep_version(Row row, void *arg)
 	spool_put(write->own, row);
 }
 
-/* Returns the start of a new version, or first_valid_from if that is earlier and the key has no version yet. */
+/* Returns the start of a new version, or first_valid_from if that is earlier and the key has no version yet.
+ */
 static char *
 with_first_start(const Change *change, char *start, const char *follows)
 {
@@ -119,7 +120,8 @@ find_versions(Write *write)
 
 	each (Column, column, write->rows->columns)
 		outputs = lappend(outputs, sql_column(delta, column->name));
-	lfirst(list_nth_cell(outputs, extra_at(load, EXTRA_VALID_FROM))) = with_first_start(&change, start, follows);
+	lfirst(list_nth_cell(outputs, extra_at(load, EXTRA_VALID_FROM))) =
+		with_first_start(&change, start, follows);
 	lfirst(list_nth_cell(outputs, extra_at(load, EXTRA_VALID_TO))) = psprintf(
 		"CASE WHEN pg_catalog.lead(true) OVER by_key THEN %s OPERATOR(pg_catalog.+) " MICROSECOND " END",
 		start);

@@ -132,6 +132,11 @@ target_create(Load *load, const char *name)
 		sql_run((Statement){
 			.sql = psprintf("CREATE INDEX ON %s (%s, " VALID_TO ")", table,
 							sql_names(column_names(columns_at(load->map.stored, load->map.key)), NULL))});
+	/* For the changes to past versions. */
+	if (load->map.date)
+		sql_run((Statement){
+			.sql = psprintf("CREATE INDEX ON %s (%s, " VALID_FROM ")", table,
+							sql_names(column_names(columns_at(load->map.stored, load->map.key)), NULL))});
 	/* For the next load in the chain. */
 	if (load->def->run_id_column)
 		sql_run((Statement){

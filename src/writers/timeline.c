@@ -96,7 +96,8 @@ same_values(const Timeline *line, const TupleTableSlot *a, const TupleTableSlot 
 
 /* Adds an edit that gives the version at `former_start` this period, and the values of `item`. */
 static void
-add_edit(const Timeline *line, Spool *edits, const TupleTableSlot *item, TimestampTz former_start, Period period)
+add_edit(const Timeline *line, Spool *edits, const TupleTableSlot *item, TimestampTz former_start,
+		 Period period)
 {
 	const Load *load = line->load;
 
@@ -302,7 +303,8 @@ timeline_items(const Load *load)
 	((Column *) list_nth(columns, sequence))->descending = true;
 	((Column *) list_nth(columns, sequence))->nulls_first = true;
 	return spool_create_sorted(
-		columns, list_concat_copy(load->map.key, list_make3_int(gone, extra_at(load, EXTRA_VALID_FROM), sequence)));
+		columns,
+		list_concat_copy(load->map.key, list_make3_int(gone, extra_at(load, EXTRA_VALID_FROM), sequence)));
 }
 
 /*

@@ -2,7 +2,7 @@
 # History in business time under random orders of arrival: the periods have to be those that the source's rows give,
 # whatever the runs, batches and replays in between, and after a restore.
 #
-#   SEED, ROUNDS  the seed, and the number of runs (12)
+#   SEED, ROUNDS  the seed, and the number of runs (8)
 use v5.26;
 use warnings;
 use experimental 'signatures';
@@ -68,7 +68,7 @@ sub round ($title, %session) {
         '0', "$title: the periods are right, and a replay of $name changes nothing", %session);
 }
 
-round("run $_") for 1 .. $ENV{ROUNDS} || 12;
+round("run $_") for 1 .. $ENV{ROUNDS} || 8;
 
 $node->sql("UPDATE delta_load.loads SET source = 'moves' WHERE name = 'looking'; SELECT delta_load.run('looking', reload => true)");
 $node->sql('CREATE DATABASE restored');

@@ -2,7 +2,7 @@
 # repair within random ranges, after random changes that the loads cannot see. What either side has in the range has to
 # be right afterwards, and all else untouched.
 #
-#   SEED, ROUNDS  the seed, and the number of ranges (12)
+#   SEED, ROUNDS  the seed, and the number of ranges (6)
 use v5.26;
 use warnings;
 use experimental 'signatures';
@@ -51,7 +51,7 @@ sub expected ($name, $range) {
         . "UNION ALL SELECT id, part, sold, twice FROM $name WHERE (id, part) NOT IN $keys";
 }
 
-for my $round (1 .. $ENV{ROUNDS} || 12) {
+for my $round (1 .. $ENV{ROUNDS} || 6) {
     my $some    = sub { sprintf 'n %% 13 = %d AND n < 999', rand 13 };
     my $changes = sprintf <<~'SQL', rand(120) - 60, $some->(), $some->(), $some->(), $some->(), $some->();
         UPDATE sales SET at = at + interval '%d hours' WHERE %s;

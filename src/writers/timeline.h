@@ -12,9 +12,10 @@
  *     a version     It has its period, and no EXTRA_SEQUENCE.
  *     a note        It has EXTRA_GONE, and says that its key has earlier versions than those among the items.
  */
-#define ITEM_DIGEST(load) extra_at(load, DELTA_EXTRAS)             /* the hash of the key */
-#define ITEM_FORMER_START(load) (extra_at(load, DELTA_EXTRAS) + 1) /* in an edit: the version that is meant  \
-																	*/
+#define ITEM_DIGEST(load) extra_at(load, DELTA_EXTRAS) /* the hash of the key */
+#define ITEM_FORMER_START(load)                                                                              \
+	(extra_at(load, DELTA_EXTRAS) + 1) /* in an edit: the version that is meant                              \
+										*/
 
 /* The changes to the target, as items. Made in this order, they never let two periods overlap. */
 typedef struct Edits

@@ -45,21 +45,16 @@ labels_of(Oid local)
 	return labels;
 }
 
-static void
-rename_label(Oid local, const char *from, const char *to)
-{
-	run_ddl("ALTER TYPE %s RENAME VALUE %s TO %s", sql_type(local, -1), quote_literal_cstr(from),
-			quote_literal_cstr(to));
-}
-
-/* Renames the labels that the source has renamed. Each goes by way of its id, since two may have swapped. */
+/*
+ * Renames the labels that the source has renamed, unless a text has passed from one label to another. Rows
+ * that a run has brought since may have that text in its new meaning, which a rename would change. Then the
+ * labels only get added, and the loads reload, as they do after any rename.
+ */
 void
 enum_follow_renames(Oid local, const RemoteType *type, const List *remembered)
 {
 	List *present = labels_of(local);
-	List *old_labels = NIL;
-	List *new_labels = NIL;
-	List *ids = NIL;
+	List *commands = NIL;
 
 	each (char, id, type->label_ids)
 	{
@@ -68,19 +63,13 @@ enum_follow_renames(Oid local, const RemoteType *type, const List *remembered)
 
 		if (before == NULL || same_text(before, now) || !has_text(present, before))
 			continue;
-		old_labels = lappend(old_labels, before);
-		new_labels = lappend(new_labels, now);
-		ids = lappend(ids, id);
-	}
-
-	/* If a new text belongs to a label that stays, the renames are left to the reload that follows them. */
-	each (char, label, new_labels)
-		if (has_text(present, label) && !has_text(old_labels, label))
+		if (has_text(type->labels, before) || has_text(present, now))
 			return;
-	each (char, id, ids)
-		rename_label(local, list_nth(old_labels, index_of(id)), id);
-	each (char, id, ids)
-		rename_label(local, id, list_nth(new_labels, index_of(id)));
+		commands = lappend(commands, psprintf("ALTER TYPE %s RENAME VALUE %s TO %s", sql_type(local, -1),
+											  quote_literal_cstr(before), quote_literal_cstr(now)));
+	}
+	each (char, command, commands)
+		run_ddl("%s", command);
 }
 
 /* Says whether the labels that both enums have are in the same order. */

@@ -14,6 +14,7 @@ $origin->sql(<<~'SQL');
     CREATE TABLE b (id int PRIMARY KEY, s varchar(2)); INSERT INTO b VALUES (1, 'b');
     CREATE SCHEMA family; CREATE TABLE family.parent (id int PRIMARY KEY); INSERT INTO family.parent VALUES (1);
     CREATE TABLE family.child (v int) INHERITS (family.parent); INSERT INTO family.child VALUES (1, 2);
+    CREATE TYPE side AS ENUM ('l', 'r'); CREATE TABLE c AS SELECT 'l'::side AS s;
     CREATE SCHEMA empty; CREATE SCHEMA common; CREATE DOMAIN common.code AS int;
     SQL
 $db->attach('origin', $origin);
@@ -54,6 +55,10 @@ $db->gives("$sync; SELECT n, (TABLE m.notes) FROM m.a", '2.0|1', 'a view stops n
 like(aside('m', 'b'),     qr/used by a view/, 'the view is reported');
 like(aside('m', 'notes'), qr/exists here/,    'and so is the namesake');
 $db->gives("DROP VIEW mine; TRUNCATE m.notes; $sync; SELECT s, (TABLE m.notes) FROM m.b", 'long|2', 'both heal');
+
+$origin->sql(join ';', map { "ALTER TYPE side RENAME VALUE $_" } "'l' TO 'x'", "'r' TO 'l'", "'x' TO 'r'");
+$db->gives("DO 'BEGIN PERFORM delta_load.run(''m.c''); END'; $sync; SELECT s, enum_range(s) FROM m.c",
+    'r|{r,l}', 'labels swap, and a run comes before the mirror has noticed');
 
 $db->sql(mirror('f', 'family', ", delta_type => 'full'") . "; CALL delta_load.sync('f')");
 $db->gives('SELECT count(*), (SELECT v FROM f.child) FROM f.parent', '2|2', "a child may repeat its parent's key");

@@ -33,6 +33,13 @@ SELECT create_load('x', 'a4', 'x', load_group => 'Shop');
 SELECT try($$SELECT create_load('y', 'a3', 'a4')$$);
 SELECT try($$UPDATE loads SET target = 'a4' WHERE name = 'between' RETURNING name$$);
 ROLLBACK;
+BEGIN;
+CREATE VIEW av AS TABLE a;
+SELECT create_load('x', 'av', 'x', 'full', key_columns => '{id}', load_group => 'Shop');
+CREATE OR REPLACE VIEW av AS TABLE a2;
+SELECT count(*) FROM run_group('Shop');
+SELECT state('x');
+ROLLBACK;
 SELECT try($$SELECT round('nothing')$$), try($$SELECT round('a')$$);
 
 -- Members have one owner, whom one statement can change for all.

@@ -69,18 +69,6 @@ claim_names(const Definition *def, const Definition *before)
 				   def->load_group);
 }
 
-/* Returns the load and all that `next` leads to from it, in any number of steps. */
-static List *
-chain_from(const Definition *def, const List *others, List *(*next)(const Definition *, const List *) )
-{
-	List *chain = list_make1(unconstify(Definition *, def));
-
-	for (int i = 0; i < list_length(chain); i++)
-		if (get_rel_name(((Definition *) list_nth(chain, i))->source))
-			chain = list_concat_unique_ptr(chain, next(list_nth(chain, i), others));
-	return chain;
-}
-
 /*
  * Refuses a load that puts two members of a group on one chain, whether it is one of them or stands between
  * them. Under the group's snapshot, the later one would not see what the earlier one has just written.

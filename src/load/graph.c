@@ -68,6 +68,18 @@ downstream_of(const Definition *def, const List *candidates)
 	return downstream;
 }
 
+/* Returns the load and all that `next` leads to from it, in any number of steps. */
+List *
+chain_from(const Definition *def, const List *others, List *(*next)(const Definition *, const List *) )
+{
+	List *chain = list_make1(unconstify(Definition *, def));
+
+	for (int i = 0; i < list_length(chain); i++)
+		if (get_rel_name(((Definition *) list_nth(chain, i))->source))
+			chain = list_concat_unique_ptr(chain, next(list_nth(chain, i), others));
+	return chain;
+}
+
 /*
  * Raises an error if the load would feed itself, directly or through others. It looks at all owners' loads,
  * but names only the caller's.

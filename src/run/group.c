@@ -7,12 +7,14 @@
  */
 #include "delta_load.h"
 
+#include "catalog/pg_inherits.h"
 #include "commands/trigger.h"
 
 #include "catalog/group.h"
 #include "catalog/lock.h"
 #include "catalog/reject.h"
 #include "load/order.h"
+#include "load/graph.h"
 #include "run/cascades.h"
 #include "run/family.h"
 #include "run/group.h"
@@ -130,6 +132,27 @@ hand_out_carries(const Round *round)
 			return;
 		run->request.carry = carry_of(run->def->load_id);
 		carry_check(run->request.carry, run->def, run->state_before);
+	}
+}
+
+/*
+ * Finds the members that others feed. No such load can be defined, but a view may have been replaced or a
+ * partition attached since.
+ */
+static void
+find_fed_members(const Round *round)
+{
+	List *all = NIL;
+
+	each (Run, run, round->runs)
+	{
+		if (get_rel_relkind(run->def->source) != RELKIND_VIEW && !has_subclass(run->def->source))
+			continue;
+		if (all == NIL)
+			all = all_definitions();
+		each (Definition, earlier, chain_from(run->def, all, upstream_of))
+			run->is_fed |=
+				earlier->load_id != run->def->load_id && same_text(earlier->load_group, round->group);
 	}
 }
 
@@ -270,6 +293,8 @@ run_members(Round *round)
 	}
 	step_each(round, round->runs, run_open_load);
 	step_each(round, round->runs, run_resolve);
+	if (round->group)
+		find_fed_members(round);
 	if (!mend_all(round))
 	{
 		List *families = families_of(round->runs);

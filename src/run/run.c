@@ -452,7 +452,9 @@ run_store(Run *run)
 		reading->more && !same_text(run->record.kind, "delta") ? pstrdup(run->record.kind) : NULL;
 	state->mark = run->record.mark_to = shards_describe(run->load, reading->shards);
 	state->held_by = reading->holders ? join_texts(reading->holders, "; ") : NULL;
-	if (run->def->load_group && run->request.in_group)
+	if (run->is_fed)
+		state->out_of_step = "is fed by another member, and so stays a run behind";
+	else if (run->def->load_group && run->request.in_group)
 		state->out_of_step = run_is_in_batches(run) ? "has yet to catch up after its batches" : NULL;
 	state->failures = state->last_failure = 0;
 	state->last_error = NULL;

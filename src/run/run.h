@@ -19,6 +19,7 @@ typedef struct Run
 	CommandId opened_at; /* the transaction's command counter when the load was opened */
 	Reading *reading;    /* set by run_plan(); NULL if the run ended before that */
 	bool starts_over;    /* it is the first batch of a reload */
+	bool is_fed;         /* its source reads what another member of its group writes */
 	bool is_linked;      /* foreign keys link its target to those that its group writes */
 
 	/* See run/freshness.c. Each is NEVER_FRESH if it is not known. */

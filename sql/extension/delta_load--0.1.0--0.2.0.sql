@@ -278,6 +278,30 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Overloads for a value of its own type. Beside them a call with a smaller integer or a "char" would be ambiguous, so
+-- those types are passed on to the function that has taken them so far. Either way the former function's rights apply.
+
+CREATE FUNCTION delta_load.set_watermark(
+    name text, value "any", aux_value anycompatible DEFAULT NULL::text, shard regclass DEFAULT NULL)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'delta_load_set_watermark';
+CREATE FUNCTION delta_load.set_watermark(name text, value "char", aux_value text DEFAULT NULL, shard regclass DEFAULT NULL)
+RETURNS void RETURN delta_load.set_watermark(name, value::text, aux_value, shard);
+
+CREATE FUNCTION delta_load.reset(name text, value anyelement)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'delta_load_reset_value';
+CREATE FUNCTION delta_load.reset(name text, value integer) RETURNS void RETURN delta_load.reset(name, value::bigint);
+CREATE FUNCTION delta_load.reset(name text, value smallint) RETURNS void RETURN delta_load.reset(name, value::bigint);
+CREATE FUNCTION delta_load.reset(name text, value "char") RETURNS void RETURN delta_load.reset(name, value::text);
+
+CREATE FUNCTION delta_load.queue_run_id(source regclass, id anyelement)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'delta_load_queue_run_id';
+CREATE FUNCTION delta_load.queue_run_id(source regclass, id integer)
+RETURNS void RETURN delta_load.queue_run_id(source, id::bigint);
+CREATE FUNCTION delta_load.queue_run_id(source regclass, id smallint)
+RETURNS void RETURN delta_load.queue_run_id(source, id::bigint);
+CREATE FUNCTION delta_load.queue_run_id(source regclass, id "char")
+RETURNS void RETURN delta_load.queue_run_id(source, id::text);
+
 -- Functions that the views need.
 
 CREATE FUNCTION delta_load.scheduler_problem(owner oid)
@@ -418,6 +442,12 @@ DECLARE
     new_tables regclass[] := '{delta_load.note, delta_load.logged_delete, delta_load.mirror, delta_load.mirror_member,
                                delta_load.reject, delta_load.rejects, delta_load.version_date,
                                delta_load.mirrors, delta_load.known_key}';
+    overloads regprocedure[] := ARRAY[
+        'delta_load.set_watermark(text, "any", anycompatible, regclass)',
+        'delta_load.set_watermark(text, "char", text, regclass)'] || ARRAY(
+        SELECT format(signature, type)
+        FROM unnest(ARRAY['delta_load.reset(text, %s)', 'delta_load.queue_run_id(regclass, %s)']) AS signature,
+             unnest(ARRAY['anyelement', 'integer', 'smallint', '"char"']) AS type);
     formers oid[];
     successors regprocedure[];
     statement text;
@@ -426,7 +456,7 @@ BEGIN
     FROM pg_proc former JOIN pg_proc successor ON former.proname = successor.proname || '_0_1_0'
          AND (former.pronamespace, former.probin, former.prosrc) = (successor.pronamespace, successor.probin, successor.prosrc)
     WHERE former.pronamespace = 'delta_load'::regnamespace;
-    new_routines := new_routines || successors;
+    new_routines := new_routines || successors || overloads;
     FOR statement IN
         SELECT format('REVOKE ALL ON %s %s FROM %s', kind, name, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
         FROM (SELECT 'TABLE', oid::regclass::text, relacl, relowner FROM pg_catalog.pg_class WHERE oid = ANY (new_tables)
@@ -434,6 +464,8 @@ BEGIN
               WHERE oid = ANY (new_routines)) AS member (kind, name, acl, owner),
              pg_catalog.aclexplode(acl)
         WHERE grantee <> owner
+        UNION SELECT format('COMMENT ON FUNCTION %s IS %L', overload, 'The same call, for a value of another type.')
+        FROM unnest(overloads) AS overload
         UNION SELECT format('CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s '
                             'EXECUTE FUNCTION delta_load.guard_private_table()', oid::regclass)
         FROM pg_catalog.pg_class WHERE oid = ANY (new_tables) AND relkind = 'r'

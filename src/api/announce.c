@@ -4,6 +4,7 @@
 #include "access/transam.h"
 #include "utils/guc.h"
 
+#include "api/successor.h"
 #include "catalog/announcement.h"
 #include "load/expression.h"
 #include "run/registry.h"
@@ -24,15 +25,14 @@ may_hold_a_domain(Oid type)
 }
 
 /*
- * Refuses an id that the source's loads could not read, and returns the form that every session reads alike.
- * If their ids are of different types, each will pass over those that are not of its own. This runs as the
- * caller, so an id that other roles' code would check is left to the loads' owners.
+ * Returns a load of the source by which the caller can check an id, and the type of its ids. Returns NULL if
+ * the loads' ids are of different types; each will pass over those that are not of its own. An id that other
+ * roles' code would check is left to the loads' owners too.
  */
-static char *
-checked_id(Oid source, char *id)
+static Definition *
+load_to_check_by(Oid source, Oid *type)
 {
-	const char *name = NULL;
-	Oid type = InvalidOid;
+	Definition *found = NULL;
 
 	each (Definition, def, all_definitions())
 	{
@@ -43,16 +43,36 @@ checked_id(Oid source, char *id)
 
 		if (column == NULL)
 			continue;
-		if ((name && column->type != type) || may_hold_a_domain(getBaseType(column->type)))
-			return id;
-		name = may_administer(def) ? def->name : relation_label(source);
-		type = column->type;
+		if ((found && column->type != *type) || may_hold_a_domain(getBaseType(column->type)))
+			return NULL;
+		found = def;
+		*type = column->type;
 	}
+	return found;
+}
 
+/*
+ * Refuses an id that the source's loads could not read, and returns the form that every session reads alike.
+ * Text is read in the caller's time zone. A value of another type is converted in the load's.
+ */
+static char *
+checked_id(Oid source, FunctionCallInfo fcinfo)
+{
+	Oid type = InvalidOid;
+	Definition *def = load_to_check_by(source, &type);
 	int guc_level = NewGUCNestLevel();
 
 	use_portable_output();
-	id = name ? canonical_value(name, "run id", id, type) : id;
+	if (def && !is_text_argument(fcinfo, 1))
+		set_for_now("TimeZone", def->time_zone);
+
+	char *id = required_text_arg(fcinfo, 1, "id");
+
+	if (strlen(id) > MAX_OPTION_BYTES)
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("a run id must not be longer than %d bytes", MAX_OPTION_BYTES));
+	if (def)
+		id = canonical_value(may_administer(def) ? def->name : relation_label(source), "run id", id, type);
 	AtEOXact_GUC(false, guc_level);
 	return id;
 }
@@ -61,11 +81,11 @@ checked_id(Oid source, char *id)
 Datum
 delta_load_queue_run_id(PG_FUNCTION_ARGS)
 {
+	check_right_to_overload(fcinfo);
 	PreventCommandIfReadOnly("queue_run_id()");
 	required_text_arg(fcinfo, 0, "source");
 
 	Oid source = PG_GETARG_OID(0);
-	char *id = required_text_arg(fcinfo, 1, "id");
 
 	LockRelationOid(source, AccessShareLock);
 	if (!may_announce(source))
@@ -73,10 +93,6 @@ delta_load_queue_run_id(PG_FUNCTION_ARGS)
 	if (!OidIsValid(get_rel_type_id(source)) || get_rel_relkind(source) == RELKIND_COMPOSITE_TYPE)
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE), errmsg("%s holds no rows", relation_label(source)),
 				errhint("Name the source of the loads that wait for the batch."));
-	if (strlen(id) > MAX_OPTION_BYTES)
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				errmsg("a run id must not be longer than %d bytes", MAX_OPTION_BYTES));
-
-	announce_batch(source, NULL, checked_id(source, id));
+	announce_batch(source, NULL, checked_id(source, fcinfo));
 	PG_RETURN_VOID();
 }

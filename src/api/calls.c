@@ -7,6 +7,7 @@
 
 #include "api/calls.h"
 #include "api/define.h"
+#include "api/successor.h"
 #include "catalog/group.h"
 #include "load/expression.h"
 #include "mirror/follow.h"
@@ -300,13 +301,19 @@ delta_load_retry_rejects(PG_FUNCTION_ARGS)
 }
 
 /*
- * Returns a typed value in its stored form. A time is read with the caller's zone and order of date fields,
- * and printed with the load's.
+ * Returns a part of the mark from its argument, in its stored form. Text is read with the caller's zone and
+ * order of date fields. A value of another type is printed and read with the load's, which are in force.
  */
 static char *
-as_caller_means(const Load *load, const char *option, const char *text, Oid type, const char *zone,
-				const char *order)
+mark_part(const Load *load, FunctionCallInfo fcinfo, int part, const char *zone, const char *order)
 {
+	const char *option = part == 0 ? "value" : "aux_value";
+	char *text = required_text_arg(fcinfo, 1 + part, option);
+	Oid type = ((Column *) list_nth(load->map.value, part))->type;
+
+	if (!is_text_argument(fcinfo, 1 + part))
+		return canonical_value(load->name, option, text, type);
+
 	int guc_level = NewGUCNestLevel();
 
 	set_for_now("TimeZone", zone);
@@ -322,23 +329,20 @@ as_caller_means(const Load *load, const char *option, const char *text, Oid type
 static List *
 typed_mark(const Load *load, FunctionCallInfo fcinfo, const char *zone, const char *order)
 {
-	List *typed = list_make1(required_text_arg(fcinfo, 1, "value"));
-	List *mark = NIL;
+	List *mark = list_make1(mark_part(load, fcinfo, 0, zone, order));
 
-	if (!PG_ARGISNULL(2))
-		typed = lappend(typed, required_text_arg(fcinfo, 2, "aux_value"));
-	if (list_length(typed) > list_length(load->map.value))
+	if (PG_ARGISNULL(2))
+		return mark;
+	if (list_length(load->map.value) < 2)
 		option_error(load->name, "Leave aux_value out.", "aux_value needs an aux_column");
-	each (char, text, typed)
-		mark = lappend(mark, as_caller_means(load, index_of(text) == 0 ? "value" : "aux_value", text,
-											 ((Column *) list_nth(load->map.value, index_of(text)))->type,
-											 zone, order));
-	return mark;
+	return lappend(mark, mark_part(load, fcinfo, 1, zone, order));
 }
 
 Datum
 delta_load_set_watermark(PG_FUNCTION_ARGS)
 {
+	check_right_to_overload(fcinfo);
+
 	Definition *def = locked_load(fcinfo, "set_watermark()");
 	State *state = state_of(def);
 	Oid chosen = PG_ARGISNULL(3) ? InvalidOid : PG_GETARG_OID(3);
@@ -394,9 +398,10 @@ delta_load_reset(PG_FUNCTION_ARGS)
 Datum
 delta_load_reset_value(PG_FUNCTION_ARGS)
 {
+	check_right_to_overload(fcinfo);
+
 	Definition *def = locked_load(fcinfo, "reset()");
 	State *state = state_of(def);
-	char *typed = PG_ARGISNULL(1) ? NULL : required_text_arg(fcinfo, 1, "value");
 
 	if (reader_named(def->delta_type)->forget_value == NULL)
 		load_error(def->name, ERRCODE_WRONG_OBJECT_TYPE, "Call reset without a value, or use set_watermark.",
@@ -406,7 +411,8 @@ delta_load_reset_value(PG_FUNCTION_ARGS)
 	Connections *connections = connections_create();
 	Load *load = load_open(def, connections);
 
-	load->reader->forget_value(load, typed);
+	/* The value is printed under the settings with which it will be read. */
+	load->reader->forget_value(load, PG_ARGISNULL(1) ? NULL : required_text_arg(fcinfo, 1, "value"));
 	connections_close(connections);
 	act_end(caller);
 	record_save(&state_type, state);

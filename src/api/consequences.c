@@ -3,6 +3,7 @@
 
 #include "api/consequences.h"
 #include "load/graph.h"
+#include "load/offer.h"
 #include "load/reader.h"
 #include "load/writer.h"
 #include "run/shape.h"
@@ -36,7 +37,7 @@ with_new_names(const Load *load, const Definition *old, const State *state)
 	renamed->delta_column = shape_new_name(load, state, old->delta_column);
 	renamed->aux_column = shape_new_name(load, state, old->aux_column);
 	renamed->alternate_column = shape_new_name(load, state, old->alternate_column);
-	if (old->columns)
+	if (!takes_unnamed_columns(old))
 		return renamed;
 	each (char, name, old->key_columns)
 		if (!has_text(load->def->key_columns, name))

@@ -10,6 +10,7 @@
 #include "api/defaults.h"
 #include "capture/capture.h"
 #include "load/mapping.h"
+#include "load/offer.h"
 #include "mirror/mirror.h"
 #include "run/registry.h"
 

@@ -1,7 +1,7 @@
 /*
  * Functions that have gained arguments since a release. Users' views may depend on the released function, so
  * the update script renames it, and a successor takes its name. This file keeps users' grants and revokes in
- * force across that change.
+ * force across that change, and for the overloads that take a value of any type.
  */
 #include "delta_load.h"
 
@@ -74,6 +74,31 @@ delta_load_hand_over_rights(PG_FUNCTION_ARGS)
 	table_close(functions, RowExclusiveLock);
 	CommandCounterIncrement();
 	PG_RETURN_VOID();
+}
+
+/*
+ * For an overload that takes values of any type, checks the caller's right to the function that takes them as
+ * text. Whoever has revoked that one has meant both, but knew only one.
+ */
+void
+check_right_to_overload(FunctionCallInfo fcinfo)
+{
+	Oid called = fcinfo->flinfo->fn_oid;
+	Oid *types;
+	int count;
+
+	get_func_signature(called, &types, &count);
+	for (int i = 0; i < count; i++)
+		if (get_typtype(types[i]) == TYPTYPE_PSEUDO)
+			types[i] = TEXTOID;
+
+	char *name = get_func_name(called);
+	Oid function = GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(name),
+								   PointerGetDatum(buildoidvector(types, count)),
+								   ObjectIdGetDatum(get_func_namespace(called)));
+
+	if (!may_execute(function, GetUserId()))
+		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_FUNCTION, name);
 }
 
 /* Returns a reference to a function of the extension, with the arguments of `like` if that is given. */

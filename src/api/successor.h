@@ -4,6 +4,7 @@
 
 #include "nodes/parsenodes.h"
 
+extern void check_right_to_overload(FunctionCallInfo fcinfo);
 extern void follow_former_signatures(GrantStmt *statement);
 
 #endif

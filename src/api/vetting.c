@@ -11,6 +11,7 @@
 #include "api/vetting.h"
 #include "load/expression.h"
 #include "load/mapping.h"
+#include "load/offer.h"
 #include "run/cascades.h"
 #include "run/registry.h"
 #include "writers/cascade.h"
@@ -185,7 +186,7 @@ notice_unmatched_columns(const Load *load, Relation target)
 	List *of_source = NIL;
 	List *of_target = NIL;
 
-	if (load->def->columns)
+	if (!takes_unnamed_columns(load->def))
 		return;
 	each (Column, column, load->map.wanted)
 		if (match_column(load->target.columns, column->name, load->name, "the source") == NULL)
@@ -268,6 +269,10 @@ target_check(Load *load)
 	bool new_deletes =
 		new_tables || !same_text(old->deletes, def->deletes) || !same_text(old->write_mode, def->write_mode);
 
+	/* A misspelt name would let the column through. Later it may be dropped from the source. */
+	if (old == NULL || !same_text(old->columns, def->columns))
+		each (char, name, load->map.left_out)
+			(void) source_column(load, name, "columns");
 	if (new_deletes || !same_text(old->subset, def->subset) || !same_text(old->delta_type, def->delta_type))
 		warn_of_staged_deletes(load);
 
@@ -308,7 +313,7 @@ target_check(Load *load)
 	if (load->writer->keeps_versions)
 		check_room_for_versions(load, target);
 	warn_of_unwritable_columns(load, target);
-	if (new_tables || old->columns)
+	if (new_tables || !takes_unnamed_columns(old))
 		notice_unmatched_columns(load, target);
 	relation_close(target, NoLock);
 	if (old == NULL)

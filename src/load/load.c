@@ -8,6 +8,7 @@
 #include "utils/syscache.h"
 
 #include "load/load.h"
+#include "load/offer.h"
 #include "remote/options.h"
 
 /*
@@ -108,7 +109,7 @@ hide_dropped_remote_columns(Load *load)
 		list_make4(def->delta_column, def->aux_column, def->alternate_column, def->partition_column);
 	List *present = NIL;
 
-	if (source->remote == NULL || load->source.sharded || def->columns)
+	if (source->remote == NULL || load->source.sharded || !takes_unnamed_columns(def))
 		return;
 	named = list_concat(list_concat(list_concat(named, def->key_columns), def->ignore_changes),
 						def->period_columns);

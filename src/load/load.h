@@ -35,6 +35,8 @@ typedef struct Mapping
 	List *value;        /* Column: the parts of the delta value */
 	Column *filter;     /* NULL if all rows are wanted */
 	List *wanted;       /* Column: what the source offers the target */
+	List *named;        /* names of those that an entry of the option "columns" gives */
+	List *left_out;     /* names that the option leaves out, as they were typed */
 	List *order;        /* Column; those without SQL are the parts of the delta value, in turn */
 	Column *date;       /* the last of those, if it is the option valid_from; else NULL */
 	List *mapped;       /* Column: the wanted ones that the target takes, under its names */

@@ -5,9 +5,9 @@
 #include "parser/parse_coerce.h"
 #include "utils/varlena.h"
 
-#include "catalog/query.h"
 #include "load/expression.h"
 #include "load/mapping.h"
+#include "load/offer.h"
 #include "load/reader.h"
 #include "load/writer.h"
 #include "source/filter.h"
@@ -53,50 +53,6 @@ managed_columns(const Load *load)
 	return columns;
 }
 
-/*
- * Parses the option "columns". jsonb forgets the order of its keys, so the result follows the order of the
- * source columns that each entry is made from.
- */
-static List *
-explicit_mapping(Load *load)
-{
-	List *columns = NIL;
-	List *ordered = NIL;
-
-	List *entries =
-		catalog_query("SELECT key, value FROM jsonb_each_text($1::jsonb)", TEXTS(load->def->columns));
-
-	if (list_length(entries) > MaxHeapAttributeNumber)
-		load_error(load->name, ERRCODE_TOO_MANY_COLUMNS, "Use fewer.", "columns has more than %d entries",
-				   MaxHeapAttributeNumber);
-	each (char *, row, entries)
-	{
-		char *text = row[1] ? row[1] : "NULL";
-		Column *named = row[1] ? match_column(load->source.columns, text, load->name, "columns") : NULL;
-		Column *column = named ? copy_column(named)
-							   : parse_expression(load, psprintf("columns entry \"%s\"", row[0]), text,
-												  load->def->source, NULL);
-
-		column->name = trimmed(row[0]);
-		if (column->name == NULL || strlen(column->name) >= NAMEDATALEN)
-			option_error(load->name, psprintf("A column name has 1 to %d bytes.", NAMEDATALEN - 1),
-						 "\"%s\" in columns is not a column name", row[0]);
-		columns = lappend(columns, column);
-	}
-	each (Column, origin, load->source.columns)
-		each (Column, column, columns)
-			if (column->reads && same_text(linitial(column->reads), origin->name))
-				ordered = lappend(ordered, column);
-	return list_concat_unique_ptr(ordered, columns);
-}
-
-/* Returns the columns that the source offers a target: those of the option "columns", or else its own. */
-List *
-offered_columns(Load *load)
-{
-	return load->def->columns ? explicit_mapping(load) : load->source.columns;
-}
-
 /* Chooses the offered columns that do not clash with one that the writer fills itself. */
 static void
 choose_wanted(Load *load)
@@ -110,7 +66,7 @@ choose_wanted(Load *load)
 
 		if (clash == NULL)
 			load->map.wanted = lappend(load->map.wanted, column);
-		else if (load->def->columns || clash->type != INT8OID)
+		else if (is_named_column(load, column) || clash->type != INT8OID)
 			load_error(load->name, ERRCODE_DUPLICATE_COLUMN,
 					   "Use columns to leave it out or to give it another name.",
 					   "column \"%s\" would be filled both from the source and by the load itself",
@@ -239,7 +195,7 @@ match_columns(Load *load, TupleDesc target)
 	each (Column, wanted, load->map.wanted)
 	{
 		Column *stored =
-			load->def->columns
+			is_named_column(load, wanted)
 				? require_column(load, load->target.columns, wanted->name, "columns", "the target")
 				: match_column(load->target.columns, wanted->name, load->name, "the source");
 
@@ -250,7 +206,7 @@ match_columns(Load *load, TupleDesc target)
 
 		Form_pg_attribute attribute = TupleDescAttr(target, get_attnum(load->def->target, stored->name) - 1);
 
-		if (attribute->attgenerated && load->def->columns)
+		if (attribute->attgenerated && is_named_column(load, wanted))
 			option_error(load->name, "Remove it from columns.", "target column \"%s\" is generated",
 						 stored->name);
 		if (attribute->attgenerated)

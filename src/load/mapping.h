@@ -8,7 +8,6 @@ extern Column *require_column(const Load *load, const List *columns, const char 
 							  const char *place);
 extern Column *source_column(const Load *load, const char *name, const char *option);
 extern List *managed_columns(const Load *load);
-extern List *offered_columns(Load *load);
 extern void load_map(Load *load, const struct Reader *reader, const struct Writer *writer);
 extern void load_match_target(Load *load);
 extern List *load_premises(const Load *load);

@@ -4,6 +4,7 @@
  */
 #include "delta_load.h"
 
+#include "load/offer.h"
 #include "load/writer.h"
 #include "readers/ledger.h"
 #include "run/doubt.h"
@@ -12,6 +13,7 @@
 #include "run/foreign.h"
 #include "run/resolve.h"
 #include "run/shape.h"
+#include "source/premises.h"
 #include "writers/target.h"
 
 /* Resolves the load again, after a table was altered. */
@@ -33,7 +35,7 @@ check_rename(const Load *load, const char *old_name, const char *new_name)
 	bool target_followed = copy && (left == NULL || same_text(left->name, copy->name));
 
 	if (find_column(load->source.columns, old_name) == NULL &&
-		(target_followed || load->def->columns || !load->writer->writes_target))
+		(target_followed || !takes_unnamed_columns(load->def) || !load->writer->writes_target))
 		return;
 	load_error(load->name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
 			   "Rename the target's column too, map it with columns, " ACCEPT_HINT,
@@ -98,6 +100,9 @@ follow_known_column(Drift *drift, int index)
 	Column *column = find_column(load->source.columns, name);
 	bool was_loaded = has_text(state->shape_loaded, name);
 
+	if (now && is_left_out(load, name) && !is_left_out(load, now))
+		load_error(load->name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "Give columns the new name.",
+				   "source column \"%s\", which columns leaves out, was renamed to \"%s\"", name, now);
 	if (!was_loaded && !has_text(load->source.needed, name))
 		return false;
 	if (now && !same_text(now, name))
@@ -118,7 +123,7 @@ follow_known_column(Drift *drift, int index)
 	if (now == NULL)
 		doubt_values(drift, name, true,
 					 psprintf("source column \"%s\" was replaced by another of that name", name));
-	if (was_loaded && load->def->columns == NULL && stored_copy_of(load, name) == NULL)
+	if (was_loaded && takes_unnamed_columns(load->def) && columns_reading(load, list_make1(name)) == NIL)
 		load_error(load->name, ERRCODE_UNDEFINED_COLUMN,
 				   "Give it back to the target, say what goes where with columns, " ACCEPT_HINT,
 				   "column \"%s\" is no longer in target %s", name, load->target.name);
@@ -133,10 +138,13 @@ add_new_columns(Drift *drift)
 	Load *load = drift->load;
 	bool altered = false;
 
-	if (load->def->columns || !load->writer->writes_target)
+	if (!load->writer->writes_target)
 		return false;
 	each (Column, column, load->map.wanted)
 	{
+		if (is_named_column(load, column))
+			continue;
+
 		Column *stored = match_column(load->target.columns, column->name, load->name, "the source");
 		bool is_new = !has_text(drift->state->shape_names, column->name);
 
@@ -171,6 +179,24 @@ newly_loaded(const Load *load, const State *state)
 		if (!has_text(before, name) && !has_text(state->shape_loaded, name))
 			names = lappend(names, name);
 	return names;
+}
+
+/*
+ * Returns the indexes of the mapped columns that have yet to be filled in the loaded rows. A source column
+ * counts as loaded once an expression reads it, so only the premises tell that the target has gained its copy.
+ */
+static List *
+new_columns(const Load *load, const State *state)
+{
+	List *indexes = columns_reading(load, newly_loaded(load, state));
+
+	if (load->map.named == NIL || state->shape_premises == NIL)
+		return indexes;
+	each (Column, mapped, load->map.mapped)
+		if (mapped->plain && !is_named_column(load, mapped) &&
+			!premises_have_target_column(state->shape_premises, mapped->name))
+			indexes = list_append_unique_int(indexes, index_of(mapped));
+	return indexes;
 }
 
 /* Makes the foreign table and the target follow the source's columns. */
@@ -230,7 +256,6 @@ drift_handle(Drift *drift)
 			note_delete(note);
 	}
 	if (state->started && !request->reload && !request->changes_nothing)
-		fill_columns(drift, list_union_int(drift->unfilled,
-										   columns_reading(drift->load, newly_loaded(drift->load, state))));
+		fill_columns(drift, list_union_int(drift->unfilled, new_columns(drift->load, state)));
 	shape_accept(drift->load, state);
 }

@@ -8,6 +8,7 @@
 #include "utils/ruleutils.h"
 #include "utils/varlena.h"
 
+#include "load/offer.h"
 #include "run/foreign.h"
 #include "run/shape.h"
 
@@ -92,7 +93,7 @@ follow_remote_table(Drift *drift)
 		bool known_type = parse_known_type(facts->type_name, &remote->type, &remote->typmod);
 		bool is_harmless =
 			local ? !has_text(load->source.needed, local->name) || (known_type && type_widens(remote, local))
-				  : load->def->columns != NULL;
+				  : !takes_unnamed_columns(load->def) || is_left_out(load, remote->name);
 
 		if (is_harmless)
 			continue;

@@ -299,6 +299,22 @@ premise_of_target_column(Oid target, char *name)
 	return premise;
 }
 
+/* Says whether the stored premises have one for a target column of this name. */
+bool
+premises_have_target_column(const List *stored_texts, const char *name)
+{
+	each (char, text, stored_texts)
+	{
+		const char *id = list_nth(literal_to_texts(text), AT_ID);
+		const char *table = strncmp(id, "target ", strlen("target ")) == 0 ? id + strlen("target ") : NULL;
+		const char *space = table ? strchr(table, ' ') : NULL;
+
+		if (space && same_text(space + 1, name))
+			return true;
+	}
+	return false;
+}
+
 /* Returns the stored parts. A setting is looked up each time, since a load stays cached when one changes. */
 static List *
 parts_of(const Premise *premise)

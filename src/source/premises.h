@@ -38,6 +38,7 @@ extern List *premises_of(const Source *source, const char *label, const List *co
 						 const List *key_names, Asker ask);
 extern List *premises_of_expression(Oid source, const Column *expression, char *target_column);
 extern Premise *premise_of_target_column(Oid target, char *name);
+extern bool premises_have_target_column(const List *stored_texts, const char *name);
 extern List *premises_as_texts(const List *premises);
 extern List *premises_changed(const List *premises, const List *stored_texts);
 

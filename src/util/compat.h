@@ -20,6 +20,7 @@
 	}                                                                                                        \
 	extern int no_such_variable
 #define owns_relation(relid, role) pg_class_ownercheck(relid, role)
+#define may_execute(function, role) (pg_proc_aclcheck(function, role, ACL_EXECUTE) == ACLCHECK_OK)
 #define may_connect(database, role) (pg_database_aclcheck(database, role, ACL_CONNECT) == ACLCHECK_OK)
 #define may_use_server(server, role) (pg_foreign_server_aclcheck(server, role, ACL_USAGE) == ACLCHECK_OK)
 #define insert_index_entries(info, slot, estate, update, which)                                              \
@@ -33,6 +34,7 @@ typedef bool UpdatedIndexes;
 #else
 #include "varatt.h"
 #define owns_relation(relid, role) object_ownercheck(RelationRelationId, relid, role)
+#define may_execute(function, role) (object_aclcheck(ProcedureRelationId, function, role, ACL_EXECUTE) == ACLCHECK_OK)
 #define may_connect(database, role)                                                                          \
 	(object_aclcheck(DatabaseRelationId, database, role, ACL_CONNECT) == ACLCHECK_OK)
 #define may_use_server(server, role)                                                                         \

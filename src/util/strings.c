@@ -169,6 +169,18 @@ required_text_arg(FunctionCallInfo fcinfo, int number, const char *name)
 	return datum_to_text(PG_GETARG_DATUM(number), get_fn_expr_argtype(fcinfo->flinfo, number));
 }
 
+/* Says whether an argument is a string or a literal without a type, and so still has to be parsed. */
+bool
+is_text_argument(FunctionCallInfo fcinfo, int number)
+{
+	Oid type = get_fn_expr_argtype(fcinfo->flinfo, number);
+	char category;
+	bool preferred;
+
+	get_type_category_preferred(type, &category, &preferred);
+	return category == TYPCATEGORY_STRING || type == UNKNOWNOID;
+}
+
 /*
  * Returns an interval's length, with 30 days for a month. It is capped at some 3,000 years, so that it can
  * be added to a time.

@@ -20,6 +20,7 @@ extern List *literal_to_texts(const char *literal);
 extern char *datum_to_text(Datum value, Oid type);
 extern Datum text_to_datum(const char *text, Oid type);
 extern char *required_text_arg(FunctionCallInfo fcinfo, int number, const char *name);
+extern bool is_text_argument(FunctionCallInfo fcinfo, int number);
 extern int64 interval_microseconds(const Interval *interval);
 
 #endif

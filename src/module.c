@@ -1,9 +1,11 @@
 /* What happens when the server loads the library. */
 #include "delta_load.h"
 
+#include "api/define.h"
+#include "run/rebind.h"
 #include "run/run.h"
-#include "worker/control.h"
 #include "worker/board.h"
+#include "worker/control.h"
 
 PG_MODULE_MAGIC;
 
@@ -17,6 +19,7 @@ void
 _PG_init(void)
 {
 	settings_define();
+	redefine_hook = redefine_for_tables;
 	load_recovered_hook = scheduler_wake;
 	if (IsBinaryUpgrade)
 		return;

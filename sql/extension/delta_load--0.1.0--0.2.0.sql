@@ -82,7 +82,12 @@ ALTER TABLE delta_load.definition
     ADD by_name boolean NOT NULL DEFAULT false,
     ADD max_rejects bigint NOT NULL DEFAULT 0,
     ADD valid_from text,
-    ADD first_valid_from timestamptz;
+    ADD first_valid_from timestamptz,
+    ADD given_options text[],
+    ADD made_target boolean NOT NULL DEFAULT false,
+    ADD source_binding text[],
+    ADD history_binding text[],
+    ADD target_binding text[];
 CREATE INDEX definition_load_group ON delta_load.definition (load_group);
 
 -- Every DROP TABLE in the database looks for the loads that use the table.
@@ -98,6 +103,7 @@ ALTER TABLE delta_load.state
     ADD source_names text[],
     ADD target_names text[],
     ADD history_names text[],
+    ADD edited_from text[],
     ADD shape_key text[],
     ADD shape_premises text[];
 
@@ -257,6 +263,7 @@ BEGIN
         FROM (VALUES
             ('verify', ARRAY['within text DEFAULT NULL']),
             ('repair', ARRAY['within text DEFAULT NULL']),
+            ('drop_load', ARRAY['if_exists boolean DEFAULT false']),
             ('create_load', ARRAY[
                 'load_group text DEFAULT NULL',
                 'by_name boolean DEFAULT false',
@@ -272,7 +279,9 @@ BEGIN
         EXECUTE format('COMMENT ON FUNCTION %s IS %L', former.oid::regprocedure,
                        format('Internal: %s as in 0.1.0, for the views that call it.', former.proname));
         EXECUTE format('CREATE FUNCTION delta_load.%I(%s, %s) RETURNS %s LANGUAGE c AS %L, %L', former.proname,
-                       pg_get_function_arguments(former.oid), array_to_string(former.added, ', '),
+                       -- or_replace has to tell whether active was left out.
+                       replace(pg_get_function_arguments(former.oid), 'active boolean DEFAULT true', 'active boolean DEFAULT NULL'),
+                       array_to_string(former.added, ', '),
                        pg_get_function_result(former.oid), former.probin, former.prosrc);
         EXECUTE format('COMMENT ON FUNCTION delta_load.%I IS %L', former.proname, former.comment);
     END LOOP;
@@ -313,11 +322,23 @@ RETURNS text LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'delta_load_name_tak
 CREATE FUNCTION delta_load.checked_as_of(load_id integer, last_run timestamptz)
 RETURNS timestamptz LANGUAGE c AS 'MODULE_PATHNAME', 'delta_load_checked_as_of';
 
+CREATE FUNCTION delta_load.bound_table(binding text[], known oid, owner oid)
+RETURNS regclass LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'delta_load_bound_table';
+
+CREATE FUNCTION delta_load.binding_problem(binding text[], known oid, owner oid)
+RETURNS text LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'delta_load_binding_problem';
+
 -- Views.
 
 CREATE OR REPLACE VIEW delta_load.loads AS
-SELECT name, source::regclass, target::regclass::text, delta_type, write_mode, key_columns, delta_column, aux_column,
-       alternate_column, delta_expression, max_expression, lookback, history_table::regclass, period_columns,
+SELECT name,
+       CASE WHEN by_name THEN delta_load.bound_table(source_binding, source, owner) ELSE source::regclass END AS source,
+       CASE WHEN by_name THEN delta_load.bound_table(target_binding, target, owner) ELSE target::regclass END::text AS target,
+       delta_type, write_mode, key_columns, delta_column, aux_column,
+       alternate_column, delta_expression, max_expression, lookback,
+       CASE WHEN by_name THEN delta_load.bound_table(history_binding, history_table, owner) ELSE history_table::regclass END
+           AS history_table,
+       period_columns,
        queued_only, skip_initial_load, filter, subset, target_filter, columns, ignore_changes, order_by, deletes,
        max_delete_fraction, run_id_column, tracking_table::regclass::text, command, batch_size, workers,
        partition_column, partition_bounds, on_schema_change,
@@ -350,25 +371,26 @@ SELECT name,
        CASE WHEN load_id IN (SELECT load_id FROM delta_load.running_loads()) AND failures = 0 THEN 'running'
             WHEN NOT active THEN 'paused'
             WHEN ownerless OR missing IS NOT NULL OR (failures > 0 AND NOT position_lost) THEN 'failing'
-            WHEN need_reload OR unfinished = 'reload' THEN 'needs reload'
+            WHEN need_reload OR unfinished = 'reload' OR (replaced IS NOT NULL AND started AND delta_type <> 'full') THEN 'needs reload'
             WHEN NOT started THEN 'new'
             ELSE 'ok' END AS state,
        nullif(concat_ws('; ',
            CASE WHEN NOT active THEN 'active is false' END,
            CASE WHEN ownerless THEN 'its owner was dropped' END,
-           missing,
+           missing, replaced,
            CASE WHEN failures > 0 AND NOT position_lost THEN
                CASE failures WHEN 1 THEN 'the last run failed' ELSE 'the last ' || failures || ' runs failed' END
                || CASE WHEN mine
                   THEN ': ' || regexp_replace(split_part(last_error, E'\n', 1), '^(?=.{201})(.{1,200}) .*', '\1 ...')
                   ELSE '' END END,
            CASE WHEN need_reload THEN reload_reason END,
-           'its source was renamed, and another table has the name '
-               || delta_load.name_taken_from(source, source_names) || ' now',
-           'its target was renamed, and another table has the name '
-               || delta_load.name_taken_from(target, target_names) || ' now',
-           'its history_table was renamed, and another table has the name '
-               || delta_load.name_taken_from(history_table, history_names) || ' now',
+           CASE WHEN NOT by_name THEN nullif(concat_ws('; ',
+               'its source was renamed, and another table has the name '
+                   || delta_load.name_taken_from(source, source_names) || ' now',
+               'its target was renamed, and another table has the name '
+                   || delta_load.name_taken_from(target, target_names) || ' now',
+               'its history_table was renamed, and another table has the name '
+                   || delta_load.name_taken_from(history_table, history_names) || ' now'), '') END,
            (SELECT 'a tail of ' || sum(ledger_rows) || ' rows slows its runs: ' || min(long_tail)
             FROM delta_load.shard_position p WHERE p.load_id = definition.load_id AND long_tail IS NOT NULL),
            CASE WHEN unfinished IS NOT NULL THEN 'more batches of the ' || unfinished || ' run are due' END,
@@ -388,10 +410,16 @@ SELECT name,
 FROM delta_load.definition JOIN delta_load.state USING (load_id) LEFT JOIN whole_group USING (load_group),
      LATERAL (SELECT pg_has_role(owner, 'USAGE') AS mine,
                      NOT EXISTS (SELECT FROM pg_roles WHERE oid = owner) AS ownerless) AS rights,
-     LATERAL (SELECT string_agg('its ' || option || ' does not exist', '; ') AS missing
-              FROM (VALUES ('source', source), ('target', target), ('history_table', history_table),
-                           ('tracking_table', tracking_table)) AS used (option, relid)
-              WHERE relid IS NOT NULL AND (SELECT oid FROM pg_class WHERE oid = relid) IS NULL) AS tables
+     LATERAL (SELECT string_agg('its ' || option || ' ' ||
+                                CASE WHEN binding IS NOT NULL THEN delta_load.binding_problem(binding, relid, owner)
+                                     WHEN (SELECT oid FROM pg_class WHERE oid = relid) IS NULL THEN 'does not exist' END,
+                                '; ') AS missing,
+                     string_agg('its ' || option || ' was replaced', '; ')
+                         FILTER (WHERE delta_load.bound_table(binding, relid, owner)::oid <> relid::oid) AS replaced
+              FROM (VALUES ('source', source, source_binding), ('target', target, target_binding),
+                           ('history_table', history_table, history_binding), ('tracking_table', tracking_table, NULL))
+                   AS used (option, relid, binding)
+              WHERE relid IS NOT NULL) AS tables
 WHERE mine OR pg_has_role('pg_monitor', 'USAGE');
 
 CREATE OR REPLACE VIEW delta_load.runs WITH (security_barrier) AS
@@ -438,6 +466,7 @@ DECLARE
         'delta_load.relation_in(cstring)', 'delta_load.relation_out(delta_load.relation)',
         'delta_load.relation_recv(internal)', 'delta_load.relation_send(delta_load.relation)',
         'delta_load.checked_as_of(integer, timestamptz)',
+        'delta_load.bound_table(text[], oid, oid)', 'delta_load.binding_problem(text[], oid, oid)',
         'delta_load.scheduler_problem(oid)', 'delta_load.name_taken_from(oid, text[])'];
     new_tables regclass[] := '{delta_load.note, delta_load.logged_delete, delta_load.mirror, delta_load.mirror_member,
                                delta_load.reject, delta_load.rejects, delta_load.version_date,
@@ -491,6 +520,8 @@ COMMENT ON FUNCTION delta_load.run_group IS 'Runs the loads of a group under one
 COMMENT ON FUNCTION delta_load.disconnect IS 'Closes the connections to other servers that this session keeps between runs.';
 COMMENT ON FUNCTION delta_load.scheduler_problem(oid) IS 'Internal: why the schedules of one owner are not being kept.';
 COMMENT ON FUNCTION delta_load.checked_as_of IS 'Internal: how fresh the idle runs of a load have found its target.';
+COMMENT ON FUNCTION delta_load.bound_table IS 'Internal: the table that a load with by_name would use now.';
+COMMENT ON FUNCTION delta_load.binding_problem IS 'Internal: why a load with by_name has no table to use.';
 COMMENT ON FUNCTION delta_load.name_taken_from IS 'Internal: a former name of a table that another table has now.';
 
 COMMENT ON COLUMN delta_load.loads.load_group IS 'The loads of a group read under one snapshot and commit together.';
@@ -507,6 +538,14 @@ COMMENT ON COLUMN delta_load.loads.first_valid_from IS 'For history: where the e
 COMMENT ON COLUMN delta_load.definition.first_valid_from IS
     'For history: where the earliest version of each key starts.';
 
+COMMENT ON COLUMN delta_load.definition.given_options IS
+    'Of the options whose default depends on the tables, those that the user has set.';
+COMMENT ON COLUMN delta_load.definition.made_target IS 'The load has created its target.';
+COMMENT ON COLUMN delta_load.definition.source_binding IS 'With by_name: the name of the source, and its trusted owners.';
+COMMENT ON COLUMN delta_load.definition.history_binding IS 'The same for the history table.';
+COMMENT ON COLUMN delta_load.definition.target_binding IS 'The same for the target.';
+
+COMMENT ON COLUMN delta_load.state.edited_from IS 'The options before the edits that can still be taken back.';
 COMMENT ON COLUMN delta_load.state.out_of_step IS 'Why the target may show another state than the rest of its group.';
 COMMENT ON COLUMN delta_load.status.fresh_as_of IS 'The target has all that was committed before this time.';
 COMMENT ON COLUMN delta_load.state.fresh_as_of IS 'As in status, but without what idle runs have found since.';

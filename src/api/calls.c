@@ -9,9 +9,11 @@
 #include "api/define.h"
 #include "api/successor.h"
 #include "catalog/group.h"
+#include "catalog/undo.h"
 #include "load/expression.h"
 #include "mirror/follow.h"
 #include "run/group.h"
+#include "run/rebind.h"
 #include "run/registry.h"
 #include "run/resolve.h"
 #include "run/sinks.h"
@@ -276,7 +278,12 @@ static Definition *
 locked_load(FunctionCallInfo fcinfo, const char *call)
 {
 	PreventCommandIfReadOnly(call);
-	return lock_for_change(named_load(fcinfo));
+
+	Definition *def = lock_for_change(named_load(fcinfo));
+	State *state = state_of(def);
+
+	undo_forget(state);
+	return follow_names(def, state, false);
 }
 
 Datum

@@ -2,10 +2,13 @@
 #include "delta_load.h"
 
 #include "api/consequences.h"
+#include "catalog/binding.h"
+#include "catalog/undo.h"
 #include "load/graph.h"
 #include "load/offer.h"
 #include "load/reader.h"
 #include "load/writer.h"
+#include "run/registry.h"
 #include "run/shape.h"
 
 /* Returns the first option with that effect in which the definitions differ, or NULL. */
@@ -92,27 +95,83 @@ warn_of_lost_run_ids(const Definition *before)
 						before->run_id_column);
 }
 
+/* Keeps the next run from filling a new source's columns into the rows that came from the former source. */
+static void
+pass_over_new_columns(const Load *load, State *state)
+{
+	each (Column, column, load->source.columns)
+		if (!has_text(state->shape_names, column->name))
+			state->shape_loaded = add_text_once(state->shape_loaded, column->name);
+}
+
+/*
+ * Deals with the tables whose names others have taken, and enters the new ones in `before`. That is a gap and
+ * no edit: the stored columns stay, so that the next run applies on_schema_change to the new source's. A load
+ * that reads everything in each run has missed nothing, unless it was amid its batches.
+ */
+static void
+follow_replaced_tables(const Load *load, Definition *before, State *state)
+{
+	each (BoundTable, table, bound_tables(load->def))
+	{
+		BoundTable *former = list_nth(bound_tables(before), index_of(table));
+
+		if (*table->binding == NIL || *table->relid == *former->relid)
+			continue;
+		*former->relid = *table->relid;
+		undo_forget(state);
+		state->shape_premises = NIL;
+		if (state->started && (!load->policy.whole_source || state->unfinished))
+			state_doubt(state, psprintf("its %s was replaced", table->option));
+		if (table->relid == &load->def->target && !load->policy.whole_source)
+			continue;
+		if (table->relid == &load->def->source && !load->policy.whole_source)
+			pass_over_new_columns(load, state);
+		forget_positions(state->load_id);
+		state->position_lost |= state->started && load->writer->doubles_repeats && !load->policy.whole_source;
+		state->mark = state->held_by = state->unfinished = NULL;
+	}
+}
+
+/* Says whether the edit gives up something that a later one cannot bring back, such as a subscription. */
+static bool
+is_final(const Definition *before, const Definition *def)
+{
+	return before->queued_only != def->queued_only ||
+		   (reader_named(before->delta_type)->release &&
+			(def->source != before->source || !same_text(def->delta_type, before->delta_type)));
+}
+
 /* Asks for a reload and forgets the position, if the edit calls for it. The caller holds the load's lock. */
 void
 apply_consequences(const Load *load, const Definition *old, State *state)
 {
 	const Definition *def = load->def;
-	const Definition *before = with_new_names(load, old, state);
+	Definition *before = with_new_names(load, old, state);
+
+	follow_replaced_tables(load, before, state);
+	if (before->run_id_column && !same_text(def->run_id_column, before->run_id_column))
+		warn_of_lost_run_ids(before);
+	if (before->queued_only == def->queued_only && undo_if_restored(def, state))
+		return;
+
 	const char *moved = changed_option(before, def, CHANGES_POSITION);
 	const char *reshaped = changed_option(before, def, CHANGES_ROWS);
 
 	if (reshaped == NULL)
 		reshaped = changed_behaviour(load, before);
-	if (def->source != before->source)
+	if (is_final(old, def))
+		undo_forget(state);
+	else if (state->started && (moved || reshaped))
+		undo_prepare(before, state);
+	if (def->source != old->source)
 		state->source_names = NIL;
-	if (def->target != before->target)
+	if (def->target != old->target)
 		state->target_names = NIL;
-	if (def->history_table != before->history_table)
+	if (def->history_table != old->history_table)
 		state->history_names = NIL;
-	if (before->run_id_column && !same_text(def->run_id_column, before->run_id_column))
-		warn_of_lost_run_ids(before);
 	if (moved)
-		forget_positions(def->load_id);
+		undo_set_positions_aside(state);
 	else if (load->reader->edited)
 		load->reader->edited(def, before);
 	if (moved || reshaped)

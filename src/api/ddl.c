@@ -239,7 +239,7 @@ has_announcements(Oid relid)
 	return found;
 }
 
-/* Drops the loads, the capture and the announcements of a dropped table. */
+/* Drops the capture and the announcements of a dropped table, and its loads unless they go by name. */
 static void
 follow_drop(const Event *event)
 {
@@ -247,12 +247,13 @@ follow_drop(const Event *event)
 		shadow_write_note(capture->shadow, OP_EMPTIED, NULL, NULL);
 	each (Definition, def, definitions_using(event->relid))
 	{
-		if (def->tracking_table == event->relid && get_rel_name(def->source) &&
-			(!OidIsValid(def->target) || get_rel_name(def->target)))
+		if (def->tracking_table == event->relid &&
+			(def->by_name ||
+			 (get_rel_name(def->source) && (!OidIsValid(def->target) || get_rel_name(def->target)))))
 			forget_tracking_table(def->load_id);
 		if ((def->source != event->relid && def->target != event->relid &&
 			 def->history_table != event->relid) ||
-			definition_by_id(def->load_id) == NULL)
+			def->by_name || definition_by_id(def->load_id) == NULL)
 			continue;
 		ereport(NOTICE, errmsg("drop cascades to %s", load_label(def)));
 		remove_load(def, get_rel_name(def->source) == NULL);

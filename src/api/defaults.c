@@ -99,22 +99,14 @@ default_key(Load *load, const Reader *reader, const Writer *writer)
 	return key;
 }
 
-/* Fills in the options that load->def leaves open. Only the load's source has been resolved. */
+/* Fills in the write mode, if it is open. The delta type and the key are settled. */
 void
-defaults_fill(Load *load)
+defaults_fill_write_mode(Definition *def)
 {
-	Definition *def = load->def;
-	const Reader *reader = def->delta_type ? reader_named(def->delta_type) : default_reader(load);
+	const Reader *reader = reader_named(def->delta_type);
 
-	def->delta_type = pstrdup(reader->name);
 	if (def->write_mode == NULL && def->command)
 		def->write_mode = linitial(writer_names(FOR_COMMAND));
-
-	/* A write mode that is still open will be one that suits the key. */
-	if (def->key_columns == NIL)
-		def->key_columns = default_key(load, reader,
-									   def->write_mode ? writer_named(def->write_mode)
-													   : default_writer(true, reader->reads_all_rows));
 	if (def->write_mode != NULL)
 		return;
 	def->write_mode = pstrdup(default_writer(def->key_columns != NIL, reader->reads_all_rows)->name);
@@ -123,4 +115,26 @@ defaults_fill(Load *load)
 	if (reader->only_counts_deletes && def->key_columns == NIL && same_text(def->deletes, "auto") &&
 		same_text(def->subset, "general") && !def->skip_initial_load)
 		def->deletes = pstrdup("delete");
+}
+
+/*
+ * Fills in the options that load->def leaves open. Only the load's source has been resolved. With
+ * `key_is_settled`, a load that has no key gets none.
+ */
+void
+defaults_fill(Load *load, bool key_is_settled)
+{
+	Definition *def = load->def;
+	const Reader *reader = def->delta_type ? reader_named(def->delta_type) : default_reader(load);
+
+	def->delta_type = pstrdup(reader->name);
+	if (def->command)
+		defaults_fill_write_mode(def);
+
+	/* A write mode that is still open will be one that suits the key. */
+	if (def->key_columns == NIL && !key_is_settled)
+		def->key_columns = default_key(load, reader,
+									   def->write_mode ? writer_named(def->write_mode)
+													   : default_writer(true, reader->reads_all_rows));
+	defaults_fill_write_mode(def);
 }

@@ -4,6 +4,7 @@
 
 #include "load/load.h"
 
-extern void defaults_fill(Load *load);
+extern void defaults_fill_write_mode(Definition *def);
+extern void defaults_fill(Load *load, bool key_is_settled);
 
 #endif

@@ -12,11 +12,14 @@
 #include "api/define.h"
 #include "api/membership.h"
 #include "api/options.h"
+#include "api/redeploy.h"
 #include "api/vetting.h"
+#include "catalog/binding.h"
 #include "catalog/lock.h"
 #include "catalog/note.h"
 #include "catalog/query.h"
 #include "catalog/reject.h"
+#include "catalog/undo.h"
 #include "load/expression.h"
 #include "load/graph.h"
 #include "load/mapping.h"
@@ -34,19 +37,11 @@ PG_FUNCTION_INFO_V1(delta_load_create_load);
 PG_FUNCTION_INFO_V1(delta_load_drop_load);
 PG_FUNCTION_INFO_V1(delta_load_edit_load);
 
-/* What a user says about a load. Its tables may not exist yet, so they come by name. */
-typedef struct Request
-{
-	Stored stored;
-	char *target;
-	char *tracking_table;
-	bool need_reload;
-} Request;
-
 static const Field request_fields[] = {
 	FIELD(Request, TEXT, target),
 	FIELD(Request, TEXT, tracking_table),
 	FIELD(Request, BOOL, need_reload),
+	FIELD(Request, BOOL, or_replace),
 	{NULL, 0, 0},
 };
 static const RecordType request_type = {"loads", sizeof(Request), request_fields};
@@ -109,6 +104,7 @@ provide_tables(Load *load, const Request *request)
 		/* Matched against no target, the load has the source's own types. */
 		load_match_target(load);
 		target_create(load, request->target);
+		def->made_target = catalog_is_updated();
 	}
 	else if (OidIsValid(def->target) && same_text(def->on_schema_change, "add"))
 		provide_managed_columns(load);
@@ -198,7 +194,7 @@ validate(Definition *def, const Request *request)
 
 	Load *load = load_open_source(def, connections_create());
 
-	defaults_fill(load);
+	defaults_fill(load, request->key_is_settled);
 	options_check(def);
 	load_map(load, reader_named(def->delta_type), writer_named(def->write_mode));
 	provide_tables(load, request);
@@ -215,17 +211,20 @@ validate(Definition *def, const Request *request)
 	return load;
 }
 
-/* Checks and stores a new load. */
+/* Checks and stores a new load, or with or_replace edits the one that has its name. */
 static void
 create_load(Definition *def, Request *request)
 {
 	PreventCommandIfReadOnly("create_load()");
 	options_normalize(def);
+	note_given_options(def, NULL);
+	request->target = trimmed(request->target);
+	request->tracking_table = trimmed(request->tracking_table);
+	if (request->or_replace && redeploy(def, request))
+		return;
 	fill_environment(def);
 	claim_names(def, NULL);
 	mirror_check_load(def);
-	request->target = trimmed(request->target);
-	request->tracking_table = trimmed(request->tracking_table);
 	def->load_id = (int32) catalog_next("object_ids");
 	def->reader_id = datum_to_text(DirectFunctionCall1(gen_random_uuid, 0), UUIDOID);
 
@@ -237,6 +236,7 @@ create_load(Definition *def, Request *request)
 	shape_accept(load, &state);
 	connections_close(load->source.connections);
 	act_end(caller);
+	bindings_update(def, NULL);
 	membership_check(def, NULL);
 	record_save(&definition_type, def);
 	record_save(&state_type, &state);
@@ -265,10 +265,23 @@ redefine(Definition *def, const Definition *before, const Request *request, Stat
 	act_end(caller);
 	if (def->source != before->source || !same_text(def->delta_type, before->delta_type))
 		release_source(before, false);
+	bindings_update(def, before);
+}
+
+/* Does the same for a load whose tables were replaced, which keeps all its options. See run/rebind.h. */
+void
+redefine_for_tables(Definition *def, const Definition *before, State *state)
+{
+	/* The new target may be another kind of relation. */
+	Request request = {.target = def->target_binding ? linitial(def->target_binding) : NULL,
+					   .key_is_settled = true};
+
+	redefine(def, before, &request, state);
+	membership_check(def, before);
 }
 
 /* Refuses a change from inside the load's own run, which would then store its position over the change. */
-static void
+void
 refuse_own_run(const Definition *def)
 {
 	if (run_is_under_way(def))
@@ -282,6 +295,39 @@ lock_for_change(const Definition *def)
 {
 	refuse_own_run(def);
 	return definition_locked(def, true);
+}
+
+/*
+ * Checks and stores an edit. The caller holds the load's lock, has normalized the options, and has removed
+ * the bindings of the tables that the user has named anew.
+ */
+void
+apply_edit(Definition *def, const Definition *before, const Request *request, State *state)
+{
+	fill_environment(def);
+	claim_names(def, before);
+	mirror_check_load(def);
+	if (request->target || request->tracking_table || !changes_only_operation(before, def) ||
+		lacks_bindings(def))
+	{
+		if (def->target != before->target && def->target_binding == NIL)
+			def->made_target = false;
+		if (def->by_name)
+			bindings_resolve(def);
+		else if (before->by_name)
+			bindings_peek(def);
+		redefine(def, before, request, state);
+	}
+	else
+		options_check_operation(def);
+	membership_check(def, before);
+	membership_follow_edit(def, before, state);
+
+	/* The change may be the cure, so the scheduler tries again at once. */
+	state->last_failure = 0;
+	record_save(&definition_type, def);
+	record_save(&state_type, state);
+	scheduler_wake(before->load_group ? before : def);
 }
 
 /*
@@ -302,17 +348,22 @@ update_load(TupleDesc desc, HeapTuple old_tuple, HeapTuple new_tuple)
 	for (const Field *field = definition_type.fields; field->name; field++)
 		if (!record_same_field(field, old_row, new_row))
 			record_copy_field(field, def, new_row);
+	if (old_row->source != new_row->source)
+		def->source_binding = NIL;
+	if (old_row->history_table != new_row->history_table)
+		def->history_binding = NIL;
 	if (!same_text(old_request->target, request->target))
+	{
 		def->target = InvalidOid;
+		def->target_binding = NIL;
+	}
 	if (!same_text(old_request->tracking_table, request->tracking_table))
 		def->tracking_table = InvalidOid;
 	request->target = OidIsValid(def->target) ? NULL : trimmed(request->target);
 	request->tracking_table = OidIsValid(def->tracking_table) ? NULL : trimmed(request->tracking_table);
 
 	options_normalize(def);
-	fill_environment(def);
-	claim_names(def, before);
-	mirror_check_load(def);
+	note_given_options(def, before);
 	if (request->need_reload != old_request->need_reload)
 	{
 		if (!request->need_reload && state->position_lost &&
@@ -321,22 +372,13 @@ update_load(TupleDesc desc, HeapTuple old_tuple, HeapTuple new_tuple)
 				def->name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
 				"Call run with reload => true. To go on without a reload, call set_watermark or reset first.",
 				"without need_reload it would deliver all rows again, because %s", state->reload_reason);
+		if (request->need_reload)
+			undo_forget(state);
 		state->need_reload = request->need_reload;
 		state->reload_reason = request->need_reload ? "need_reload was set by hand" : NULL;
 		state->position_lost &= request->need_reload;
 	}
-	if (request->target || request->tracking_table || !changes_only_operation(before, def))
-		redefine(def, before, request, state);
-	else
-		options_check_operation(def);
-	membership_check(def, before);
-	membership_follow_edit(def, before, state);
-
-	/* The change may be the cure, so the scheduler tries again at once. */
-	state->last_failure = 0;
-	record_save(&definition_type, def);
-	record_save(&state_type, state);
-	scheduler_wake(before->load_group ? before : def);
+	apply_edit(def, before, request, state);
 	return def;
 }
 
@@ -358,7 +400,11 @@ remove_load(Definition *def, bool source_is_gone)
 	def = definition_by_id(load_id);
 	if (def == NULL)
 		return;
-	record_delete(&state_type, state_of(def));
+
+	State *state = state_of(def);
+
+	undo_forget(state);
+	record_delete(&state_type, state);
 	record_delete(&definition_type, def);
 	forget_positions(load_id);
 	catalog_query("DELETE FROM delta_load.run_log WHERE load_id = $1::int", TEXTS(int_text(load_id)));
@@ -392,9 +438,11 @@ delta_load_create_load(PG_FUNCTION_ARGS)
 
 	TupleDesc desc = desc_of_columns(arguments);
 	Definition *def = record_from_row(&definition_type, desc, row);
+	Request *request = record_from_row(&request_type, desc, row);
 
-	def->active |= row.nulls[column_index(arguments, "active")];
-	create_load(def, record_from_row(&request_type, desc, row));
+	request->omits_active = row.nulls[column_index(arguments, "active")];
+	def->active |= request->omits_active;
+	create_load(def, request);
 	PG_RETURN_VOID();
 }
 
@@ -402,7 +450,15 @@ Datum
 delta_load_drop_load(PG_FUNCTION_ARGS)
 {
 	PreventCommandIfReadOnly("drop_load()");
-	remove_load(definition_by_name(required_text_arg(fcinfo, 0, "name")), false);
+
+	char *name = required_text_arg(fcinfo, 0, "name");
+	bool if_exists = PG_NARGS() > 1 && !PG_ARGISNULL(1) && PG_GETARG_BOOL(1);
+	Definition *def = if_exists ? definition_if_exists(name) : definition_by_name(name);
+
+	if (def)
+		remove_load(def, false);
+	else
+		ereport(NOTICE, errmsg("load \"%s\" does not exist, skipping", name));
 	PG_RETURN_VOID();
 }
 

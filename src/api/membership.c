@@ -30,6 +30,14 @@ other_load_named(const Definition *def, const char *name)
 	return holder && holder->load_id != def->load_id ? holder : NULL;
 }
 
+/* Returns the load that has exactly this name, or NULL. No other can get the name until the commit. */
+Definition *
+claim_load_name(const char *name)
+{
+	lock_name(name);
+	return other_load_named(&(Definition){0}, name);
+}
+
 /* Returns the members of a group, apart from this load. */
 static List *
 other_members(const Definition *def, const char *group)
@@ -52,8 +60,9 @@ claim_names(const Definition *def, const Definition *before)
 	{
 		lock_name(def->name);
 		if (other_load_named(def, def->name))
-			ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT), errmsg("load \"%s\" already exists", def->name),
-					errhint("Choose another name, or change that load in delta_load.loads."));
+			ereport(
+				ERROR, errcode(ERRCODE_DUPLICATE_OBJECT), errmsg("load \"%s\" already exists", def->name),
+				errhint("Choose another name, or change that load with or_replace or in delta_load.loads."));
 		if (other_members(def, def->name))
 			load_error(def->name, ERRCODE_DUPLICATE_OBJECT, hint, "a group has that name");
 	}

@@ -4,6 +4,7 @@
 #include "executor/spi.h"
 #include "tcop/pquery.h"
 
+#include "catalog/binding.h"
 #include "catalog/group.h"
 #include "catalog/lock.h"
 #include "load/links.h"
@@ -131,6 +132,7 @@ plan_all_steps(void)
 
 		Step *step = step_for(def->load_group, &steps);
 
+		bindings_peek(def);
 		step->loads = lappend(step->loads, def);
 		chosen = lappend(chosen, def);
 		step_of_chosen = lappend(step_of_chosen, step);

@@ -8,9 +8,10 @@ static const Field definition_fields[] = {
 #define OPTION(name, kind, fallback, choices, group, effect) FIELD(Definition, kind, name),
 #include "catalog/option_list.h"
 #undef OPTION
-	FIELD(Definition, INT4, load_id),
-	FIELD(Definition, TEXT, reader_id),
-	{NULL, 0, 0},
+	FIELD(Definition, INT4, load_id),        FIELD(Definition, TEXT, reader_id),
+	FIELD(Definition, LIST, given_options),  FIELD(Definition, BOOL, made_target),
+	FIELD(Definition, LIST, source_binding), FIELD(Definition, LIST, history_binding),
+	FIELD(Definition, LIST, target_binding), {NULL, 0, 0},
 };
 
 const RecordType definition_type = {"definition", sizeof(Definition), definition_fields};
@@ -100,10 +101,10 @@ report_missing_load(const char *name)
 
 /*
  * Returns the caller's load of exactly that name, or else the only one that differs in letter case or outer
- * spaces.
+ * spaces, or else NULL.
  */
 Definition *
-definition_by_name(const char *name)
+definition_if_exists(const char *name)
 {
 	Definition *found = record_find_one(&definition_type, "definition_name_key", CStringGetTextDatum(name));
 	char *bare = trimmed(name);
@@ -112,7 +113,7 @@ definition_by_name(const char *name)
 		return found;
 	found = NULL;
 	if (bare == NULL)
-		report_missing_load(name);
+		return NULL;
 	each (Definition, definition, all_definitions())
 	{
 		if (!may_administer(definition) || pg_strcasecmp(definition->name, bare) != 0)
@@ -124,6 +125,15 @@ definition_by_name(const char *name)
 				errhint("Spell the name exactly."));
 		found = definition;
 	}
+	return found;
+}
+
+/* Does the same, but raises an error if there is no such load. */
+Definition *
+definition_by_name(const char *name)
+{
+	Definition *found = definition_if_exists(name);
+
 	if (found == NULL)
 		report_missing_load(name);
 	return found;

@@ -48,6 +48,15 @@ typedef struct Definition
 #undef OPTION
 	int32 load_id;
 	char *reader_id; /* its name as a subscriber to captured changes, unique across servers */
+
+	/* What a later create_load() needs to tell a default from a choice; see api/redeploy.c. */
+	List *given_options; /* of those whose default depends on the tables, the ones that the user has set */
+	bool made_target;    /* the load has created its target */
+
+	/* With by_name, how its tables are found; see catalog/binding.c. */
+	List *source_binding;
+	List *history_binding;
+	List *target_binding;
 } Definition;
 
 extern const RecordType definition_type;
@@ -58,6 +67,7 @@ extern List *all_definitions(void);
 extern List *definitions_using(Oid relid);
 extern Definition *definition_by_id(int32 load_id);
 extern void report_missing_load(const char *name);
+extern Definition *definition_if_exists(const char *name);
 extern Definition *definition_by_name(const char *name);
 extern Definition *definition_locked(const Definition *definition, bool wait);
 extern const char *load_label(const Definition *def);

@@ -68,3 +68,18 @@ forget_positions(int32 load_id)
 	forget_ledgers(load_id);
 	catalog_query("DELETE FROM delta_load.known_value WHERE load_id = $1::int", TEXTS(int_text(load_id)));
 }
+
+/* Gives all that forget_positions() would delete another load id. The tables are those of this release. */
+void
+move_positions(int32 from, int32 to)
+{
+	static const char *const tables[] = {"shard_position", "ledger", "known_key", "known_value"};
+
+	for (size_t i = 0; i < lengthof(tables); i++)
+		catalog_query(
+			psprintf("UPDATE delta_load.%s SET load_id = $2::int WHERE load_id = $1::int", tables[i]),
+			TEXTS(int_text(from), int_text(to)));
+	catalog_query("UPDATE delta_load.reject SET load_id = $2::int WHERE load_id = $1::int AND key IS NULL",
+				  TEXTS(int_text(from), int_text(to)));
+	CommandCounterIncrement();
+}

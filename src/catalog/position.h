@@ -28,6 +28,7 @@ extern Position *position_create(const RecordType *type, int32 load_id, Oid shar
 extern List *positions_of(int32 load_id, const RecordType *type);
 extern void forget_delivered_rows(int32 load_id);
 extern void forget_position(Position *position);
+extern void move_positions(int32 from, int32 to);
 extern void forget_positions(int32 load_id);
 
 #endif

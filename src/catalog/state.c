@@ -4,35 +4,16 @@
 #include "catalog/state.h"
 
 static const Field state_fields[] = {
-	FIELD(State, INT4, load_id),
-	FIELD(State, BOOL, started),
-	FIELD(State, TEXT, unfinished),
-	FIELD(State, BOOL, need_reload),
-	FIELD(State, TEXT, reload_reason),
-	FIELD(State, BOOL, position_lost),
-	FIELD(State, TEXT, mark),
-	FIELD(State, TEXT, held_by),
-	FIELD(State, TIME, last_stamp),
-	FIELD(State, TIME, last_run),
-	FIELD(State, TIME, last_full_load),
-	FIELD(State, INT8, failures),
-	FIELD(State, TIME, last_failure),
-	FIELD(State, TEXT, last_error),
-	FIELD(State, TEXT, shape_origin),
-	FIELD(State, LIST, shape_names),
-	FIELD(State, LIST, shape_types),
-	FIELD(State, LIST, shape_numbers),
-	FIELD(State, LIST, shape_loaded),
-	FIELD(State, LIST, shape_remote),
-	FIELD(State, LIST, shape_key),
-	FIELD(State, LIST, shape_premises),
-	FIELD(State, LIST, source_names),
-	FIELD(State, LIST, target_names),
-	FIELD(State, LIST, history_names),
-	FIELD(State, TEXT, out_of_step),
-	FIELD(State, TIME, fresh_as_of),
-	FIELD(State, TIME, batches_as_of),
-	{NULL, 0, 0},
+	FIELD(State, INT4, load_id),        FIELD(State, BOOL, started),        FIELD(State, TEXT, unfinished),
+	FIELD(State, BOOL, need_reload),    FIELD(State, TEXT, reload_reason),  FIELD(State, BOOL, position_lost),
+	FIELD(State, TEXT, mark),           FIELD(State, TEXT, held_by),        FIELD(State, TIME, last_stamp),
+	FIELD(State, TIME, last_run),       FIELD(State, TIME, last_full_load), FIELD(State, INT8, failures),
+	FIELD(State, TIME, last_failure),   FIELD(State, TEXT, last_error),     FIELD(State, TEXT, shape_origin),
+	FIELD(State, LIST, shape_names),    FIELD(State, LIST, shape_types),    FIELD(State, LIST, shape_numbers),
+	FIELD(State, LIST, shape_loaded),   FIELD(State, LIST, shape_remote),   FIELD(State, LIST, shape_key),
+	FIELD(State, LIST, shape_premises), FIELD(State, LIST, source_names),   FIELD(State, LIST, target_names),
+	FIELD(State, LIST, history_names),  FIELD(State, TEXT, out_of_step),    FIELD(State, TIME, fresh_as_of),
+	FIELD(State, TIME, batches_as_of),  FIELD(State, LIST, edited_from),    {NULL, 0, 0},
 };
 
 const RecordType state_type = {"state", sizeof(State), state_fields};
@@ -61,4 +42,5 @@ state_doubt(State *state, const char *reason)
 	if (!state->need_reload)
 		state->reload_reason = pstrdup(reason);
 	state->need_reload = true;
+	state->edited_from = NIL;
 }

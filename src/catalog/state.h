@@ -40,6 +40,8 @@ typedef struct State
 	List *source_names;
 	List *target_names;
 	List *history_names;
+
+	List *edited_from; /* the options before the edits that can still be taken back; see catalog/undo.c */
 } State;
 
 extern const RecordType state_type;

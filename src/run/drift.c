@@ -183,7 +183,8 @@ newly_loaded(const Load *load, const State *state)
 
 /*
  * Returns the indexes of the mapped columns that have yet to be filled in the loaded rows. A source column
- * counts as loaded once an expression reads it, so only the premises tell that the target has gained its copy.
+ * counts as loaded once an expression reads it, so only the premises tell that the target has gained its
+ * copy.
  */
 static List *
 new_columns(const Load *load, const State *state)

@@ -167,7 +167,7 @@ mend_all(Round *round)
 		if (!run->request.batched || run->load->reader->mend == NULL)
 			continue;
 		enter(round, run);
-		mended |= run->load->reader->mend(run->load);
+		mended |= run_mend(run);
 		leave(round, run);
 	}
 	if (mended)

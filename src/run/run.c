@@ -10,11 +10,13 @@
 
 #include "catalog/announcement.h"
 #include "catalog/lock.h"
-#include "monitor/freshness.h"
 #include "catalog/reject.h"
+#include "catalog/undo.h"
+#include "monitor/freshness.h"
 #include "monitor/progress.h"
 #include "run/drift.h"
 #include "run/freshness.h"
+#include "run/rebind.h"
 #include "run/registry.h"
 #include "run/rejects.h"
 #include "run/resolve.h"
@@ -39,9 +41,13 @@ run_create(Definition *def, RunRequest request)
 	Run *run = palloc(sizeof(Run));
 
 	*run = (Run){.context = context, .request = request, .def = def, .state_before = state_of(def)};
-	if (request.carry)
-		carry_check(request.carry, def, run->state_before);
 	run->state = record_copy(&state_type, run->state_before);
+	run->def = follow_names(def, run->state, request.changes_nothing);
+	run->has_new_source = run->def->source != def->source;
+	if (run->state->edited_from && !request.changes_nothing)
+		undo_forget(run->state);
+	if (request.carry)
+		carry_check(request.carry, run->def, run->state_before);
 	run->record = (RunRecord){
 		.load_id = def->load_id, .started_at = GetCurrentTimestamp(), .mark_from = run->state->mark};
 	MemoryContextSwitchTo(caller);
@@ -130,6 +136,21 @@ run_resolve(Run *run)
 	run->load = drift.load;
 	restrain_planner(run);
 	scope_add(run->scope, run->load);
+}
+
+/*
+ * Has the reader mend what it can, if the caller commits in batches. Returns whether anything is to be
+ * committed before the rows are read. So is the capture of a new source, which locks out its writers.
+ */
+bool
+run_mend(Run *run)
+{
+	const Reader *reader = run->load->reader;
+
+	if (!run->request.batched || reader->mend == NULL)
+		return false;
+	return (run->has_new_source && (!run->state->position_lost || run->def->enable_reload)) ||
+		   reader->mend(run->load);
 }
 
 /* A partition that has gone takes its position along, and may leave rows in the target that the source lacks.
@@ -575,10 +596,9 @@ attempt_run(void *arg)
 	Attempt *attempt = arg;
 	RunRequest request = attempt->request;
 	Run *run = attempt->run = run_open(attempt->def, request);
-	const Reader *reader = run->load->reader;
 
 	/* What the reader mends is committed on its own, and the caller comes back for the rows. */
-	if (request.batched && reader->mend && reader->mend(run->load))
+	if (run_mend(run))
 		run->record.status = "idle";
 	else
 	{

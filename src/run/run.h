@@ -18,6 +18,7 @@ typedef struct Run
 	Load *load;          /* set by run_open_load(); run_resolve() may replace it */
 	CommandId opened_at; /* the transaction's command counter when the load was opened */
 	Reading *reading;    /* set by run_plan(); NULL if the run ended before that */
+	bool has_new_source; /* by_name has just given the load another source */
 	bool starts_over;    /* it is the first batch of a reload */
 	bool is_fed;         /* its source reads what another member of its group writes */
 	bool is_linked;      /* foreign keys link its target to those that its group writes */
@@ -43,6 +44,7 @@ extern bool run_is_under_way(const Definition *def);
 extern void run_join(Run *run, ReadScope *scope);
 extern void run_open_load(Run *run);
 extern void run_resolve(Run *run);
+extern bool run_mend(Run *run);
 extern void run_plan(Run *run, Sink *sink);
 extern void run_prepare(Run *run);
 extern void run_ask_under_snapshots(Run *run);

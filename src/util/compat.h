@@ -34,7 +34,8 @@ typedef bool UpdatedIndexes;
 #else
 #include "varatt.h"
 #define owns_relation(relid, role) object_ownercheck(RelationRelationId, relid, role)
-#define may_execute(function, role) (object_aclcheck(ProcedureRelationId, function, role, ACL_EXECUTE) == ACLCHECK_OK)
+#define may_execute(function, role)                                                                          \
+	(object_aclcheck(ProcedureRelationId, function, role, ACL_EXECUTE) == ACLCHECK_OK)
 #define may_connect(database, role)                                                                          \
 	(object_aclcheck(DatabaseRelationId, database, role, ACL_CONNECT) == ACLCHECK_OK)
 #define may_use_server(server, role)                                                                         \

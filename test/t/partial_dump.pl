@@ -58,4 +58,15 @@ $node->gives('SELECT count(*) FROM delta_load.loads', 9, 'a member of pg_read_al
 $node->sql('CREATE ROLE plain LOGIN; GRANT SELECT ON ALL TABLES IN SCHEMA public TO plain');
 my (undef, $errors) = run_command([ 'pg_dump', '--username=plain', '--schema=public', $node->connection ]);
 is($errors, '', 'another role can dump its own schemas');
+
+# One table is missing when the dump is made, and another has been swapped since the last run.
+$node->define("${_}_named", $_, "delta_type => 'trigger', by_name => true, enable_reload => true") for qw(a b c);
+$node->sql('CALL delta_load.sync()');
+$node->sql('DROP TABLE a; ALTER TABLE b RENAME TO b_old; CREATE TABLE b (LIKE b_old INCLUDING ALL); INSERT INTO b VALUES (5)');
+%in = (db => 'named');
+restore_into('named');
+$node->gives("SELECT string_agg(state, ', ' ORDER BY name) FROM delta_load.status WHERE name ~ 'named'",
+    'failing, needs reload, ok', 'loads with by_name are restored as they were', %in);
+$node->sql('CREATE TABLE a (LIKE b INCLUDING ALL); INSERT INTO a VALUES (6); CALL delta_load.sync()', %in);
+$node->same($_, "${_}_named", "and find table $_ by its name", %in) for qw(a b c);
 done_testing();

@@ -101,6 +101,7 @@ sub draw_case ($type, $mode) {
       : $batches             ? { type => 'bigint', value => "(SELECT $next)" }
       :                        { type => 'bigint' };
     $case{source}      = $type !~ /trigger|temporal|xmin/ && chance(0.2) ? 'shown' : 's';
+    $case{by_name}     = chance(0.5);
     $case{partitioned} = $type ne 'temporal' && chance(0.3);
     $case{key}         = join ', ', 'id', chance(0.5) ? one_of(sort keys %columns) : ();
     $case{updates}     = $mode !~ /append|command/ && !$batches;
@@ -159,8 +160,23 @@ sub create_load () {
         push @sql, 'CREATE TABLE t (id int, part int, v int)';
         $options{command} = 'INSERT INTO t (id, part, v) SELECT id, part, v FROM delta';
     }
-    return send_to('loader', join ";\n", @sql, "SELECT delta_load.create_load('l', '@{[ source_name($case{source}) ]}', 't', "
-          . join(', ', map { "$_ => '$options{$_}'" } sort keys %options) . ')');
+    $options{by_name} = 'true' if $case{by_name};
+    $case{options} = \%options;
+    return send_to('loader', join ";\n", @sql, deployment());
+}
+
+sub deployment (%changes) {
+    my %options = ($case{options}->%*, %changes, or_replace => 'true');
+
+    return "SELECT delta_load.create_load('l', '@{[ source_name($case{source}) ]}', 't', "
+      . join(', ', map { "$_ => '$options{$_}'" } sort keys %options) . ')';
+}
+
+# The file is deployed again, perhaps after a version that no run has seen. That is no reason to ask for help.
+sub redeploy () {
+    my @mistake = one_of([], [ enable_reload => 'true' ], [ filter => 'id > 100' ], $case{options}{delta_column} ? [ delta_column => 'id' ] : ())->@*;
+
+    return "CALL pg_temp.redeploy(\$q\$@{[ deployment(@mistake) ]}; @{[ deployment() ]}\$q\$);";
 }
 
 sub insert ($from, $to, $value = $case{origin}{value}, $table = 's') {
@@ -271,7 +287,7 @@ sub detach_partition () {
       migrate('owner', 'ALTER TABLE s ATTACH PARTITION s_low FOR VALUES FROM (0) TO (100)');
 }
 
-# A local load follows the old table, until it is given the new one.
+# Without by_name, a local load follows the old table until it is given the new one.
 sub swap_source () {
     my $old = 's_old' . ++$case{last_id};
     my @sql = ('CREATE TABLE s_new (LIKE s INCLUDING ALL)', 'INSERT INTO s_new SELECT * FROM s',
@@ -281,9 +297,20 @@ sub swap_source () {
     push @sql, "SELECT setval(pg_get_serial_sequence('s', 'w'), nextval(pg_get_serial_sequence('$old', 'w')))"
       if $case{origin}{type} =~ /IDENTITY/;
     return migrate('owner', join '; ', @sql), write_rows(), check(),
-        !$case{remote}           ? migrate('checker', "UPDATE delta_load.loads SET source = 's'")
+        !$case{remote} && $case{by_name} ? ()
+      : !$case{remote}           ? migrate('checker', "UPDATE delta_load.loads SET source = 's'")
       : $case{type} eq 'trigger' ? migrate('owner',   "SELECT delta_load.track('s')")
       :                            ();
+}
+
+sub swap_target () {
+    return migrate('checker', 'CREATE TABLE t_new (LIKE t INCLUDING ALL); '
+          . one_of('DROP TABLE t', 'ALTER TABLE t RENAME TO t_old' . ++$case{last_id}) . '; ALTER TABLE t_new RENAME TO t');
+}
+
+sub import_again () {
+    return migrate('checker', 'DROP SCHEMA remote CASCADE; CREATE SCHEMA remote; '
+          . 'IMPORT FOREIGN SCHEMA public LIMIT TO (s, h, shown) FROM SERVER remote INTO remote');
 }
 
 sub truncate_source () { return migrate('owner', one_of('TRUNCATE s', 'TRUNCATE s RESTART IDENTITY')) }
@@ -321,7 +348,9 @@ sub migrations () {
         \&attach_partition => $case{partitioned},
         \&detach_partition => $case{partitioned} && $removes && 4,
         \&truncate_source  => $removes,
-        \&swap_source      => $table && !$case{partitioned} && $case{type} ne 'temporal',
+        \&swap_source      => $table && !$case{partitioned} && $case{type} ne 'temporal' && 1 + 2 * $case{by_name},
+        \&swap_target      => $case{by_name},
+        \&import_again     => $case{by_name} && $case{remote},
     );
     return map { +($_->key) x ($_->value || 0) } pairs @all;
 }
@@ -339,6 +368,7 @@ sub draw_script ($type, $mode) {
 
         push @steps, map { [$_] } change_settings() if chance(0.25);
         push @steps, [ write_rows() ]               if chance(0.6);
+        push @steps, [ redeploy() ]                 if chance(0.25);
         push @steps, [ maintain() ]                 if chance(0.4);
         push @steps, [ one_of(migrations())->() ]   if $migrates;
         push @steps, [ commit_late() ]              if $turn == 1 || chance(0.25);

@@ -79,6 +79,18 @@ SELECT go('daily');
 UPDATE person SET city = 'Rome', since = '2001-01-01 12:00' WHERE id = 1;
 SELECT go('daily'), go('daily'), rows('daily'), faults('daily');
 
+-- A bad row waits on its own, whatever comes for other dates, and is put in its place by a retry.
+CREATE TABLE typed (n serial PRIMARY KEY, id int, city text, since date);
+INSERT INTO typed (id, city, since) VALUES (1, '1', '2001-01-01'), (1, 'x', '2002-01-01'), (1, '3', '2003-01-01'), (2, '1', NULL);
+SELECT create_load('sifted', 'typed', 'sifted', delta_column => 'n', write_mode => 'history', key_columns => '{id}',
+                   valid_from => 'since', max_rejects => 5, columns => '{"id": "id", "city": "city::int"}');
+SELECT go('sifted'), periods('sifted');
+INSERT INTO typed (id, city, since) VALUES (1, '4', '2004-01-01');
+SELECT go('sifted'), (SELECT count(*) FROM verify('sifted', 'city > 0'));
+UPDATE loads SET columns = '{"id": "id", "city": "replace(city, ''x'', ''2'')::int"}' WHERE name = 'sifted';
+SELECT brief(retry_rejects('sifted')), periods('sifted');
+SELECT error FROM rejects;
+
 -- Refusals.
 SELECT try(format($$SELECT create_load('bad', 'person', 'bad', %s)$$, options))
 FROM unnest(ARRAY[$$valid_from => 'since'$$, $$first_valid_from => '-infinity'$$]) AS options;

@@ -117,5 +117,7 @@ compare_keys_of(const Load *load, const List *columns, Row a, Row b)
 int
 version_index(const Load *load)
 {
+	if (load->map.date)
+		return extra_at(load, 0) - 1;
 	return load->policy.keeps_periods ? extra_at(load, EXTRA_VALID_FROM) : -1;
 }

@@ -242,6 +242,7 @@ value_for_column(Var *column, replace_rte_variables_context *context)
 /*
  * Returns a condition on the target's columns in terms of the source's. If it has to compute a value, it does
  * so only for rows within the load's filter, since that may be what keeps the computation from failing.
+ * Where the load expects bad rows it computes nothing, and NULL is returned.
  */
 static char *
 on_source(const Load *load, Node *condition)
@@ -266,6 +267,9 @@ on_source(const Load *load, Node *condition)
 		computes |= !widens || mapped->plain == NULL;
 		values = lappend(values, makeTargetEntry((Expr *) tree_of(sql, def->source), number, NULL, false));
 	}
+
+	if (computes && def->max_rejects > 0)
+		return NULL;
 
 	char *text = text_of(replace_rte_variables(condition, 1, 0, value_for_column, values, &(bool){false}),
 						 def->source);

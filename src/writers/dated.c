@@ -25,7 +25,7 @@ char *
 sql_row_date(const Load *load, const char *rows)
 {
 	Assert(load->map.date == llast(load->map.order));
-	return as_stored(load, sql_column(rows, delta_column_name(load, extra_at(load, 0) - 1)));
+	return as_stored(load, sql_column(rows, delta_column_name(load, version_index(load))));
 }
 
 /* Returns the condition that a version of the load's is valid at the date of the delta's row. */

@@ -155,3 +155,62 @@ INSERT INTO s VALUES (7, 2, '7'), (8, 2, '-8');
 SELECT go('versions'), go('versions', true), waiting('versions'),
        rows('(SELECT id, n, _valid_to IS NULL FROM versions) t');
 DROP TABLE s, latest, versions;
+
+-- Batches of ids and values, a log with its deletes, a copy without a key, a tracking table, a view and partitions.
+CREATE TABLE s (id int PRIMARY KEY, batch int, n text);
+CREATE TABLE bare (id int, batch int, n text);
+INSERT INTO s SELECT g, g / 3, (ARRAY['1', 'x', '-3', '4', '5', 'y'])[g] FROM generate_series(1, 6) g;
+INSERT INTO bare TABLE s;
+CREATE TABLE by_id (id int, n int CHECK (n > 0));
+CREATE TABLE by_value (LIKE by_id INCLUDING ALL);
+CREATE TABLE logged (LIKE by_id INCLUDING ALL);
+CREATE TABLE copied (LIKE by_id INCLUDING ALL);
+CREATE TABLE behind (LIKE by_id INCLUDING ALL);
+CREATE VIEW viewed AS TABLE behind;
+CREATE TABLE parted (id int, n int) PARTITION BY RANGE (n);
+CREATE TABLE part PARTITION OF parted FOR VALUES FROM (0) TO (100);
+\set options 'max_rejects => 3, columns => ''{"id": "id", "n": "n::int"}'''
+SELECT create_load('by_id', 's', 'by_id', delta_type => 'run_id', delta_column => 'batch', :options),
+    create_load('by_value', 's', 'by_value', delta_type => 'distinct', delta_column => 'batch', :options),
+    create_load('logged', 's', 'logged', delta_type => 'trigger', write_mode => 'append', :options),
+    create_load('copied', 'bare', 'copied', delta_type => 'xmin', :options),
+    create_load('viewed', 's', 'viewed', delta_type => 'xmin', tracking_table => 'seen', :options),
+    create_load('parted', 's', 'parted', delta_type => 'full', workers => 2, max_delete_fraction => 0.4, :options);
+CREATE VIEW outcome AS SELECT name, rows(name),
+    (SELECT string_agg(data ->> 'id', ' ' ORDER BY data ->> 'id') FROM rejects r WHERE r.name = l.name)
+FROM (SELECT name FROM loads ORDER BY name OFFSET 0) l;
+SELECT name, go(name) FROM loads ORDER BY name;
+TABLE outcome;
+DELETE FROM s WHERE id IN (1, 2);
+UPDATE s SET n = '6' WHERE id = 6;
+DELETE FROM bare WHERE id IN (1, 2);
+UPDATE bare SET n = '6' WHERE id = 6;
+SELECT name, go(name) FROM loads ORDER BY name;
+TABLE outcome;
+SELECT rows('(SELECT id, _deleted_at IS NULL FROM seen) s');
+DELETE FROM s WHERE id > 3;
+SELECT try($$SELECT go('parted')$$);
+DROP TABLE s, bare, by_id, by_value, logged, copied, behind, parted, seen CASCADE;
+
+-- A new column is filled in while a row waits.
+CREATE TABLE s (id int PRIMARY KEY, n bigint);
+INSERT INTO s VALUES (1, 1), (2, 1e10);
+CREATE TABLE t (id int PRIMARY KEY, n int);
+SELECT FROM create_load('l', 's', 't', delta_type => 'trigger', on_schema_change => 'add', max_rejects => 1);
+SELECT go('l');
+ALTER TABLE s ADD extra int DEFAULT 7;
+SELECT go('l'), rows('t'), retry('l'), waiting('l');
+DROP TABLE s, t;
+
+-- The versions of a temporal source wait one by one, and keep their periods.
+CREATE TABLE s (id int PRIMARY KEY, n int, since timestamptz NOT NULL, until timestamptz NOT NULL DEFAULT 'infinity');
+CREATE TABLE past (LIKE s);
+INSERT INTO past VALUES (1, -1, '2020-01-01', '2021-01-01');
+INSERT INTO s VALUES (1, 2, '2021-01-01');
+CREATE TABLE t (id int, n int CONSTRAINT positive CHECK (n > 0), _valid_from timestamptz, _valid_to timestamptz);
+SELECT FROM create_load('l', 's', 't', delta_type => 'temporal', write_mode => 'history', history_table => 'past',
+                        period_columns => '{since,until}', max_rejects => 1);
+SELECT go('l'), waiting('l');
+ALTER TABLE t DROP CONSTRAINT positive;
+SELECT retry('l'), rows('t');
+DROP TABLE s, past, t;

@@ -7,6 +7,7 @@
 #include "monitor/progress.h"
 #include "run/fill.h"
 #include "run/registry.h"
+#include "run/rejects.h"
 #include "run/sinks.h"
 #include "writers/statements.h"
 
@@ -86,10 +87,16 @@ change_from_source(Drift *drift, const char *phase)
 {
 	progress_phase(phase, estimated_rows(drift->load->def->source));
 
+	/* Bad rows are left out. The run that follows deals with those that are new. */
+	drift->scope->sieve = rejects_sieve(drift->load);
+
 	Spool *rows = read_whole_source(drift->load, drift->scope, NULL);
 	Change change =
 		change_of(write_begin(drift->load, palloc0(sizeof(Outline)), drift->record, drift->state), NULL);
 
+	if (drift->scope->sieve)
+		spool_end(drift->scope->sieve->set_aside);
+	drift->scope->sieve = NULL;
 	scope_drop_snapshots(drift->scope);
 	change.delta = rows;
 	return change;

@@ -95,6 +95,7 @@ begin_piece(const Piece *piece)
 	write->insists = whole->insists;
 	write->stamp = whole->stamp;
 	write->way = whole->way;
+	write->lacks_all_keys = whole->lacks_all_keys;
 	write->emptied = cutter->has_opened && whole->writer->empties_target;
 
 	/* max_delete_fraction holds for the whole write, which does the counting. */

@@ -47,10 +47,13 @@ try_casts(Row row, bool key_only, void *casts)
 	delta_cast(casts, row, key_only);
 }
 
-/* Returns a sieve for the scans of the load. */
+/* Returns a sieve for the scans of the load, or NULL if it has no use for one. */
 Sieve *
 rejects_sieve(const Load *load)
 {
+	if (load->def->max_rejects == 0 && !has_rejects(load->def->load_id))
+		return NULL;
+
 	Sieve *sieve = palloc(sizeof(Sieve));
 	Delta *casts = delta_begin_casting(load);
 
@@ -378,6 +381,11 @@ rejects_finish_write(Reading *reading, Write *write, Spool *keys)
 	if (rows->count > 0 || write->writer->empties_target || reading->outline.reloading)
 		count_rows_before(write);
 
+	/* No key comes twice in a merge, so its first load need not look for any. */
+	if (reading->request->has_failed && write->writer->updates_in_place && !reading->state->started)
+		write->lacks_all_keys =
+			sql_rows((Statement){.sql = psprintf("SELECT FROM %s LIMIT 1", load->target.name)}) == NIL;
+
 	/* If the usual way has failed and the sieve has found nothing, it was the write that failed. */
 	PieceWork work = {write, rows, sieve, .tries_whole = !reading->request->has_failed || sieve->bad_rows,
 					  .limit = load->policy.replay_matters ? PG_INT64_MAX : load->def->max_rejects};
@@ -404,7 +412,6 @@ rejects_finish_write(Reading *reading, Write *write, Spool *keys)
 	if (OidIsValid(load->def->tracking_table))
 		tracking_finish(write, keys);
 	spool_end(rows);
-	spool_end(sieve->set_aside);
 	CommandCounterIncrement();
 }
 

@@ -550,7 +550,7 @@ run_open(Definition *def, RunRequest request)
 	run_join(run, scope_create());
 	run_open_load(run);
 	run_resolve(run);
-	if (!request.is_hopeful && (def->max_rejects > 0 || has_rejects(def->load_id)))
+	if (!request.is_hopeful)
 		run->scope->sieve = rejects_sieve(run->load);
 	return run;
 }
@@ -578,6 +578,8 @@ run_close(Run *run)
 {
 	if (run->reading)
 		run_end_reading(run);
+	if (run->scope->sieve)
+		spool_end(run->scope->sieve->set_aside);
 	scope_close(run->scope);
 	run_leave(run);
 }

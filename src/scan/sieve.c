@@ -14,7 +14,7 @@
 #include "util/blame.h"
 
 /* After an error the rest of a chunk is copied, and each chunk is planned anew. This balances the two. */
-#define CHUNK_ROWS 2000
+#define CHUNK_ROWS 1000
 
 /* A fetched row of which some columns could not be decoded, and are NULL. */
 typedef struct Undecoded
@@ -32,12 +32,14 @@ typedef struct Sifting
 	RowCallback on_row;
 	void *arg;
 	List *columns;   /* of the scan's rows */
-	Spool *fetched;  /* all rows of the inner query */
+	Spool *fetched;  /* all rows of the inner query, if it is remote */
 	List *undecoded; /* Undecoded, in the order of the rows */
-	Spool *input;    /* the fetched rows that the outer query is given */
-	Effort effort;   /* which outer query that is */
-	Spool *output;   /* what it has made of them so far */
-	Row row;         /* room for one of those */
+	Spool *chunk;    /* the fetched rows that are yet to be computed */
+	MemoryContext chunk_context;
+	Spool *input;  /* the fetched rows that the outer query is given */
+	Effort effort; /* which outer query that is */
+	Spool *output; /* what it has made of them so far */
+	Row row;       /* room for one of those */
 } Sifting;
 
 /* Returns what is wrong with a row of a scan or of the delta, or NULL if it is sound. `sieve` may be NULL. */
@@ -214,7 +216,7 @@ pass_bad_row(Sifting *sifting, Row fetched, BadRow *bad, const List *failed)
 {
 	Sieve *sieve = sifting->sieve;
 	const Load *load = sieve->load;
-	Spool *alone = spool_create(sifting->fetched->columns);
+	Spool *alone = spool_create(sifting->sieved->fetch->inner);
 	Effort effort = effort_without(load, failed);
 	ErrorData *error;
 	Row row;
@@ -293,6 +295,61 @@ sift_chunk(Sifting *sifting, Spool *chunk)
 	spool_end(chunk);
 }
 
+/* Passes on the rows that have been collected, and begins a new chunk. */
+static void
+end_chunk(Sifting *sifting)
+{
+	MemoryContext caller = MemoryContextSwitchTo(sifting->chunk_context);
+
+	if (sifting->chunk)
+		sift_chunk(sifting, sifting->chunk);
+	MemoryContextReset(sifting->chunk_context);
+	sifting->chunk = spool_create(sifting->sieved->fetch->inner);
+	MemoryContextSwitchTo(caller);
+}
+
+/* A RowCallback that takes a row of the inner query. */
+static void
+collect_row(Row row, void *arg)
+{
+	Sifting *sifting = arg;
+
+	spool_put(sifting->chunk, row);
+	if (sifting->chunk->count == CHUNK_ROWS)
+		end_chunk(sifting);
+}
+
+/* Decodes all rows of another server, and then takes them in their order. */
+static void
+sift_remote_rows(Sifting *sifting)
+{
+	const Fetch *fetch = sifting->sieved->fetch;
+	int passed = 0;
+	Row row;
+
+	sifting->fetched = spool_create(fetch->inner);
+	remote_copy_all(fetch->source, fetch->inner_sql, sifting->fetched, keep_undecoded, sifting);
+	for (int64 number = 0; spool_next(sifting->fetched, &row); number++)
+	{
+		Undecoded *next =
+			passed < list_length(sifting->undecoded) ? list_nth(sifting->undecoded, passed) : NULL;
+
+		if (next == NULL || next->number != number)
+		{
+			collect_row(row, sifting);
+			continue;
+		}
+		end_chunk(sifting);
+
+		MemoryContext caller = MemoryContextSwitchTo(sifting->chunk_context);
+
+		pass_bad_row(sifting, row, next->bad, next->failed);
+		MemoryContextSwitchTo(caller);
+		passed++;
+	}
+	spool_end(sifting->fetched);
+}
+
 /* Does what fetch_rows() does, but passes on a bad row instead of raising its error. */
 void
 sieve_fetch(Sieve *sieve, const SievedScan *sieved, Snapshot snapshot, RowCallback on_row, void *arg)
@@ -303,42 +360,20 @@ sieve_fetch(Sieve *sieve, const SievedScan *sieved, Snapshot snapshot, RowCallba
 					   .snapshot = snapshot,
 					   .on_row = on_row,
 					   .arg = arg,
-					   .columns = scan_columns(sieve->load, sieved->scan),
-					   .fetched = spool_create(inner.inner)};
-	MemoryContext chunk_context =
-		AllocSetContextCreate(CurrentMemoryContext, "delta_load sifted chunk", ALLOCSET_DEFAULT_SIZES);
+					   .columns = scan_columns(sieve->load, sieved->scan)};
 
+	sifting.chunk_context =
+		AllocSetContextCreate(CurrentMemoryContext, "delta_load sifted chunk", ALLOCSET_DEFAULT_SIZES);
 	sifting.output = spool_create(sifting.columns);
 	sifting.row = make_row(list_length(sifting.columns));
+	end_chunk(&sifting);
 	inner.outer_sql = NULL;
 	if (inner.source->remote)
-		remote_copy_all(inner.source, inner.inner_sql, sifting.fetched, keep_undecoded, &sifting);
+		sift_remote_rows(&sifting);
 	else
-		fetch_rows(&inner, snapshot, spool_row, sifting.fetched);
-
-	int passed = 0;
-
-	for (int64 number = 0; number < sifting.fetched->count; MemoryContextReset(chunk_context))
-	{
-		MemoryContext caller = MemoryContextSwitchTo(chunk_context);
-		Undecoded *next =
-			passed < list_length(sifting.undecoded) ? list_nth(sifting.undecoded, passed) : NULL;
-		int64 end = Min(number + CHUNK_ROWS, next ? next->number : sifting.fetched->count);
-		Spool *chunk = spool_create(inner.inner);
-		Row row;
-
-		for (; number < end && spool_next(sifting.fetched, &row); number++)
-			spool_put(chunk, row);
-		sift_chunk(&sifting, chunk);
-		if (next && next->number == number && spool_next(sifting.fetched, &row))
-		{
-			pass_bad_row(&sifting, row, next->bad, next->failed);
-			passed++;
-			number++;
-		}
-		MemoryContextSwitchTo(caller);
-	}
+		fetch_rows(&inner, snapshot, collect_row, &sifting);
+	end_chunk(&sifting);
+	spool_end(sifting.chunk);
 	spool_end(sifting.output);
-	spool_end(sifting.fetched);
-	MemoryContextDelete(chunk_context);
+	MemoryContextDelete(sifting.chunk_context);
 }

@@ -53,7 +53,8 @@ open_stream(Write *write, bool merging)
 		return NULL;
 	if (purpose.updates)
 		CheckCmdReplicaIdentity(handle->table, CMD_UPDATE);
-	write->found_empty_target = !way->is_partitioned && RelationGetNumberOfBlocks(handle->table) == 0;
+	write->found_empty_target =
+		!way->is_partitioned && (write->lacks_all_keys || RelationGetNumberOfBlocks(handle->table) == 0);
 	if (write->found_empty_target)
 		insert_into_empty_table(handle, write->outline->commits_soon &&
 											owns_relation(load->def->target, GetUserId()));

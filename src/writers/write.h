@@ -37,9 +37,10 @@ typedef struct Write
 	struct Handle *stream;   /* NULL unless rows are written as they arrive */
 	bool stream_tried;       /* it has been decided whether they are */
 	bool found_empty_target; /* they go into a target without rows, so it has no keys to delete */
-	int64 last_key;          /* the first key column of the last row, if that is a number or a time */
-	int64 keys_noted;        /* how many such values have come */
-	int64 key_falls;         /* how many of them were lower than the one before */
+	bool lacks_all_keys; /* the target counts as such, though a failed try or other pieces have left pages */
+	int64 last_key;      /* the first key column of the last row, if that is a number or a time */
+	int64 keys_noted;    /* how many such values have come */
+	int64 key_falls;     /* how many of them were lower than the one before */
 
 	bool emptied;       /* empty_target() has run */
 	int64 rows_before;  /* for max_delete_fraction; -1 until counted */

@@ -214,3 +214,15 @@ SELECT go('l'), waiting('l');
 ALTER TABLE t DROP CONSTRAINT positive;
 SELECT retry('l'), rows('t');
 DROP TABLE s, past, t;
+
+-- So do versions that valid_from dates, and a retry puts them in their place.
+CREATE TABLE s (at int PRIMARY KEY, id int, n text, day text);
+INSERT INTO s VALUES (1, 1, '1', '2020-01-01'), (2, 1, '-2', '2021-01-01'), (3, 1, '3', 'never'), (4, 1, '4', '2023-01-01');
+CREATE TABLE t (id int, n int CONSTRAINT positive CHECK (n > 0), _valid_from timestamptz, _valid_to timestamptz);
+SELECT FROM create_load('l', 's', 't', delta_column => 'at', write_mode => 'history', key_columns => '{id}',
+                        columns => '{"id": "id", "n": "n::int"}', valid_from => $$to_date(day, 'YYYY-MM-DD')$$,
+                        max_rejects => 2);
+SELECT go('l'), waiting('l');
+ALTER TABLE t DROP CONSTRAINT positive;
+SELECT retry('l'), rows('(SELECT n, _valid_from::date, _valid_to::date FROM t) t');
+DROP TABLE s, t;

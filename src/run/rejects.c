@@ -137,10 +137,13 @@ supersedes(const WaitList *list, Row row, int64 place, const Waiting *waiting)
 	const Load *load = list->load;
 	int version = version_index(load);
 
-	/* Versions that bring their own dates can be written in any order, so each waits on its own. */
-	if (version >= 0 && !row_flag(row, extra_at(load, EXTRA_GONE)) && !waiting->reject->is_delete &&
-		!waiting->row.nulls[version] &&
-		compare_values(list_nth(list->columns, version), waiting->row, row, version) != 0)
+	/* Where the source keeps versions with their dates, they can be written in any order, and each waits
+	 * alone. */
+	if (version >= 0 && (load->policy.keeps_periods || !load->map.key_is_unique) &&
+		!row_flag(row, extra_at(load, EXTRA_GONE)) && !waiting->reject->is_delete &&
+		(waiting->row.nulls[version]
+			 ? waiting->is_new
+			 : compare_values(list_nth(list->columns, version), waiting->row, row, version) != 0))
 		return false;
 
 	/* The rows that a log gets together are all in the source, so none is a later version of another. */

@@ -137,7 +137,7 @@ follow_replaced_tables(const Load *load, Definition *before, State *state)
 static bool
 is_final(const Definition *before, const Definition *def)
 {
-	return before->queued_only != def->queued_only ||
+	return before->queued_only != def->queued_only || (before->valid_from && def->valid_from == NULL) ||
 		   (reader_named(before->delta_type)->release &&
 			(def->source != before->source || !same_text(def->delta_type, before->delta_type)));
 }

@@ -58,3 +58,11 @@ REVOKE EXECUTE ON FUNCTION reset(text, text), reset(text, bigint), set_watermark
 SET ROLE regress_own_types;
 SELECT try($$SELECT reset('id', 7)$$), try($$SELECT reset('day', current_date)$$), try($$SELECT set_watermark('at', now())$$);
 ROLLBACK;
+
+-- A time among the options means the same under any settings. IST would be read back as Israel's time.
+BEGIN;
+SET LOCAL DateStyle = 'SQL, DMY';
+SET LOCAL TimeZone = 'Asia/Kolkata';
+SELECT create_load('dim', 's', 'dim', write_mode => 'history', first_valid_from => '2020-02-03 00:00+00');
+SELECT first_valid_from = '2020-02-03 00:00+00' FROM loads WHERE name = 'dim';
+ROLLBACK;

@@ -11,6 +11,7 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_extension.h"
 #include "utils/fmgroids.h"
+#include "utils/guc.h"
 #include "utils/syscache.h"
 #include "utils/typcache.h"
 
@@ -117,6 +118,23 @@ field_of(const RecordType *type, Form_pg_attribute attribute)
 	return NULL;
 }
 
+/* Returns a value's text. A time is printed in ISO form, since a run reads it back under other settings. */
+static char *
+field_text(Datum value, Oid type)
+{
+	if (type != TIMESTAMPTZOID)
+		return type == TEXTOID ? TextDatumGetCString(value) : datum_to_text(value, type);
+
+	int guc_level = NewGUCNestLevel();
+
+	use_portable_output();
+
+	char *text = datum_to_text(value, type);
+
+	AtEOXact_GUC(false, guc_level);
+	return text;
+}
+
 /*
  * Makes a record from a row. Columns without a field are skipped, as is a name where the field wants an OID.
  */
@@ -136,8 +154,7 @@ record_from_row(const RecordType *type, TupleDesc desc, Row row)
 		switch (field->kind)
 		{
 			case FIELD_TEXT:
-				MEMBER(char *, record, field) =
-					column_type == TEXTOID ? TextDatumGetCString(value) : datum_to_text(value, column_type);
+				MEMBER(char *, record, field) = field_text(value, column_type);
 				break;
 			case FIELD_LIST:
 				MEMBER(List *, record, field) = array_to_texts(value);

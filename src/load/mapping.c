@@ -392,7 +392,7 @@ list_needed(Load *load)
 	if (!load->source.has_remotes)
 		(void) load_premises(load);
 	else if (!load->policy.whole_source)
-		(void) premises_of_sources(load, source_ask_ahead);
+		(void) premises_of_sources(load, source_ask_alike);
 }
 
 /*

@@ -11,11 +11,11 @@
 #include "remote/literals.h"
 
 /*
- * Replaces each $n with its value, as a literal of unknown type. Strings that hold a backslash are rewritten
- * as E'...', which reads the same under any setting. The server's own scanner finds both.
+ * Replaces each $n with an expression in parentheses. Strings that hold a backslash are rewritten as E'...',
+ * which reads the same under any setting. The server's own scanner finds both.
  */
 const char *
-with_literals(const char *sql, int count, const char **texts)
+with_expressions(const char *sql, int count, const char **expressions)
 {
 	if (count == 0 && strchr(sql, '\\') == NULL)
 		return sql;
@@ -39,8 +39,7 @@ with_literals(const char *sql, int count, const char **texts)
 		{
 			if (value.ival < 1 || value.ival > count)
 				elog(ERROR, "no value for parameter $%d of a remote statement", value.ival);
-			replacement =
-				psprintf("(%s)", texts[value.ival - 1] ? quote_literal_cstr(texts[value.ival - 1]) : "NULL");
+			replacement = psprintf("(%s)", expressions[value.ival - 1]);
 		}
 		else if (token[0] == '\'' && strchr(token, '\\'))
 			replacement = psprintf(" %s", quote_literal_cstr(value.str));
@@ -53,4 +52,15 @@ with_literals(const char *sql, int count, const char **texts)
 	scanner_finish(scanner);
 	appendStringInfoString(&result, sql + copied);
 	return result.data;
+}
+
+/* Does the same with values, which become literals of unknown type. */
+const char *
+with_literals(const char *sql, int count, const char **texts)
+{
+	const char **literals = palloc(count * sizeof(char *));
+
+	for (int i = 0; i < count; i++)
+		literals[i] = texts[i] ? quote_literal_cstr(texts[i]) : "NULL";
+	return with_expressions(sql, count, literals);
 }

@@ -12,30 +12,28 @@
  */
 #include "delta_load.h"
 
+#include "remote/bundle.h"
 #include "remote/farewell.h"
 #include "remote/link.h"
-#include "remote/literals.h"
 #include "remote/message.h"
 #include "remote/query.h"
 #include "remote/session.h"
 
-typedef struct Question
-{
-	Oid subject;     /* InvalidOid if nobody will collect the answer */
-	const char *sql; /* exactly one of its statements returns rows, which is how a reply is shared out */
-	bool answered;
-	List *rows;
-	Failure *failure; /* is raised when the answer is collected, and so under the name of the right load */
-} Question;
-
-/* Adds a question to the queue. It and its answer last as long as the connection's memory. */
+/*
+ * Adds a question to the queue. It and its answer last as long as the connection's memory. The text of one
+ * that may be bundled is not copied.
+ */
 static void
-enqueue(Remote *remote, Oid subject, const char *sql)
+enqueue(Remote *remote, Question wanted)
 {
 	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(remote));
 	Question *question = palloc(sizeof(Question));
 
-	*question = (Question){.subject = subject, .sql = pstrdup(sql)};
+	*question = wanted;
+	question->sql = wanted.may_bundle ? wanted.sql : pstrdup(wanted.sql);
+	question->texts = palloc(wanted.count * sizeof(char *));
+	for (int i = 0; i < wanted.count; i++)
+		question->texts[i] = wanted.texts[i] ? pstrdup(wanted.texts[i]) : NULL;
 	remote->questions = lappend(remote->questions, question);
 	MemoryContextSwitchTo(caller);
 }
@@ -78,8 +76,10 @@ run_or_reopen(Remote *remote, const char *sql)
 		return run_statements(remote, sql);
 	Assert(!remote->in_snapshot);
 
-	Reply reply = run_statements(remote, psprintf("%s; %s", session_check_sql, sql));
+	char *checked = psprintf("%s; %s", session_check_sql, sql);
+	Reply reply = run_statements(remote, checked);
 
+	pfree(checked);
 	remote->unproven = false;
 	if (reply.row_sets && session_renew_facts(remote, linitial(reply.row_sets)))
 	{
@@ -91,54 +91,65 @@ run_or_reopen(Remote *remote, const char *sql)
 }
 
 /*
- * Gives the questions of a message their parts of the reply.
+ * Gives the bundles of a message their parts of the reply.
  *
  * An error outside a snapshot rolls back the whole message, so the other questions stay unanswered and are
- * sent again. Within one, the earlier answers hold, and all that follows fails with the same error.
+ * sent again. So are those of a bundle that has failed, each in a statement of its own, which shows whose
+ * error it is. If the error `is_final`, the earlier answers in a snapshot hold, and all that follows fails.
  */
 static void
-share_out(Remote *remote, const List *questions, Reply reply)
+share_out(Remote *remote, const List *bundles, Reply reply, bool is_final)
 {
 	int sets = list_length(reply.row_sets);
-	int last = list_length(questions) - 1;
+	int last = list_length(bundles) - 1;
 	int failed = reply.failure ? Min(sets, last) : last + 1;
 
 	if (reply.failure == NULL && last > 0 && sets + reply.copies != last + 1)
 		elog(ERROR, "server \"%s\" gave %d answers to %d questions", remote->server_name, sets, last + 1);
-	each (Question, question, questions)
+	each (List, bundle, bundles)
 	{
-		int index = index_of(question);
+		int index = index_of(bundle);
 
-		if (index == failed)
-			question->failure = reply.failure;
-		else if (index > failed || (reply.failure && !remote->in_snapshot))
+		if (index > failed || (index < failed && reply.failure && !remote->in_snapshot))
 			continue;
-		else if (index < sets)
-			question->rows = list_nth(reply.row_sets, index);
-		question->answered = true;
+		if (index < failed && index < sets)
+			bundle_share_rows(bundle, list_nth(reply.row_sets, index));
+		each (Question, question, bundle)
+		{
+			question->may_bundle = false;
+			question->answered = index < failed || is_final || list_length(bundle) == 1;
+			if (index == failed && question->answered)
+				question->failure = reply.failure;
+		}
 	}
 }
 
-/* Sends the questions in one message. At least one of them is answered afterwards, if only by an error. */
+/* Sends the questions in one message. That answers at least one, if only by an error, or undoes a bundle. */
 static void
 send_questions(Remote *remote, const List *questions)
 {
-	StringInfoData sql;
-
 	failure_raise(remote, remote->failure);
-	initStringInfo(&sql);
-	each (Question, question, questions)
-		appendStringInfo(&sql, "%s%s", index_of(question) > 0 ? "\n; " : "", question->sql);
+
+	MemoryContext work =
+		AllocSetContextCreate(CurrentMemoryContext, "delta_load message", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(work);
+	List *bundles = bundles_of(questions);
+	StringInfo sql = makeStringInfo();
+
+	each (List, bundle, bundles)
+	{
+		appendStringInfoString(sql, index_of(bundle) > 0 ? "\n; " : "");
+		bundle_append_sql(sql, bundle);
+	}
 
 	/* Answers that nobody waits for yet must outlast the caller's memory. */
-	MemoryContext lasting = GetMemoryChunkContext(remote);
 	bool any_queued = list_member_ptr(remote->questions, linitial(questions));
-	MemoryContext caller = MemoryContextSwitchTo(any_queued ? lasting : CurrentMemoryContext);
-	Reply reply = run_or_reopen(remote, sql.data);
+
+	MemoryContextSwitchTo(any_queued ? GetMemoryChunkContext(remote) : caller);
+
+	Reply reply = run_or_reopen(remote, sql->data);
 	bool is_final = reply.failure && (remote->in_snapshot || PQstatus(remote->conn) == CONNECTION_BAD);
 
-	MemoryContextSwitchTo(caller);
-	pfree(sql.data);
 	if (is_final && any_queued)
 		remote->failure = reply.failure;
 
@@ -149,7 +160,9 @@ send_questions(Remote *remote, const List *questions)
 			send_questions(remote, list_make1(question));
 	}
 	else
-		share_out(remote, questions, reply);
+		share_out(remote, bundles, reply, is_final);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(work);
 }
 
 /* Returns a question's rows, or raises its error. If it has to be sent, all that is queued goes with it. */
@@ -170,7 +183,31 @@ void
 remote_ask_ahead(Remote *remote, Oid subject, const char *sql, int count, const char **texts)
 {
 	Assert(OidIsValid(subject));
-	enqueue(remote, subject, with_literals(sql, count, texts));
+	enqueue(remote, (Question){.subject = subject, .sql = sql, .count = count, .texts = texts});
+}
+
+/*
+ * Does the same for a query that is asked about many subjects, so that the server plans it once for all; see
+ * bundle.c. `sql` is one SELECT without LIMIT that writes nothing, and takes its values as text. It is known
+ * by its address, and has to last as long as the process.
+ */
+void
+remote_ask_alike(Remote *remote, Oid subject, const char *sql, int count, const char **texts)
+{
+	Assert(OidIsValid(subject));
+	enqueue(remote,
+			(Question){.subject = subject, .sql = sql, .count = count, .texts = texts, .may_bundle = true});
+}
+
+static bool
+same_question(const Question *a, const Question *b)
+{
+	if (a->subject != b->subject || a->count != b->count || !same_text(a->sql, b->sql))
+		return false;
+	for (int i = 0; i < a->count; i++)
+		if (!same_text(a->texts[i], b->texts[i]))
+			return false;
+	return true;
 }
 
 /* Discards the questions about a subject up to and including `last`, or all of them if that is NULL. */
@@ -194,11 +231,11 @@ discard_questions(Remote *remote, Oid subject, const Question *last)
 List *
 remote_answer(Remote *remote, Oid subject, const char *sql, int count, const char **texts)
 {
-	Question fresh = {.sql = with_literals(sql, count, texts)};
+	Question fresh = {.subject = subject, .sql = sql, .count = count, .texts = texts};
 
 	Assert(OidIsValid(subject));
 	each (Question, question, remote->questions)
-		if (question->subject == subject && same_text(question->sql, fresh.sql))
+		if (same_question(question, &fresh))
 		{
 			List *rows = await_answer(remote, question);
 
@@ -217,7 +254,7 @@ remote_answer(Remote *remote, Oid subject, const char *sql, int count, const cha
 List *
 remote_query(Remote *remote, const char *sql, int count, const char **texts)
 {
-	return await_answer(remote, &(Question){.sql = with_literals(sql, count, texts)});
+	return await_answer(remote, &(Question){.sql = sql, .count = count, .texts = texts});
 }
 
 /* Says whether remote_begin() has been called, and remote_end() not yet. */
@@ -253,7 +290,7 @@ remote_begin(Remote *remote, const List *tables, const char *snapshot_id)
 	if (snapshot_id)
 		appendStringInfo(&sql, "; SET TRANSACTION SNAPSHOT %s", quote_literal_cstr(snapshot_id));
 	appendStringInfoString(&sql, "; SELECT");
-	enqueue(remote, InvalidOid, sql.data);
+	enqueue(remote, (Question){.sql = sql.data});
 	remote->in_snapshot = true;
 }
 

@@ -5,6 +5,7 @@
 #include "remote/connection.h"
 
 extern void remote_ask_ahead(Remote *remote, Oid subject, const char *sql, int count, const char **texts);
+extern void remote_ask_alike(Remote *remote, Oid subject, const char *sql, int count, const char **texts);
 extern List *remote_answer(Remote *remote, Oid subject, const char *sql, int count, const char **texts);
 extern List *remote_query(Remote *remote, const char *sql, int count, const char **texts);
 extern bool remote_has_begun(const Remote *remote);

@@ -95,7 +95,7 @@ count_sql(const Source *source, Watch watch, const char *ceiling_age, bool by_ta
 void
 census_ask_ahead(const Source *source, const Watch *watch)
 {
-	source_ask_ahead(source, census_sql, TEXTS(source->name));
+	source_ask_alike(source, census_sql, TEXTS(source->name));
 	if (watch)
 		source_ask_ahead(source, count_sql(source, *watch, REMOTE_CEILING_AGE, source->has_children), 0,
 						 NULL);

@@ -198,6 +198,22 @@ real_names(const Source *source, const List *local_names)
 	return texts_to_literal(names);
 }
 
+/* Returns the query for a source's premises, which is put together once for the process. */
+static const char *
+premises_sql(void)
+{
+	static const char *sql;
+
+	if (sql == NULL)
+		sql = MemoryContextStrdup(
+			TopMemoryContext,
+			psprintf(
+				"WITH %s, %s, %s %s, found AS (%s UNION ALL %s UNION ALL %s UNION ALL %s UNION ALL %s) %s",
+				relations_behind_sql, version_sql, surroundings_sql, functions_sql, definitions_sql,
+				identity_sql, rewrites_sql, types_sql, key_sql, result_sql));
+	return sql;
+}
+
 /* Returns the premises of those columns of the source. `label` tells the sources of one load apart. */
 List *
 premises_of(const Source *source, const char *label, const List *column_names, const List *key_names,
@@ -205,11 +221,7 @@ premises_of(const Source *source, const char *label, const List *column_names, c
 {
 	/* An origin is the cluster, the database and the table, with colons between them. */
 	char *database = pnstrdup(source->origin, strrchr(source->origin, ':') - source->origin);
-	char *sql =
-		psprintf("WITH %s, %s, %s %s, found AS (%s UNION ALL %s UNION ALL %s UNION ALL %s UNION ALL %s) %s",
-				 relations_behind_sql, version_sql, surroundings_sql, functions_sql, definitions_sql,
-				 identity_sql, rewrites_sql, types_sql, key_sql, result_sql);
-	List *rows = ask(source, sql,
+	List *rows = ask(source, premises_sql(),
 					 TEXTS(texts_to_literal(list_make1(source->name)), real_names(source, column_names),
 						   real_names(source, key_names), source->remote ? "t" : "f", database));
 	List *premises = NIL;

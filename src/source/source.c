@@ -210,7 +210,7 @@ source_ask_description(Oid relid, Connections *connections)
 
 	*source = (Source){
 		.relid = relid, .remote = remote_connect(relid, connections), .name = remote_table_name(relid)};
-	source_ask_ahead(source, describe_sql, TEXTS(source->name, NULL));
+	source_ask_alike(source, describe_sql, TEXTS(source->name, NULL));
 	return source;
 }
 
@@ -351,6 +351,15 @@ source_ask_ahead(const Source *source, const char *sql, int count, const char **
 {
 	if (source->remote)
 		remote_ask_ahead(source->remote, source->relid, sql, count, texts);
+	return NIL;
+}
+
+/* Does the same for a query that other sources are asked too, on the terms of remote_ask_alike(). */
+List *
+source_ask_alike(const Source *source, const char *sql, int count, const char **texts)
+{
+	if (source->remote)
+		remote_ask_alike(source->remote, source->relid, sql, count, texts);
 	return NIL;
 }
 

@@ -65,6 +65,7 @@ extern char *source_operator(const Source *source, Oid type, const char *symbol)
 extern Params *source_params(const Source *source);
 extern List *source_rows(const Source *source, Statement statement);
 extern List *source_ask_ahead(const Source *source, const char *sql, int count, const char **texts);
+extern List *source_ask_alike(const Source *source, const char *sql, int count, const char **texts);
 extern List *source_catalog_query(const Source *source, const char *sql, int count, const char **texts);
 extern char *source_catalog_fact(const Source *source, const char *sql, int count, const char **texts);
 

@@ -28,6 +28,9 @@
 
 #define EXTENSION_NAME "delta_load"
 
+/* For a memory context that each member of a group has. Blocks that went on doubling would be half empty. */
+#define STEADY_CONTEXT_SIZES 0, 1024, (16 * (Size) 1024)
+
 /* Stated limits; docs/reference.md lists them. */
 #define MAX_NAME_BYTES 200
 #define MAX_OPTION_BYTES 262144

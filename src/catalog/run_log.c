@@ -80,3 +80,10 @@ run_id_of(RunRecord *record)
 		record->run_id = catalog_next("run_ids");
 	return record->run_id;
 }
+
+/* Returns a copy that shares no memory with the record. */
+RunRecord *
+run_record_copy(const RunRecord *record)
+{
+	return record_copy(&run_type, record);
+}

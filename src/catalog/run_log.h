@@ -29,6 +29,7 @@ typedef struct RunRecord
 	bool tracked_keys;    /* the tracking table was changed */
 } RunRecord;
 
+extern RunRecord *run_record_copy(const RunRecord *record);
 extern void log_run(RunRecord *record);
 extern char *elapsed_since(TimestampTz start);
 extern int64 run_id_of(RunRecord *record);

@@ -1,7 +1,19 @@
 /* Which load feeds which. */
 #include "delta_load.h"
 
+#include "catalog/pg_inherits.h"
+
 #include "load/graph.h"
+
+/* Says whether the relation is a table that is written only under its own name. */
+static bool
+stands_alone(Oid relid)
+{
+	char kind = get_rel_relkind(relid);
+
+	return (kind == RELKIND_RELATION || kind == RELKIND_FOREIGN_TABLE) && !has_subclass(relid) &&
+		   !get_rel_relispartition(relid);
+}
 
 /* Returns the relations through which a write can reach what the load reads. */
 List *
@@ -9,6 +21,9 @@ relations_read(const Definition *def)
 {
 	List *roots = list_make1_oid(def->source);
 
+	/* Each new table makes the backend forget its walks, and a definition asks this about all other loads. */
+	if (!OidIsValid(def->history_table) && stands_alone(def->source))
+		return roots;
 	return relations_behind(OidIsValid(def->history_table) ? lappend_oid(roots, def->history_table) : roots,
 							true);
 }

@@ -85,8 +85,11 @@ typedef struct Reader
 	/* Frees what the shard's plan holds. */
 	void (*end)(struct Reading *reading, struct Shard *shard);
 
-	/* Is called in a later transaction, if the reading asked for it. Only the load's source is resolved. */
-	void (*after_commit)(const Load *load, const List *shards);
+	/*
+	 * Is called in a later transaction, if the reading asked for it: first to ask ahead, and then to collect.
+	 * Only the load's source is resolved.
+	 */
+	void (*after_commit)(const Load *load, const List *shards, Asker ask);
 
 	/* Returns the position's mark as users see it, or NULL. */
 	char *(*describe_position)(const Position *position);

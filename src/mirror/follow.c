@@ -17,6 +17,7 @@
 #include "mirror/ddl.h"
 #include "mirror/enums.h"
 #include "mirror/follow.h"
+#include "mirror/rehearsal.h"
 #include "mirror/types.h"
 #include "run/group.h"
 
@@ -308,31 +309,54 @@ take_table_and_free(Pass *pass, const RemoteTable *table, const Member *member, 
 	return is_done;
 }
 
+/* The tables that a pass follows, with their members in the same order. */
+typedef struct Agenda
+{
+	Pass *pass;
+	List *tables;
+	List *members;
+	List *late; /* the places of those that need a run in the same transaction */
+} Agenda;
+
+static void
+take_early_tables(void *arg)
+{
+	Agenda *agenda = arg;
+
+	each (RemoteTable, table, agenda->tables)
+		if (!take_table_and_free(agenda->pass, table, list_nth(agenda->members, index_of(table)), false))
+			agenda->late = lappend_int(agenda->late, index_of(table));
+}
+
 /* Follows all tables, or those that await another try. Returns false if some are left to the next pass. */
 static bool
 take_tables(Pass *pass, const Inventory *inventory, List *members, bool takes_all)
 {
-	List *late_tables = NIL;
-	List *late_members = NIL;
+	Agenda agenda = {.pass = pass};
+	List *newcomers = NIL;
+	ListCell *cell;
 
 	each (RemoteTable, table, inventory->tables)
 	{
 		Member *member = member_for(pass, table, &members);
 
-		if ((takes_all || needs_attention(member)) && !take_table_and_free(pass, table, member, false))
-		{
-			late_tables = lappend(late_tables, table);
-			late_members = lappend(late_members, member);
-		}
+		if (!takes_all && !needs_attention(member))
+			continue;
+		agenda.tables = lappend(agenda.tables, table);
+		agenda.members = lappend(agenda.members, member);
+		if (member->load_id == 0 && member->problem == NULL && table->obstacle == NULL)
+			newcomers = lappend(newcomers, table);
 	}
+	with_rehearsal(pass->mirror, newcomers, take_early_tables, &agenda);
 	each (Member, member, members)
 		miss_table(pass, member);
 
 	/* create_mirror loads no rows, and a run could not use new labels yet. */
 	if (pass->is_defining || pass->added_labels)
-		return late_tables == NIL;
-	each (RemoteTable, table, late_tables)
-		(void) take_table_and_free(pass, table, list_nth(late_members, index_of(table)), true);
+		return agenda.late == NIL;
+	foreach (cell, agenda.late)
+		(void) take_table_and_free(pass, list_nth(agenda.tables, lfirst_int(cell)),
+								   list_nth(agenda.members, lfirst_int(cell)), true);
 	return true;
 }
 

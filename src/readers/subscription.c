@@ -290,8 +290,8 @@ trigger_store(Reading *reading, Shard *shard, RunRecord *record)
 
 /* Lets other servers trim at once, instead of at the next run. */
 void
-trigger_after_commit(const Load *load, const List *shards)
+trigger_after_commit(const Load *load, const List *shards, Asker ask)
 {
 	each (Shard, shard, shards)
-		acknowledge_remote(load, shard, source_catalog_query);
+		acknowledge_remote(load, shard, ask);
 }

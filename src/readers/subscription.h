@@ -27,6 +27,6 @@ extern void trigger_plan(Reading *reading, Shard *shard);
 extern void trigger_prepare(Reading *reading, Shard *shard);
 extern void trigger_advance(Reading *reading, Shard *shard);
 extern void trigger_store(Reading *reading, Shard *shard, RunRecord *record);
-extern void trigger_after_commit(const Load *load, const List *shards);
+extern void trigger_after_commit(const Load *load, const List *shards, Asker ask);
 
 #endif

@@ -17,6 +17,18 @@ typedef struct Placed
 	int bundle;
 } Placed;
 
+/* Says whether two questions have the same query and values. The values tell most apart, and are short. */
+bool
+question_asks_same(const Question *a, const Question *b)
+{
+	if (a->count != b->count)
+		return false;
+	for (int i = 0; i < a->count; i++)
+		if (!same_text(a->texts[i], b->texts[i]))
+			return false;
+	return same_text(a->sql, b->sql);
+}
+
 /* Returns the place of the last bundle that the question may join, or -1. `open` lists the places to try. */
 static int
 bundle_for(const Question *question, const List *bundles, const List *open)

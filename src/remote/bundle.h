@@ -16,6 +16,7 @@ typedef struct Question
 	Failure *failure; /* is raised when the answer is collected, and so under the name of the right load */
 } Question;
 
+extern bool question_asks_same(const Question *a, const Question *b);
 extern List *bundles_of(const List *questions);
 extern void bundle_append_sql(StringInfo sql, const List *bundle);
 extern void bundle_share_rows(const List *bundle, List *rows);

@@ -17,6 +17,13 @@ typedef struct Connections
 					  */
 } Connections;
 
+/* Work for this server while another is busy with a query. It must not use that connection. */
+typedef struct Meanwhile
+{
+	void (*action)(void *arg);
+	void *arg;
+} Meanwhile;
+
 extern void remote_close(Remote *remote);
 extern bool remote_wait(Remote *remote, int socket_events, long timeout_ms);
 extern void remote_note_idle_timeout(Remote *remote, const struct pg_result *message);

@@ -187,6 +187,18 @@ message_exchange(Remote *remote, const char *sql)
 	return send_and_await(remote, sql);
 }
 
+/* Does the same within a transaction, and does other work between sending and waiting. */
+Reply
+message_exchange_during(Remote *remote, const char *sql, const Meanwhile *meanwhile)
+{
+	if (PQtransactionStatus(remote->conn) != PQTRANS_INTRANS)
+		elog(ERROR, "server \"%s\" is not ready for a statement", remote->server_name);
+	if (!send_message(remote, sql))
+		return (Reply){.failure = failure_of(remote, NULL)};
+	meanwhile->action(meanwhile->arg);
+	return await_reply(remote);
+}
+
 /*
  * Puts the next message in remote->copy_data and returns its length, or 0 once the COPY has succeeded. The
  * socket is read only when libpq's buffer has run dry, so a slow consumer holds the server back instead of

@@ -25,6 +25,7 @@ typedef struct Reply
 
 extern void failure_raise(const Remote *remote, const Failure *failure);
 extern Reply message_exchange(Remote *remote, const char *sql);
+extern Reply message_exchange_during(Remote *remote, const char *sql, const Meanwhile *meanwhile);
 extern int remote_next_copy_data(Remote *remote);
 
 #endif

@@ -15,7 +15,9 @@
 #include "remote/bundle.h"
 #include "remote/farewell.h"
 #include "remote/link.h"
+#include "remote/literals.h"
 #include "remote/message.h"
+#include "remote/preview.h"
 #include "remote/query.h"
 #include "remote/session.h"
 
@@ -199,17 +201,6 @@ remote_ask_alike(Remote *remote, Oid subject, const char *sql, int count, const 
 			(Question){.subject = subject, .sql = sql, .count = count, .texts = texts, .may_bundle = true});
 }
 
-static bool
-same_question(const Question *a, const Question *b)
-{
-	if (a->subject != b->subject || a->count != b->count || !same_text(a->sql, b->sql))
-		return false;
-	for (int i = 0; i < a->count; i++)
-		if (!same_text(a->texts[i], b->texts[i]))
-			return false;
-	return true;
-}
-
 /* Discards the questions about a subject up to and including `last`, or all of them if that is NULL. */
 static void
 discard_questions(Remote *remote, Oid subject, const Question *last)
@@ -232,10 +223,16 @@ List *
 remote_answer(Remote *remote, Oid subject, const char *sql, int count, const char **texts)
 {
 	Question fresh = {.subject = subject, .sql = sql, .count = count, .texts = texts};
+	const Question *previewed = preview_find(remote, &fresh);
 
 	Assert(OidIsValid(subject));
+	if (previewed)
+	{
+		discard_questions(remote, subject, NULL);
+		return previewed->rows;
+	}
 	each (Question, question, remote->questions)
-		if (same_question(question, &fresh))
+		if (question->subject == subject && question_asks_same(question, &fresh))
 		{
 			List *rows = await_answer(remote, question);
 
@@ -255,6 +252,14 @@ List *
 remote_query(Remote *remote, const char *sql, int count, const char **texts)
 {
 	return await_answer(remote, &(Question){.sql = sql, .count = count, .texts = texts});
+}
+
+/* Has all queued questions answered. */
+void
+remote_send_queued(Remote *remote)
+{
+	for (List *waiting; (waiting = unanswered(remote)) != NIL;)
+		send_questions(remote, waiting);
 }
 
 /* Says whether remote_begin() has been called, and remote_end() not yet. */
@@ -278,8 +283,7 @@ remote_begin(Remote *remote, const List *tables, const char *snapshot_id)
 	Assert(!remote->in_snapshot);
 
 	/* What was asked so far belongs before the snapshot. */
-	for (List *waiting; (waiting = unanswered(remote)) != NIL;)
-		send_questions(remote, waiting);
+	remote_send_queued(remote);
 	if (remote->unproven)
 		(void) remote_query(remote, "SELECT", 0, NULL);
 	initStringInfo(&sql);
@@ -305,10 +309,21 @@ remote_end(Remote *remote)
 	remote->in_snapshot = false;
 }
 
-/* Starts a COPY TO STDOUT after remote_begin(). remote_next_copy_data() then fetches its data. */
+/*
+ * Starts a COPY TO STDOUT after remote_begin(). remote_next_copy_data() then fetches its data. `meanwhile`,
+ * if given, is done while the server works on it.
+ */
 void
-remote_start_copy(Remote *remote, const char *sql)
+remote_start_copy(Remote *remote, const char *sql, const Meanwhile *meanwhile)
 {
 	Assert(remote->in_snapshot);
+	if (meanwhile)
+	{
+		remote_send_queued(remote);
+		failure_raise(remote, remote->failure);
+		failure_raise(remote,
+					  message_exchange_during(remote, with_literals(sql, 0, NULL), meanwhile).failure);
+		return;
+	}
 	(void) remote_query(remote, sql, 0, NULL);
 }

@@ -304,7 +304,13 @@ run_members(Round *round)
 		step_each(round, round->runs, run_prepare);
 		take_snapshots(round, scope);
 		each (Family, family, families)
+		{
+			each (Run, run, family->runs)
+				run_begin_delivery(run);
 			deliver_family(round, family);
+			each (Run, run, family->runs)
+				run_free_delivery(run);
+		}
 	}
 	scope_close(scope);
 	each (Run, run, round->runs)

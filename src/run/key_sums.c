@@ -46,11 +46,14 @@ typedef struct Balance
 typedef struct Buckets
 {
 	Load *load;
+	Write *comparing;
+	Spool *arrived; /* the keys of the delta's rows; may be NULL */
 	int count;
 	bool by_range;
-	int shift;     /* a range has 2^shift values */
-	int64 first;   /* the lowest value of the first range, shifted */
-	bool has_null; /* a key starts with NULL, and so is in no range */
+	int shift;      /* a range has 2^shift values */
+	int64 first;    /* the lowest value of the first range, shifted */
+	bool has_null;  /* a key starts with NULL, and so is in no range */
+	bool is_uneven; /* the target's keys have turned out not to suit the ranges */
 	Balance *balances;
 	int sign; /* of the sums that are being added */
 } Buckets;
@@ -204,7 +207,7 @@ current_rows(const Load *load)
 
 /* Starts the balances with the keys of the target, where a log has each many times. */
 static void
-sum_target(Buckets *buckets, Snapshot snapshot)
+sum_target(Buckets *buckets)
 {
 	const Load *load = buckets->load;
 	List *key = key_in(load, NULL);
@@ -213,10 +216,10 @@ sum_target(Buckets *buckets, Snapshot snapshot)
 	if (load->writer->keeps_log)
 		rows =
 			psprintf("(SELECT DISTINCT %s FROM %s) AS %s", join_texts(key, ", "), rows, load->target.alias);
-	buckets->balances = palloc0(buckets->count * sizeof(Balance));
-	buckets->sign = 1;
-	sql_run((Statement){
-		.sql = hashes_sql(buckets, key, rows), .snapshot = snapshot, .on_row = add_sums, .arg = buckets});
+	sql_run((Statement){.sql = hashes_sql(buckets, key, rows),
+						.snapshot = buckets->comparing->snapshot,
+						.on_row = add_sums,
+						.arg = buckets});
 }
 
 /* Returns about how many rows the target has, from the size of its tables if it has such. */
@@ -249,12 +252,22 @@ target_size(const Load *load, Snapshot snapshot)
 	return rows;
 }
 
-/* Sums the target's keys by ranges, into about as many buckets as there are. Returns false if that is no use.
+/* Returns how many keys a range may hold, as seen from the average key. */
+static double
+crowding_limit(double keys, int count)
+{
+	return MAX_CROWDING * Max(keys / count, KEYS_PER_BUCKET);
+}
+
+/*
+ * Turns the buckets into about as many ranges, for a target of about `size` keys. Returns false if that is
+ * plainly no use.
  */
 static bool
-sum_target_by_range(Buckets *buckets, Snapshot snapshot)
+choose_ranges(Buckets *buckets, double size)
 {
 	const Load *load = buckets->load;
+	Snapshot snapshot = buckets->comparing->snapshot;
 	char *column = linitial(key_in(load, NULL));
 
 	if (!has_everywhere(load, 0, is_integer))
@@ -270,33 +283,45 @@ sum_target_by_range(Buckets *buckets, Snapshot snapshot)
 
 	int64 low = strtoi64(row[0], NULL, 10);
 	int64 high = strtoi64(row[1], NULL, 10);
-	Buckets ranges = {.load = buckets->load, .by_range = true};
+	int shift = 0;
+
+	while ((uint64) (high >> shift) - (uint64) (low >> shift) >= (uint64) buckets->count)
+		shift++;
+
+	int count = (int) ((high >> shift) - (low >> shift) + 1);
+
+	if (size / count > crowding_limit(size, buckets->count))
+		return false;
+	buckets->by_range = true;
+	buckets->shift = shift;
+	buckets->first = low >> shift;
+	buckets->count = count;
+	return true;
+}
+
+/* Says whether the ranges, whose balances hold just the target's keys, would narrow nothing down. */
+static bool
+ranges_are_uneven(const Buckets *buckets)
+{
 	double keys = 0;
 	double pairs = 0;
 
-	while ((uint64) (high >> ranges.shift) - (uint64) (low >> ranges.shift) >= (uint64) buckets->count)
-		ranges.shift++;
-	ranges.first = low >> ranges.shift;
-	ranges.count = (int) ((high >> ranges.shift) - ranges.first + 1);
-	sum_target(&ranges, snapshot);
-	for (int i = 0; i < ranges.count; i++)
+	for (int i = 0; i < buckets->count; i++)
 	{
-		keys += (double) ranges.balances[i].keys;
-		pairs += (double) ranges.balances[i].keys * (double) ranges.balances[i].keys;
+		keys += (double) buckets->balances[i].keys;
+		pairs += (double) buckets->balances[i].keys * (double) buckets->balances[i].keys;
 	}
-	if (ranges.has_null || pairs > keys * MAX_CROWDING * Max(keys / buckets->count, KEYS_PER_BUCKET))
-		return false;
-	*buckets = ranges;
-	return true;
+	return buckets->has_null || pairs > keys * crowding_limit(keys, buckets->count);
 }
 
 /* Adds the keys that the run is inserting, which would otherwise make their buckets differ. */
 static void
-sum_new_keys(Buckets *buckets, Write *comparing, Spool *arrived)
+sum_new_keys(Buckets *buckets)
 {
+	Write *comparing = buckets->comparing;
 	const Load *load = buckets->load;
 	const char *keys = keys_alias(load);
-	Change change = change_of(comparing, arrived);
+	Change change = change_of(comparing, buckets->arrived);
 	char *is_new = sql_none(target_item(load),
 							sql_and(sql_key_match(comparing, load->target.alias, keys), sql_current(load)));
 	char *rows = psprintf("(SELECT DISTINCT * FROM %s WHERE %s) AS %s", keys, is_new, keys);
@@ -304,21 +329,41 @@ sum_new_keys(Buckets *buckets, Write *comparing, Spool *arrived)
 	change_select(&change, hashes_sql(buckets, key_in(load, keys), rows), add_sums, buckets);
 }
 
+/* Adds the keys on this server to the balances, and readies those for the source's. */
 static void
-subtract_source(Buckets *buckets, Reading *reading)
+sum_here(void *arg)
+{
+	Buckets *buckets = arg;
+	MemoryContext caller = MemoryContextSwitchTo(buckets->comparing->context);
+
+	buckets->sign = 1;
+	sum_target(buckets);
+	buckets->is_uneven = buckets->by_range && ranges_are_uneven(buckets);
+	if (buckets->arrived && buckets->arrived->count > 0 && !buckets->is_uneven)
+		sum_new_keys(buckets);
+	buckets->sign = -1;
+	MemoryContextSwitchTo(caller);
+}
+
+/* Works out the balances. This server sums its keys while the first shard's server sums its own. */
+static void
+sum_both_sides(Buckets *buckets, Reading *reading)
 {
 	const Load *load = buckets->load;
 	List *columns = list_make3(make_column("bucket", INT8OID), make_column("keys", INT8OID),
 							   make_column("total", INT8OID));
+	Meanwhile here = {sum_here, buckets};
 
-	buckets->sign = -1;
+	buckets->balances = palloc0(buckets->count * sizeof(Balance));
 	each (Source, source, load->source.shards)
 	{
 		SourceScan scan = scan_of(source);
 
 		(void) scope_snapshot(reading->scope, source);
-		remote_copy(source, sums_sql(buckets, key_in_source(load), scan_from(load, &scan)), columns, add_sums,
-					buckets);
+		remote_copy_during(source, sums_sql(buckets, key_in_source(load), scan_from(load, &scan)), columns,
+						   add_sums, buckets, index_of(source) == 0 ? &here : NULL);
+		if (buckets->is_uneven)
+			return;
 	}
 }
 
@@ -399,15 +444,20 @@ suspect_keys(Reading *reading, Write *comparing, Spool *arrived)
 	if (size < MIN_KEYS)
 		return (Suspects){0};
 
-	Buckets buckets = {.load = load,
+	Buckets by_hash = {.load = load,
+					   .comparing = comparing,
+					   .arrived = arrived,
 					   .count = (int) pg_nextpower2_32((uint32) Min(size / KEYS_PER_BUCKET, MAX_BUCKETS))};
+	Buckets buckets = by_hash;
 	int suspects = 0;
 
-	if (!sum_target_by_range(&buckets, comparing->snapshot))
-		sum_target(&buckets, comparing->snapshot);
-	if (arrived && arrived->count > 0)
-		sum_new_keys(&buckets, comparing, arrived);
-	subtract_source(&buckets, reading);
+	if (choose_ranges(&buckets, size))
+		sum_both_sides(&buckets, reading);
+	if (!buckets.by_range || buckets.is_uneven)
+	{
+		buckets = by_hash;
+		sum_both_sides(&buckets, reading);
+	}
 	for (int i = 0; i < buckets.count; i++)
 		suspects += is_suspect(&buckets, i);
 	if (suspects == 0)

@@ -139,7 +139,7 @@ load_open(Definition *def, Connections *connections)
 		forget_all();
 
 	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "delta_load load", ALLOCSET_START_SMALL_SIZES);
+		AllocSetContextCreate(CurrentMemoryContext, "delta_load load", STEADY_CONTEXT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Basis basis = basis_for_statements();
 	Load *load = resolve(record_copy(&definition_type, def), connections);

@@ -36,7 +36,7 @@ run_create(Definition *def, RunRequest request)
 	check_stack_depth();
 
 	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "delta_load run", ALLOCSET_DEFAULT_SIZES);
+		AllocSetContextCreate(CurrentMemoryContext, "delta_load run", STEADY_CONTEXT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Run *run = palloc(sizeof(Run));
 
@@ -72,7 +72,7 @@ restrain_planner(const Run *run)
 void
 run_enter(Run *run)
 {
-	run->caller_context = MemoryContextSwitchTo(run->context);
+	run->caller_context = MemoryContextSwitchTo(run->delivery ? run->delivery : run->context);
 	run->error_context = (ErrorContextCallback){
 		.previous = error_context_stack, .callback = name_load_in_errors, .arg = run->def->name};
 	error_context_stack = &run->error_context;
@@ -339,6 +339,33 @@ run_end_reading(Run *run)
 			reader->end(reading, shard);
 }
 
+/* Gives the phases from reading on a memory context of their own. Call this outside run_enter(). */
+void
+run_begin_delivery(Run *run)
+{
+	run->delivery = AllocSetContextCreate(run->context, "delta_load delivery", STEADY_CONTEXT_SIZES);
+}
+
+/*
+ * Frees that context once the run is stored and its triggers have fired. The record, the state and what the
+ * reading has reported stay; the sink and the shards are gone.
+ */
+void
+run_free_delivery(Run *run)
+{
+	MemoryContext caller = MemoryContextSwitchTo(run->context);
+	Reading *reading = run->reading;
+
+	run->record = *run_record_copy(&run->record);
+	*run->state = *(State *) record_copy(&state_type, run->state);
+	reading->holders = copy_texts(reading->holders);
+	reading->sink = NULL;
+	reading->shards = NIL;
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(run->delivery);
+	run->delivery = NULL;
+}
+
 void
 run_prepare_reload(Run *run)
 {
@@ -513,12 +540,14 @@ run_is_in_batches(const Run *run)
 
 /*
  * The last phase, in a later transaction, for the loads whose readings asked for it. They have one owner. A
- * load that is busy is skipped.
+ * load that is busy is skipped. All take each step together, so each server gets two messages.
  */
 void
 run_after_commit(const List *load_ids)
 {
 	Connections *connections = connections_create();
+	List *definitions = NIL;
+	List *loads = NIL;
 	ListCell *cell;
 
 	foreach (cell, load_ids)
@@ -531,10 +560,27 @@ run_after_commit(const List *load_ids)
 			continue;
 
 		Acting caller = act_as_owner(def);
+
+		load_lock_relation(def, def->source, "source");
+		(void) load_ask_descriptions(def, connections);
+		act_end(caller);
+		definitions = lappend(definitions, def);
+	}
+	each (Definition, def, definitions)
+	{
+		Acting caller = act_as_owner(def);
 		Load *load = load_open_source(def, connections);
 
 		load->reader = reader_named(def->delta_type);
-		load->reader->after_commit(load, shards_open(load, false));
+		load->reader->after_commit(load, shards_open(load, false), source_ask_ahead);
+		act_end(caller);
+		loads = lappend(loads, load);
+	}
+	each (Load, load, loads)
+	{
+		Acting caller = act_as_owner(load->def);
+
+		load->reader->after_commit(load, shards_open(load, false), source_catalog_query);
 		act_end(caller);
 	}
 	connections_close(connections);

@@ -7,7 +7,8 @@
 
 typedef struct Run
 {
-	MemoryContext context; /* all that the run allocates; a child of the caller's */
+	MemoryContext context;  /* all that the run allocates; a child of the caller's */
+	MemoryContext delivery; /* a child of that, for a member of a group from its reading on; else NULL */
 	RunRequest request;
 	Definition *def;
 	State *state;
@@ -55,6 +56,8 @@ extern void run_write(Run *run);
 extern void run_log_and_announce(Run *run);
 extern void run_store(Run *run);
 extern void run_end_reading(Run *run);
+extern void run_begin_delivery(Run *run);
+extern void run_free_delivery(Run *run);
 extern bool run_is_in_batches(const Run *run);
 extern void run_after_commit(const List *load_ids);
 extern Run *run_open(Definition *def, RunRequest request);

@@ -60,6 +60,7 @@ typedef struct Copy
 	StringInfoData field; /* of which one is tried alone */
 	UndecodedCallback on_undecoded;
 	void *arg;
+	const Meanwhile *meanwhile; /* may be NULL */
 } Copy;
 
 static bool
@@ -452,8 +453,10 @@ run_copy(Copy copy, const char *sql, const List *columns, RowCallback on_row, vo
 		outputs = lappend(outputs, prepare_decoder(&copy.decoders[index_of(column)], source, column));
 		copy.has_domains |= copy.decoders[index_of(column)].is_domain;
 	}
-	remote_start_copy(source->remote, psprintf("COPY (SELECT %s FROM (%s) q) TO STDOUT (FORMAT binary)",
-											   join_texts(outputs, ", "), sql));
+	remote_start_copy(
+		source->remote,
+		psprintf("COPY (SELECT %s FROM (%s) q) TO STDOUT (FORMAT binary)", join_texts(outputs, ", "), sql),
+		copy.meanwhile);
 	error_context_stack = &errors;
 	receive_rows(&copy, on_row, arg);
 	if (copy.encoded)
@@ -471,6 +474,15 @@ void
 remote_copy(const Source *source, const char *sql, const List *columns, RowCallback on_row, void *arg)
 {
 	run_copy((Copy){.source = source, .width = list_length(columns)}, sql, columns, on_row, arg);
+}
+
+/* Does the same, and does `meanwhile`, if given, between sending the query and taking its first row. */
+void
+remote_copy_during(const Source *source, const char *sql, const List *columns, RowCallback on_row, void *arg,
+				   const Meanwhile *meanwhile)
+{
+	run_copy((Copy){.source = source, .width = list_length(columns), .meanwhile = meanwhile}, sql, columns,
+			 on_row, arg);
 }
 
 /* Does the same into a spool, and goes on after a row that cannot be decoded. The callback gets that instead.

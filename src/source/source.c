@@ -199,6 +199,13 @@ describe(Oid relid, Remote *remote, const char *name)
 	return source;
 }
 
+/* Asks ahead for the description of a remote source that has no more than its names and its connection. */
+void
+source_ask_about(const Source *source)
+{
+	source_ask_alike(source, describe_sql, TEXTS(source->name, NULL));
+}
+
 /*
  * Asks ahead what source_describe() will ask about a postgres_fdw table. Returns a source that has no more
  * than its names and its connection, for further questions.
@@ -210,7 +217,7 @@ source_ask_description(Oid relid, Connections *connections)
 
 	*source = (Source){
 		.relid = relid, .remote = remote_connect(relid, connections), .name = remote_table_name(relid)};
-	source_ask_alike(source, describe_sql, TEXTS(source->name, NULL));
+	source_ask_about(source);
 	return source;
 }
 

@@ -51,6 +51,7 @@ typedef List *(*Asker)(const Source *source, const char *sql, int count, const c
 /* The CTE "behind(relid)": the relations in the text[] $1, and the tables and sequences that they draw on. */
 extern const char *const relations_behind_sql;
 
+extern void source_ask_about(const Source *source);
 extern Source *source_ask_description(Oid relid, Connections *connections);
 extern Source *source_describe(Oid relid, Connections *connections);
 extern Source *source_describe_beside(const Source *source, const char *name);

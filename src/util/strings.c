@@ -70,7 +70,12 @@ join_texts(const List *list, const char *separator)
 	initStringInfo(&joined);
 	each (char, text, list)
 		appendStringInfo(&joined, "%s%s", index_of(text) > 0 ? separator : "", text ? text : "NULL");
-	return joined.data;
+
+	/* Most results are far shorter than the buffer, and last as long as a run. */
+	char *result = pstrdup(joined.data);
+
+	pfree(joined.data);
+	return result;
 }
 
 /* Returns a copy without outer white space, or NULL if nothing is left. */
@@ -123,18 +128,40 @@ array_to_texts(Datum array)
 	return list;
 }
 
+/* Returns a context for converting an array, which leaves several times the size of its result behind. */
+static MemoryContext
+conversion_context(void)
+{
+	return AllocSetContextCreate(CurrentMemoryContext, "delta_load array", ALLOCSET_DEFAULT_SIZES);
+}
+
 /* Returns the text form of a text[] of the strings. */
 char *
 texts_to_literal(const List *list)
 {
-	return datum_to_text(texts_to_array(list), TEXTARRAYOID);
+	MemoryContext caller = MemoryContextSwitchTo(conversion_context());
+	char *literal = datum_to_text(texts_to_array(list), TEXTARRAYOID);
+
+	literal = MemoryContextStrdup(caller, literal);
+	MemoryContextDelete(MemoryContextSwitchTo(caller));
+	return literal;
 }
 
 /* Reads the text form of a text[]. NULL gives an empty list. */
 List *
 literal_to_texts(const char *literal)
 {
-	return literal ? array_to_texts(text_to_datum(literal, TEXTARRAYOID)) : NIL;
+	if (literal == NULL)
+		return NIL;
+
+	MemoryContext scratch = conversion_context();
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	List *texts = array_to_texts(text_to_datum(literal, TEXTARRAYOID));
+
+	MemoryContextSwitchTo(caller);
+	texts = copy_texts(texts);
+	MemoryContextDelete(scratch);
+	return texts;
 }
 
 /* Calls the type's output function, as the current role and under the current settings. */

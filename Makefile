@@ -32,6 +32,8 @@ demo:
 	@test/demo
 test:
 	@test/run
+test-long:
+	@test/run tap-long
 soak:
 	@SOAK_FAULTS=$(or $(SOAK_FAULTS),200) TEST_TIMEOUT=0 VERBOSE=1 test/run tap $(wildcard test/t/*soak*.pl)
 sanitize:
@@ -50,4 +52,4 @@ dist:
 deb:
 	@packaging/build-deb $(EXTVERSION)
 
-.PHONY: installcheck demo test soak sanitize bench lint format dist deb
+.PHONY: installcheck demo test test-long soak sanitize bench lint format dist deb

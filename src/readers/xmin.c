@@ -35,7 +35,7 @@ typedef struct Findings
 	uint64 limit;         /* no new row of a known table has a lower xmin */
 	List *joined;         /* the tables of which all rows are new */
 	int64 new_rows;       /* whatever the filter says */
-	Spool *ledger;        /* that of `now` */
+	Spool *ledger;        /* that of `now`; NULL if it is empty */
 } Findings;
 
 /* Would a row that comes again be written twice, with no comparison to take it out? */
@@ -209,7 +209,11 @@ count_rows(Reading *reading, Shard *shard, Findings *found, Snapshot snapshot)
 
 	Survey survey = places_survey(reading, shard, found->then, found->recall, now);
 
-	found->ledger = survey.ledger;
+	/* All members of a group get here before any reads, and even an empty sort takes some memory. */
+	if (survey.ledger->count > 0)
+		found->ledger = survey.ledger;
+	else
+		spool_end(survey.ledger);
 	found->new_rows = now->rows - left - survey.known;
 	return left + survey.known;
 }
@@ -330,7 +334,7 @@ read_new_rows(Reading *reading, Shard *shard, const Findings *found)
 
 	*remainder = (Remainder){.from = found->recall == RECALL_NOTHING ? found->limit : found->then->covered,
 							 .tables = found->joined};
-	if (found->recall != RECALL_NOTHING || found->ledger->count > 0)
+	if (found->recall != RECALL_NOTHING || found->ledger)
 	{
 		char *remains = sql_in_remainder(reading->load->source.alias, remainder, now, now->census.ceiling);
 
@@ -365,9 +369,12 @@ xmin_read(Reading *reading, Shard *shard)
 		remainder = read_new_rows(reading, shard, found);
 	reading->more |= remainder != NULL;
 	remainder_keep(position, remainder);
-	if (found->moves && reading->sink->moves_position &&
-		(found->ledger->count > 0 || position->sweep.ledger_rows > 0))
+	if (found->moves && reading->sink->moves_position && (found->ledger || position->sweep.ledger_rows > 0))
+	{
+		if (found->ledger == NULL)
+			found->ledger = ledger_spool(LEDGER_CHUNK);
 		ledger_write(&position->sweep, WHOLE_LEDGER, found->ledger);
+	}
 }
 
 static void

@@ -34,7 +34,7 @@ scope_add(ReadScope *scope, Load *load)
 /*
  * Raises a serialization error if a table of the load has a new file since the transaction's snapshot, to
  * which it would look empty. pg_class shows the file as that snapshot knows it, and pg_relation_filenode()
- * as it is now.
+ * as it is now. A table that by_name has found may be unknown to the snapshot altogether.
  */
 static void
 refuse_rewritten_tables(const Load *load)
@@ -48,14 +48,15 @@ refuse_rewritten_tables(const Load *load)
 		relids = lappend(relids, int_text(load->def->target));
 
 	char *table = first_value(catalog_query(
-		psprintf("WITH %s SELECT relid::regclass FROM behind JOIN pg_class ON oid = relid "
-				 "WHERE relkind IN ('r', 'm') AND nullif(relfilenode, 0) <> pg_relation_filenode(relid)",
-				 relations_behind_sql),
+		psprintf(
+			"WITH %s SELECT relid::regclass FROM behind LEFT JOIN pg_class ON oid = relid WHERE oid IS NULL "
+			"OR (relkind IN ('r', 'm') AND nullif(relfilenode, 0) <> pg_relation_filenode(relid))",
+			relations_behind_sql),
 		TEXTS(texts_to_literal(relids))));
 
 	if (table)
 		load_error(load->name, ERRCODE_T_R_SERIALIZATION_FAILURE, "Retry in a new transaction.",
-				   "%s was truncated or rewritten after this transaction took its snapshot", table);
+				   "%s was truncated, rewritten or replaced after this transaction took its snapshot", table);
 }
 
 /* Queues the start of the transaction on another server, unless it has begun. It locks all tables that are

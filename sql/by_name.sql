@@ -101,6 +101,7 @@ RESET ROLE;
 GRANT SELECT ON built TO regress_loader;
 SELECT go('r');
 DROP TABLE copy;
+SELECT try($$UPDATE loads SET by_name = false RETURNING name$$);
 SET ROLE regress_squatter;
 CREATE TABLE copy (id int);
 GRANT ALL ON copy TO PUBLIC;

@@ -77,6 +77,20 @@ SELECT edits($$delta_column = 'id'$$, $$source = 's2'$$, $$target = 't2'$$, $$so
 INSERT INTO s VALUES (3, 20);
 SELECT edits($$delta_column = 'id'$$, $$SELECT try('SELECT go(''l'')')$$, $$delta_column = 'n'$$), go('l'), same('s', 't');
 
+-- So are edits of which only the reverse would need a reload.
+BEGIN;
+SELECT edits($$write_mode = 'merge', key_columns = '{id}'$$), go('l', reload => true);
+SELECT edits($$ignore_changes = '{n}'$$, 'ignore_changes = NULL');
+SELECT edits($$ignore_changes = '{n}'$$, $$filter = 'id > 1'$$, 'filter = NULL');
+SELECT edits($$SELECT go('l')$$, 'ignore_changes = NULL');
+ROLLBACK;
+
+-- A position from before a reset never comes back.
+BEGIN;
+SELECT edits($$filter = 'id > 0'$$, $$SELECT reset('l')$$, $$delta_column = 'id'$$), go('l', reload => true);
+SELECT edits($$filter = 'id > 1'$$, $$filter = 'id > 0'$$), go('l'), same('s', 't');
+ROLLBACK;
+
 -- Rejects without a key go with the position, and return with it.
 BEGIN;
 INSERT INTO s VALUES (-4, 30);

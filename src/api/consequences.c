@@ -160,9 +160,15 @@ apply_consequences(const Load *load, const Definition *old, State *state)
 
 	if (reshaped == NULL)
 		reshaped = changed_behaviour(load, before);
-	if (is_final(old, def))
+
+	/*
+	 * An edit that needs no reload is noted too, since its reverse may need one. It gives way to the first
+	 * edit that does need one, so that this can be taken back alone.
+	 */
+	if (is_final(old, def) || ((moved || reshaped) && !state->need_reload))
 		undo_forget(state);
-	else if (state->started && (moved || reshaped))
+	if (state->started && !is_final(old, def) &&
+		(moved || reshaped || changed_option(before, def, MAY_CHANGE_ROWS)))
 		undo_prepare(before, state);
 	if (def->source != old->source)
 		state->source_names = NIL;

@@ -315,7 +315,10 @@ apply_edit(Definition *def, const Definition *before, const Request *request, St
 		if (def->by_name)
 			bindings_resolve(def);
 		else if (before->by_name)
+		{
 			bindings_peek(def);
+			load_lock_relation(def, def->target, "target");
+		}
 		redefine(def, before, request, state);
 	}
 	else

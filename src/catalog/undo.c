@@ -1,7 +1,7 @@
 /*
  * Taking back edits that no run has acted on.
  *
- * The first edit that calls for a reload sets the load's state aside, and the first that voids its position
+ * The first edit that bears on the rows sets the load's state aside, and the first that voids its position
  * sets that aside too. They stay in their tables under the negative of the load's id, until an edit restores
  * the options or anything else changes the load. The caller holds the load's lock, and saves the state.
  */
@@ -95,11 +95,15 @@ undo_prepare(const Definition *before, State *state)
 	state->edited_from = deciding_options(before);
 }
 
-/* Takes the load's position away, and keeps it if it belongs to the state that is set aside. */
+/*
+ * Takes the load's position away, and keeps it if it belongs to the state that is set aside. That state may
+ * be gone although edited_from is still set, as after reset().
+ */
 void
 undo_set_positions_aside(const State *state)
 {
-	if (state->edited_from && positions_of(ASIDE(state->load_id), &position_type) == NIL)
+	if (state->edited_from && state_aside(state) &&
+		positions_of(ASIDE(state->load_id), &position_type) == NIL)
 		move_positions(state->load_id, ASIDE(state->load_id));
 	else
 		forget_positions(state->load_id);

@@ -226,3 +226,36 @@ SELECT go('l'), waiting('l');
 ALTER TABLE t DROP CONSTRAINT positive;
 SELECT retry('l'), rows('(SELECT n, _valid_from::date, _valid_to::date FROM t) t');
 DROP TABLE s, t;
+
+-- A retry applies a filter that could not be computed, and a row outside it leaves the target.
+CREATE TABLE divisor AS SELECT 1 AS n;
+CREATE FUNCTION divided(n int) RETURNS int STABLE RETURN n / (SELECT n FROM divisor);
+CREATE TABLE s (id int PRIMARY KEY, n int);
+INSERT INTO s VALUES (1, 1);
+CREATE TABLE t (id int PRIMARY KEY);
+SELECT FROM create_load('l', 's', 't', delta_type => 'trigger', columns => '{"id": "id"}',
+                        filter => 'divided(n) > 0', max_rejects => 3);
+SELECT go('l');
+UPDATE divisor SET n = 0;
+UPDATE s SET n = -1;
+INSERT INTO s VALUES (2, 2), (3, -3);
+SELECT go('l'), retry('l'), rows('t');
+UPDATE divisor SET n = 1;
+SELECT retry('l'), rows('t'), waiting('l');
+DROP TABLE s, t;
+
+-- Without a key, repair does not delete the copy of a row that can no longer be computed.
+CREATE TABLE s (at int, n text);
+INSERT INTO s VALUES (1, '1'), (2, 'x');
+CREATE TABLE t (at int, n int);
+SELECT FROM create_load('l', 's', 't', delta_column => 'at', write_mode => 'append',
+                        columns => '{"at": "at", "n": "divided(n::int)"}', max_rejects => 3);
+SELECT go('l');
+INSERT INTO s VALUES (3, 'y');
+INSERT INTO t VALUES (0, 0);
+SELECT brief(repair('l')), rows('t');
+UPDATE divisor SET n = 0;
+SELECT try($$SELECT brief(repair('l'))$$);
+DROP TABLE s, t;
+DROP FUNCTION divided;
+DROP TABLE divisor;

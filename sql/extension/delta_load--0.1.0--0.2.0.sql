@@ -158,6 +158,7 @@ CREATE TABLE delta_load.reject (
     rejected_at timestamptz NOT NULL,
     is_delete boolean NOT NULL,
     is_computed boolean NOT NULL,
+    is_unfiltered boolean NOT NULL,
     names text[],
     texts text[],
     ranks text[]
@@ -602,6 +603,7 @@ COMMENT ON COLUMN delta_load.reject.error IS 'Why it failed when it was last tri
 COMMENT ON COLUMN delta_load.reject.rejected_at IS 'Since when it waits.';
 COMMENT ON COLUMN delta_load.reject.is_delete IS 'It is the delete of its key.';
 COMMENT ON COLUMN delta_load.reject.is_computed IS 'It has the target''s columns, and not the source''s.';
+COMMENT ON COLUMN delta_load.reject.is_unfiltered IS 'The load''s filter has yet to be applied to it.';
 COMMENT ON COLUMN delta_load.reject.names IS 'The names of those columns.';
 COMMENT ON COLUMN delta_load.reject.texts IS 'Their values.';
 COMMENT ON COLUMN delta_load.reject.ranks IS 'The start and end of its period, and the values that order it.';

@@ -7,19 +7,13 @@
 #include "catalog/reject.h"
 
 static const Field reject_fields[] = {
-	FIELD(Reject, INT4, load_id),
-	FIELD(Reject, INT8, run_id),
-	FIELD(Reject, INT8, place),
-	FIELD(Reject, TEXT, key),
-	FIELD(Reject, TEXT, data),
-	FIELD(Reject, TEXT, error),
-	FIELD(Reject, TIME, rejected_at),
-	FIELD(Reject, BOOL, is_delete),
-	FIELD(Reject, BOOL, is_computed),
-	FIELD(Reject, LIST, names),
-	FIELD(Reject, LIST, texts),
-	FIELD(Reject, LIST, ranks),
-	{NULL, 0, 0},
+	FIELD(Reject, INT4, load_id),     FIELD(Reject, INT8, run_id),
+	FIELD(Reject, INT8, place),       FIELD(Reject, TEXT, key),
+	FIELD(Reject, TEXT, data),        FIELD(Reject, TEXT, error),
+	FIELD(Reject, TIME, rejected_at), FIELD(Reject, BOOL, is_delete),
+	FIELD(Reject, BOOL, is_computed), FIELD(Reject, BOOL, is_unfiltered),
+	FIELD(Reject, LIST, names),       FIELD(Reject, LIST, texts),
+	FIELD(Reject, LIST, ranks),       {NULL, 0, 0},
 };
 
 const RecordType reject_type = {"reject", sizeof(Reject), reject_fields};

@@ -17,6 +17,7 @@ typedef struct Reject
 	TimestampTz rejected_at;
 	bool is_delete;
 	bool is_computed;
+	bool is_unfiltered;
 	List *names;
 	List *texts;
 	List *ranks;

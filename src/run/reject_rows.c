@@ -98,6 +98,13 @@ bad_row_key(const Load *load, const BadRow *bad)
 	return as_json(columns, texts);
 }
 
+/* Returns what rejects shows as the data of a row that cannot be computed. */
+char *
+bad_row_data(const BadRow *bad)
+{
+	return as_json(bad->columns, bad->texts);
+}
+
 /* Returns a Reject that is not stored yet. `bad` is given if the row is what the sieve has left of one. */
 Reject *
 reject_of_row(const Load *load, Row row, const BadRow *bad, char *error)
@@ -112,6 +119,7 @@ reject_of_row(const Load *load, Row row, const BadRow *bad, char *error)
 					   .rejected_at = GetCurrentTimestamp(),
 					   .is_delete = row_flag(row, extra_at(load, EXTRA_GONE)),
 					   .is_computed = bad == NULL,
+					   .is_unfiltered = bad && bad->is_unfiltered,
 					   .ranks = texts_at(columns, rank_indexes(load), row)};
 	for (int i = 0; i < list_length(map->stored); i++)
 		if (!reject->is_delete || list_member_int(map->key, i))
@@ -228,6 +236,22 @@ compute_row(Revival *revival)
 	delta_cast(revival->casts, revival->row, revival->key_only);
 }
 
+/* Sets EXTRA_OUTSIDE as a scan would. Of a row outside the filter no more than the key is computed. */
+static void
+apply_filter(Revival *revival)
+{
+	const Load *load = revival->load;
+	Column *outside = make_column("outside", BOOLOID);
+
+	outside->sql = psprintf("%s IS NOT TRUE", load->map.filter->sql);
+	outside->reads = load->map.filter->reads;
+	revival->computed = list_make1(outside);
+	revival->places = list_make1_int(extra_at(load, EXTRA_OUTSIDE));
+	compute_expressions(revival);
+	revival->computed = revival->places = NIL;
+	revival->key_only = row_flag(revival->row, extra_at(load, EXTRA_OUTSIDE));
+}
+
 static void
 revive(void *arg)
 {
@@ -237,6 +261,8 @@ revive(void *arg)
 	List *columns = delta_columns(load);
 	List *ranks = rank_indexes(load);
 
+	if (reject->is_unfiltered && load->map.filter && !revival->key_only)
+		apply_filter(revival);
 	if (reject->is_computed)
 	{
 		each (Column, column, load->map.stored)
@@ -259,7 +285,7 @@ revive(void *arg)
 
 /*
  * Makes a row of the delta, or only its key and rank, from a waiting row and the load as it is now. Returns
- * the error that prevents that, or NULL.
+ * the error that prevents that, or NULL. A row that proves to be outside the filter has EXTRA_OUTSIDE set.
  */
 char *
 reject_to_row(const Load *load, Delta *casts, const Reject *reject, bool key_only, Row *row)

@@ -448,6 +448,18 @@ rejects_retry(const Load *load, RunRecord *record, State *state)
 			keep_waiting(reject, error, record);
 			continue;
 		}
+
+		/* As in a run, a row outside the filter is a delete only for a reader that sees deletes. */
+		if (row_flag(row, extra_at(load, EXTRA_OUTSIDE)))
+		{
+			if (!load->map.key || !load->policy.sees_deletes || !load->policy.general ||
+				load->policy.keeps_periods)
+			{
+				record_delete(&reject_type, reject);
+				continue;
+			}
+			row_set(row, extra_at(load, EXTRA_GONE), BoolGetDatum(true));
+		}
 		row_set(row, extra_at(load, EXTRA_SEQUENCE), Int64GetDatum(record->rows_read));
 		spool_put(rows, row);
 		tried = lappend(tried, reject);
@@ -484,7 +496,8 @@ rejects_add_to_pending(const Sieve *sieve, Spool *pending)
 	Row row;
 
 	each (Reject, reject, rejects)
-		if (reject_to_row(load, casts, reject, by_key, &row) == NULL)
+		if (reject_to_row(load, casts, reject, by_key, &row) == NULL &&
+			!row_flag(row, extra_at(load, EXTRA_OUTSIDE)))
 			spool_put(pending, row);
 	for (spool_rewind(sieve->set_aside); spool_next(sieve->set_aside, &row);)
 		if (by_key && sieve_bad_row(sieve, row)->has_key)
@@ -492,4 +505,41 @@ rejects_add_to_pending(const Sieve *sieve, Spool *pending)
 	if (rejects || sieve->set_aside->count > 0)
 		load_report(NOTICE, load->name, ERRCODE_SUCCESSFUL_COMPLETION, "See delta_load.rejects.",
 					"rows that wait in rejects, or that cannot be computed, are not compared");
+}
+
+/*
+ * For a comparison that has found extra rows in the target: raises an error if one of them may belong to a
+ * bad row of the source. Only a key could tell, but a row that waits or is pending is known not to be in the
+ * target. The first `pending` rows that the sieve has set aside are the pending ones.
+ */
+void
+rejects_check_extras(const Sieve *sieve, int64 pending, bool by_key)
+{
+	const Load *load = sieve->load;
+	List *undelivered = NIL;
+	Row row;
+
+	each (Reject, reject, rejects_of(load->def->load_id))
+		if (!reject->is_computed)
+			undelivered = lappend(undelivered, by_key ? reject->key : reject->data);
+	for (spool_rewind(sieve->set_aside); spool_next(sieve->set_aside, &row); pending--)
+	{
+		const BadRow *bad = sieve_bad_row(sieve, row);
+
+		if (by_key && bad->has_key)
+			continue;
+
+		char *text = by_key ? bad_row_key(load, bad) : bad_row_data(bad);
+
+		if (pending > 0)
+			undelivered = lappend(undelivered, text);
+		else if (has_text(undelivered, text))
+			undelivered = list_delete_nth_cell(undelivered, text_position_in(undelivered, text));
+		else
+			load_error(
+				load->name, ERRCODE_DATA_EXCEPTION,
+				"Mend the row or the cause, or leave the row out with filter.",
+				"a row of the source cannot be computed, so its copy would be taken for an extra one: %s",
+				bad->error);
+	}
 }

@@ -9,5 +9,6 @@ extern Sieve *rejects_sieve(const Load *load);
 extern void rejects_finish_write(Reading *reading, Write *write, Spool *keys);
 extern void rejects_retry(const Load *load, RunRecord *record, State *state);
 extern void rejects_add_to_pending(const Sieve *sieve, Spool *pending);
+extern void rejects_check_extras(const Sieve *sieve, int64 pending, bool by_key);
 
 #endif

@@ -250,6 +250,8 @@ find_faults(Run *run, TypedCondition range)
 	if (run->reading && run->reading->outline.compare_rows)
 		return faults;
 
+	const Sieve *sieve = run->scope->sieve;
+	int64 pending_bad_rows = sieve ? sieve->set_aside->count : 0;
 	bool extras = extras_are_faults(load, run->reading && run->reading->outline.compare_keys);
 	Suspects suspects = range.text ? (Suspects){0} : suspect_rows(load, run->scope, faults.identity);
 	Spool *rows = range.text ? read_excerpt(load, run->scope, &faults.within, faults.by_key)
@@ -257,8 +259,8 @@ find_faults(Run *run, TypedCondition range)
 	char *among = sql_and(suspects.in_target, faults.within.in_target);
 	Write *write = write_begin_comparing(load, run->scope->snapshot);
 
-	if (run->scope->sieve)
-		rejects_add_to_pending(run->scope->sieve, pending);
+	if (sieve)
+		rejects_add_to_pending(sieve, pending);
 	write_note_all_nulls(write, rows);
 	write_note_all_nulls(write, pending);
 
@@ -272,6 +274,8 @@ find_faults(Run *run, TypedCondition range)
 	else
 		compare_whole_rows(&change, among, extras, &faults);
 	AtEOXact_GUC(false, guc_level);
+	if (sieve && faults.extra->count > 0)
+		rejects_check_extras(sieve, pending_bad_rows, faults.by_key);
 	spool_end(rows);
 	spool_end(pending);
 	return faults;

@@ -413,8 +413,9 @@ build_query(const Load *load, const SourceScan *scan, const Sieve *sieve)
 	if (sieve && (expressions || sieve->try_casts || scan->source->remote))
 	{
 		query->sieved = palloc(sizeof(SievedScan));
-		*query->sieved = (SievedScan){.scan = scan, .fetch = &query->fetch, .origin = query->origin};
-		build_outer(load, scan, query, columns, expressions, single ? NULL : filter);
+		*query->sieved = (SievedScan){
+			.scan = scan, .fetch = &query->fetch, .filter = single ? NULL : filter, .origin = query->origin};
+		build_outer(load, scan, query, columns, expressions, query->sieved->filter);
 
 		/* The reader has to get the same rows, in the same order, as without a sieve. */
 		if (single)

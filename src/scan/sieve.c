@@ -65,6 +65,8 @@ describe_bad_row(const Sifting *sifting, Row fetched, char *const *texts, const 
 	List *read = columns_read_by(list_concat_copy(map->mapped, map->order));
 	BadRow *bad = palloc0(sizeof(BadRow));
 
+	if (sifting->sieved->filter)
+		read = list_concat(read, sifting->sieved->filter->reads);
 	bad->error = error_text(error);
 	each (Column, column, sifting->sieved->fetch->inner)
 	{
@@ -228,6 +230,7 @@ pass_bad_row(Sifting *sifting, Row fetched, BadRow *bad, const List *failed)
 	if (!spool_next(sifting->output, &row))
 		elog(ERROR, "an outer query has dropped a row");
 	bad->has_key = load->map.key != NIL && effort != COMPUTE_NOTHING;
+	bad->is_unfiltered = sifting->sieved->filter && effort > COMPUTE_RANK;
 	refuse_undecoded_in_tail(sifting, row, bad, failed);
 
 	/* A delete needs no more than its key. */

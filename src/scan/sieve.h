@@ -8,9 +8,10 @@
 typedef struct BadRow
 {
 	char *error;
-	List *columns; /* Column: the source columns that the mapping reads */
-	List *texts;   /* their values */
-	bool has_key;  /* the load has a key, and this row's could be computed and cast */
+	List *columns;      /* Column: the source columns that the mapping and the outer query's filter read */
+	List *texts;        /* their values */
+	bool has_key;       /* the load has a key, and this row's could be computed and cast */
+	bool is_unfiltered; /* it is not known whether the row is within the filter */
 } BadRow;
 
 /* The scans of a ReadScope that has one of these go on after a bad row. */
@@ -45,6 +46,7 @@ typedef struct SievedScan
 	const SourceScan *scan;
 	const Fetch *fetch;
 	char *outer_sql[EFFORTS];
+	Column *filter;    /* NULL unless the outer query has to apply the load's filter */
 	const int *origin; /* for each of scan_columns(), its place in the outer query, or -1 */
 } SievedScan;
 

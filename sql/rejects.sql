@@ -259,3 +259,17 @@ SELECT try($$SELECT brief(repair('l'))$$);
 DROP TABLE s, t;
 DROP FUNCTION divided;
 DROP TABLE divisor;
+
+-- A refused delete waits no longer once the source has the key again, even below the mark.
+CREATE TABLE s (id int PRIMARY KEY, at int);
+INSERT INTO s VALUES (1, 1), (2, 2);
+CREATE TABLE t (LIKE s INCLUDING ALL);
+CREATE TABLE referrer (id int REFERENCES t);
+SELECT FROM create_load('l', 's', 't', delta_column => 'at', deletes => 'delete', max_rejects => 1);
+SELECT go('l');
+INSERT INTO referrer VALUES (1);
+DELETE FROM s WHERE id = 1;
+SELECT go('l'), go('l'), waiting('l');
+INSERT INTO s VALUES (1, 1);
+SELECT go('l'), waiting('l');
+DROP TABLE s, t, referrer;

@@ -206,10 +206,13 @@ drop_absent(const WaitList *list, const Sieve *sieve, Spool *keys)
 	each (BadRow, bad, sieve->bad_rows)
 		if (!bad->has_key)
 			uncomputed = lappend(uncomputed, bad_row_key(load, bad));
+
+	/* A delete that is still due has been tried anew. Any other is of a key that the source has again. */
 	each (Waiting, waiting, list->all)
 		if (!waiting->is_new && !load->policy.keeps_periods)
 			waiting->is_over |=
-				waiting->has_key ? !waiting->is_seen : !has_text(uncomputed, waiting->reject->key);
+				waiting->reject->is_delete ||
+				(waiting->has_key ? !waiting->is_seen : !has_text(uncomputed, waiting->reject->key));
 }
 
 static int

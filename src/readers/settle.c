@@ -210,7 +210,7 @@ watch_writers(const Reading *reading, const Source *source, const Settling *sett
 
 	/* The first relation is the source. A local shard need not wait for the writers of its siblings. */
 	if (load->source.sharded && source->remote == NULL)
-		linitial(local) = int_text(source->relid);
+		local = lcons(int_text(source->relid), list_delete_first(local));
 
 	/* Rows may reach a foreign shard through a local transaction that writes to its parent. */
 	if (source->remote == NULL || load->source.sharded)

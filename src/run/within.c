@@ -290,6 +290,25 @@ orders_texts(Node *node, void *arg)
 	return expression_tree_walker(node, orders_texts, arg);
 }
 
+/* Does the condition depend on a column whose values change on their way through a foreign table's type? */
+static bool
+reads_converted_column(const Load *load, Node *condition)
+{
+	List *used = NIL;
+
+	each (Column, stored, load->map.stored)
+		if (uses_column(condition, get_attnum(load->def->target, stored->name)))
+			used = lappend(used, list_nth(load->map.mapped, index_of(stored)));
+
+	List *names = columns_read_by(used);
+
+	each (Source, source, load->source.shards)
+		each (Column, column, load->source.columns)
+			if (has_text(names, column->name) && !source_holds_as_shown(source, column))
+				return true;
+	return false;
+}
+
 /* Does target_filter read a time? It may then mean something else in another time zone. */
 static bool
 filter_reads_time(const Load *load)
@@ -342,7 +361,7 @@ within_resolve(const Load *load, TypedCondition typed)
 		if (!checkExprHasSubLink(part))
 			within.near_target = sql_and(within.near_target, text);
 		within.near_source = sql_and(within.near_source, for_source);
-		if (!orders_texts(part, NULL))
+		if (!orders_texts(part, NULL) && !reads_converted_column(load, part))
 			within.near_remote = sql_and(within.near_remote, for_source);
 	}
 	within.in_delta = sql_exists(

@@ -308,6 +308,31 @@ type_is_string(Oid type)
 	return type == TEXTOID || type == VARCHAROID;
 }
 
+/* Does the source's server have the column with the local base type, or with one that compares alike? */
+static bool
+has_like_type(const Source *source, const ColumnFacts *facts, Oid type)
+{
+	return source->remote == NULL || facts == NULL ||
+		   (type < FirstGenbkiObjectId && facts->base_type == type) ||
+		   (type_is_integer(type) && type_is_integer(facts->base_type)) ||
+		   (type_is_string(type) && type_is_string(facts->base_type)) ||
+		   (facts->is_enum && type_is_enum(type));
+}
+
+/* Does the source's server hold the very values that the column shows here? A foreign table may round them.
+ */
+bool
+source_holds_as_shown(const Source *source, const Column *column)
+{
+	ColumnFacts *facts = source_facts(source, column->name);
+	int32 typmod = column->typmod;
+	Oid type = getBaseTypeAndTypmod(column->type, &typmod);
+
+	return has_like_type(source, facts, type) &&
+		   (source->remote == NULL || facts == NULL || typmod < 0 || type_is_string(type) ||
+			same_text(facts->type_name, sql_type(column->type, column->typmod)));
+}
+
 /*
  * Returns a plain column in a form that the source's server orders as the local type would. That server's
  * own types are compared as text, because their operators are not on the connection's search_path.
@@ -320,9 +345,7 @@ source_comparable(const Source *source, const char *alias, const Column *column)
 	Oid type = getBaseType(column->type);
 	bool built_in = type < FirstGenbkiObjectId;
 
-	if (source->remote == NULL || facts == NULL || (built_in && facts->base_type == type) ||
-		(type_is_integer(type) && type_is_integer(facts->base_type)) ||
-		(type_is_string(type) && type_is_string(facts->base_type)) || (facts->is_enum && type_is_enum(type)))
+	if (has_like_type(source, facts, type))
 		return reference;
 	return psprintf("%s::%s", reference, built_in ? sql_type(type, -1) : "text");
 }

@@ -61,6 +61,7 @@ extern bool source_is_unique(const Source *source, const List *names);
 extern bool source_may_be_null(const Source *source, const char *name);
 extern char *source_relation(const Source *source);
 extern char *source_relation_with(const Source *source, const List *system_columns);
+extern bool source_holds_as_shown(const Source *source, const Column *column);
 extern char *source_comparable(const Source *source, const char *alias, const Column *column);
 extern char *source_operator(const Source *source, Oid type, const char *symbol);
 extern Params *source_params(const Source *source);

@@ -83,4 +83,15 @@ for my $range ("sold > now() - interval '3 days'", 'sold::date >= current_date -
     like($log, qr/FROM public\.sales WHERE \(\(at >=? '20/, "the other server is told of $range");
 }
 
+# The other server cannot find a range in values that the foreign table rounds.
+$origin->sql("CREATE TABLE fine AS SELECT 1 AS n, timestamp '2026-01-03 07:00' AS day, 0.33 AS share");
+$node->sql(<<~'SQL');
+    CREATE FOREIGN TABLE coarse (n int, day date, share numeric(5, 1)) SERVER origin OPTIONS (table_name 'fine');
+    CREATE TABLE coarse_copy (LIKE coarse);
+    SELECT delta_load.create_load('coarse', 'coarse', 'coarse_copy', delta_column => 'n', write_mode => 'append');
+    SELECT delta_load.run('coarse');
+    SQL
+$node->gives("SELECT * FROM delta_load.verify('coarse', \$\$$_\$\$)", '', "$_ on a coarser foreign table")
+    for "day = '2026-01-03'", 'share = 0.3';
+
 done_testing;

@@ -4,6 +4,7 @@
 #include "api/define.h"
 #include "run/rebind.h"
 #include "run/run.h"
+#include "run/store.h"
 #include "worker/board.h"
 #include "worker/control.h"
 

@@ -19,6 +19,7 @@
 #include "run/family.h"
 #include "run/group.h"
 #include "run/sinks.h"
+#include "run/store.h"
 #include "writers/cascade.h"
 
 /* How many loads an error names at most, if it is not known which of them has failed. */

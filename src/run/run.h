@@ -34,10 +34,6 @@ typedef struct Run
 	ErrorContextCallback error_context;
 } Run;
 
-/* Is called when a run succeeds after failures, so that the scheduler can end its back-off. */
-typedef void (*LoadHook)(const Definition *def);
-extern LoadHook load_recovered_hook;
-
 extern Run *run_create(Definition *def, RunRequest request);
 extern void run_enter(Run *run);
 extern void run_leave(Run *run);
@@ -53,13 +49,10 @@ extern bool run_take_snapshots(Run *run);
 extern void run_prepare_reload(Run *run);
 extern void run_read(Run *run);
 extern void run_write(Run *run);
-extern void run_log_and_announce(Run *run);
-extern void run_store(Run *run);
 extern void run_end_reading(Run *run);
 extern void run_begin_delivery(Run *run);
 extern void run_free_delivery(Run *run);
 extern bool run_is_in_batches(const Run *run);
-extern void run_after_commit(const List *load_ids);
 extern Run *run_open(Definition *def, RunRequest request);
 extern void run_deliver(Run *run, Sink *sink);
 extern void run_close(Run *run);

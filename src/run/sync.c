@@ -15,6 +15,7 @@
 #include "monitor/progress.h"
 #include "run/group.h"
 #include "run/relatives.h"
+#include "run/store.h"
 #include "run/sync.h"
 
 /*

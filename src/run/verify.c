@@ -15,6 +15,7 @@
 #include "run/registry.h"
 #include "run/rejects.h"
 #include "run/sinks.h"
+#include "run/store.h"
 #include "run/surplus.h"
 #include "run/verify.h"
 #include "writers/dated.h"

@@ -120,6 +120,10 @@ subtest 'temporal' => sub {
     cmp_ok((run_counting($_))[1], '<', 200, "$_ fetches little") for qw(present versions);
     $db->same('SELECT id FROM t', 'SELECT id FROM present',                          'the current rows');
     $db->same('SELECT id FROM t', 'SELECT id FROM versions WHERE _valid_to IS NULL', 'the open versions');
+
+    # The mark stays 2 s behind the clock, and is stored until it has caught up.
+    $db->sql('SELECT pg_sleep(2.1)');
+    $db->load($_) for qw(present versions present versions);
     $before = $db->sql($stored);
     $db->load($_) for qw(present versions);
     $db->gives($stored, $before, 'an idle run stores nothing');

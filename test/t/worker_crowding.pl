@@ -48,7 +48,10 @@ $node->sql(<<~"SQL");
     SQL
 my $locker = $node->session;
 $locker->sql('BEGIN; LOCK TABLE a; INSERT INTO a DEFAULT VALUES');
-$node->wait_for($node->processes('worker', "wait_event_type = 'Lock'"), 2);
+
+# Both workers wait only until one gives way, which a poll may never see. All three loads are due after one period.
+$node->wait_for('SELECT (' . $node->processes('worker', "wait_event_type = 'Lock'") . ') > 0');
+sleep 0.5;
 $node->delivers('free', 'another load still gets its turns');
 $locker->sql('COMMIT');
 $node->eventually_same('a', "stuck$_", "load $_ goes on once the lock is free") for 1 .. 3;

@@ -24,7 +24,7 @@ $node->sql(<<~'SQL');
     CREATE FOREIGN TABLE far.s (id int, n text, code short, at bigint) SERVER far OPTIONS (schema_name 'public');
     CREATE TABLE strictness AS SELECT true AS is_strict;
     CREATE FUNCTION number(n text) RETURNS int STABLE
-    RETURN CASE WHEN n <> 'x' OR (TABLE strictness) THEN n::int ELSE 0 END;
+    RETURN (CASE WHEN n <> 'x' OR (TABLE strictness) THEN n ELSE '0' END)::int;
     SQL
 
 my %readers = (

@@ -20,5 +20,10 @@ BEGIN
 END $$;
 SELECT proname FROM pg_proc, aclexplode(proacl) WHERE grantee = 'regress_grantee'::regrole ORDER BY 1;
 
+-- The forms for values of other types follow the one for text.
+GRANT EXECUTE ON FUNCTION delta_load.set_watermark, delta_load.reset(text, text) TO regress_grantee;
+SELECT proname, proargtypes[1]::regtype FROM pg_proc, aclexplode(proacl)
+WHERE grantee = 'regress_grantee'::regrole AND proname IN ('set_watermark', 'reset') ORDER BY 1, proargtypes[1];
+
 DROP OWNED BY regress_grantee;
 DROP ROLE regress_grantee;

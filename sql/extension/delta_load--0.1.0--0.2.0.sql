@@ -504,6 +504,9 @@ BEGIN
     END LOOP;
     EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', array_to_string(new_routines, ', '));
     PERFORM delta_load.hand_over_rights(former, successor) FROM unnest(formers, successors) AS pair (former, successor);
+    PERFORM delta_load.hand_over_rights(for_text.oid, overload.oid)
+    FROM pg_proc overload JOIN pg_proc for_text USING (pronamespace, proname)
+    WHERE overload.oid = ANY (overloads::oid[]) AND for_text.proargtypes[1] = 'text'::regtype;
 END $$;
 
 DROP FUNCTION delta_load.hand_over_rights;

@@ -10,6 +10,7 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_proc.h"
 #include "commands/extension.h"
+#include "nodes/makefuncs.h"
 #include "parser/parse_func.h"
 #include "utils/syscache.h"
 
@@ -113,6 +114,40 @@ reference_to(const char *name, ObjectWithArgs *like)
 }
 
 /*
+ * If `function` is one of 0.1.0 that takes a value as text, returns references to it and to its overloads for
+ * other types, which do the same. Otherwise returns NIL. The one for bigint is of 0.1.0, with rights of its
+ * own.
+ */
+static List *
+with_overloads(const char *name, ObjectWithArgs *function)
+{
+	bool was_alone = same_text(name, "set_watermark");
+	bool is_named = function->args_unspecified;
+	List *references = NIL;
+
+	if (!was_alone && (is_named || !(same_text(name, "reset") || same_text(name, "queue_run_id"))))
+		return NIL;
+
+	Oid named = is_named ? InvalidOid : LookupFuncWithArgs(OBJECT_ROUTINE, function, true);
+	FuncCandidateList candidate =
+		FuncnameGetCandidates(reference_to(name, NULL)->objname, -1, NIL, false, false, false, true);
+
+	for (; candidate; candidate = candidate->next)
+	{
+		if (candidate->nargs < 2 || candidate->args[1] == INT8OID)
+			continue;
+
+		ObjectWithArgs *reference = reference_to(name, makeNode(ObjectWithArgs));
+
+		for (int i = 0; i < candidate->nargs; i++)
+			reference->objargs = lappend(reference->objargs, makeTypeNameFromOid(candidate->args[i], -1));
+		references = lappend(references, reference);
+		is_named |= candidate->oid == named && candidate->args[1] == TEXTOID;
+	}
+	return is_named ? references : NIL;
+}
+
+/*
  * Makes a GRANT or REVOKE that names a function by its former signature apply to the renamed function and to
  * its successor. Dumps of the earlier release hold such statements, and so may users' scripts. The statement
  * is about to run, and is checked as any other.
@@ -138,8 +173,15 @@ follow_former_signatures(GrantStmt *statement)
 			schema ? same_text(schema, EXTENSION_NAME)
 				   : list_member_oid(fetch_search_path(false), get_namespace_oid(EXTENSION_NAME, false));
 
-		if (is_ours && !OidIsValid(LookupFuncWithArgs(OBJECT_ROUTINE, function, true)) &&
-			OidIsValid(LookupFuncWithArgs(OBJECT_ROUTINE, former, true)))
+		List *overloads = is_ours ? with_overloads(name, function) : NIL;
+
+		if (overloads)
+		{
+			objects = list_concat(objects, overloads);
+			names_former = true;
+		}
+		else if (is_ours && !OidIsValid(LookupFuncWithArgs(OBJECT_ROUTINE, function, true)) &&
+				 OidIsValid(LookupFuncWithArgs(OBJECT_ROUTINE, former, true)))
 		{
 			objects = list_concat(objects, list_make2(former, reference_to(name, NULL)));
 			names_former = true;
@@ -150,8 +192,7 @@ follow_former_signatures(GrantStmt *statement)
 	if (!names_former)
 		return;
 
-	/* An event trigger's memory is freed when it returns, so the list has to live where the statement does.
-	 */
+	/* An event trigger's memory is freed when it returns, so the list has to live with the statement. */
 	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(statement));
 
 	statement->objects = copyObject(objects);

@@ -18,7 +18,7 @@ BEGIN
     LOOP
         BEGIN
             LOCK delta_load.definition, delta_load.state, delta_load.shard_position, delta_load.ledger,
-                 delta_load.known_value, delta_load.announcement, delta_load.capture;
+                 delta_load.known_value, delta_load.announcement, delta_load.capture, delta_load.capture_reader;
             EXIT;
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
             IF patience <> '0' AND clock_timestamp() > began + patience::interval THEN
@@ -118,6 +118,13 @@ ALTER TABLE delta_load.shard_position
     ADD long_tail text,
     ADD sighting text[],
     ADD remainder text[];
+
+-- A table may have a watch for the loads of views, beside the capture by its key.
+ALTER TABLE delta_load.capture
+    ADD for_views boolean NOT NULL DEFAULT false,
+    DROP CONSTRAINT capture_source_key,
+    ADD CONSTRAINT capture_source_key UNIQUE (source, for_views);
+ALTER TABLE delta_load.capture_reader ADD of_view boolean NOT NULL DEFAULT false, ADD columns text[];
 
 -- src/writers/logged.c finds these columns by their position.
 CREATE TABLE delta_load.logged_delete (
@@ -329,7 +336,14 @@ RETURNS regclass LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'delta_load_boun
 CREATE FUNCTION delta_load.binding_problem(binding text[], known oid, owner oid)
 RETURNS text LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'delta_load_binding_problem';
 
+CREATE FUNCTION delta_load.captures(
+    OUT source regclass, OUT key_columns text[], OUT retention interval, OUT shadow_table regclass,
+    OUT shadow_size bigint, OUT readers text[], OUT changes_behind bigint[], OUT problem text, OUT view_columns text[])
+RETURNS SETOF record LANGUAGE c AS 'MODULE_PATHNAME', 'delta_load_tracked_sources';
+
 -- Views.
+
+CREATE OR REPLACE VIEW delta_load.tracked AS SELECT * FROM delta_load.captures();
 
 CREATE OR REPLACE VIEW delta_load.loads AS
 SELECT name,
@@ -466,7 +480,7 @@ DECLARE
         'delta_load.create_mirror'::regproc::regprocedure, 'delta_load.drop_mirror(text, boolean)',
         'delta_load.relation_in(cstring)', 'delta_load.relation_out(delta_load.relation)',
         'delta_load.relation_recv(internal)', 'delta_load.relation_send(delta_load.relation)',
-        'delta_load.checked_as_of(integer, timestamptz)',
+        'delta_load.checked_as_of(integer, timestamptz)', 'delta_load.captures()',
         'delta_load.bound_table(text[], oid, oid)', 'delta_load.binding_problem(text[], oid, oid)',
         'delta_load.scheduler_problem(oid)', 'delta_load.name_taken_from(oid, text[])'];
     new_tables regclass[] := '{delta_load.note, delta_load.logged_delete, delta_load.mirror, delta_load.mirror_member,
@@ -570,6 +584,15 @@ COMMENT ON COLUMN delta_load.loads.delta_type IS
     'Which rows are new: full, watermark, distinct, run_id, trigger, temporal or xmin.';
 COMMENT ON COLUMN delta_load.shard_position.long_tail IS 'Why the tail is long enough to slow the runs.';
 COMMENT ON COLUMN delta_load.ledger.chunk IS 'Its number, which may be that of the source block that holds the rows.';
+
+COMMENT ON FUNCTION delta_load.captures IS 'Internal: the rows of delta_load.tracked.';
+COMMENT ON FUNCTION delta_load.tracked_sources IS 'Internal: the rows of delta_load.tracked that have a key.';
+COMMENT ON COLUMN delta_load.tracked.key_columns IS 'The key that is recorded for a change; NULL in a row for views.';
+COMMENT ON COLUMN delta_load.tracked.view_columns IS 'The columns that are recorded for the loads of views instead.';
+COMMENT ON COLUMN delta_load.capture.key_columns IS 'The columns that are recorded. An empty name is a vacant place.';
+COMMENT ON COLUMN delta_load.capture.for_views IS 'It records what the loads of views need, and not a key.';
+COMMENT ON COLUMN delta_load.capture_reader.of_view IS 'The source of the load is a view that reads the table.';
+COMMENT ON COLUMN delta_load.capture_reader.columns IS 'The columns that such a load needs.';
 
 COMMENT ON TABLE delta_load.version_date IS 'Internal: the dates that a history load has received, and that start no version.';
 COMMENT ON COLUMN delta_load.version_date.load_id IS 'The load.';

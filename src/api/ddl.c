@@ -22,6 +22,7 @@
 
 #include "api/define.h"
 #include "api/successor.h"
+#include "capture/alter.h"
 #include "capture/buffer.h"
 #include "capture/install.h"
 #include "capture/roster.h"
@@ -38,6 +39,7 @@ PG_FUNCTION_INFO_V1(delta_load_watch_ddl);
 typedef enum Happening
 {
 	RELATION_DROPPED,
+	COLUMN_DROPPED,
 	PARENT_CHANGED,
 	TRIGGER_DROPPED,
 	TRIGGER_ALTERED,
@@ -51,6 +53,7 @@ typedef struct Event
 	Oid relid;                       /* the table concerned */
 	Oid other;                       /* the parent, or the trigger */
 	List *filled_part_of;            /* of a dropped table with rows: its tracked ancestors */
+	char *column;                    /* the name that a dropped column had */
 } Event;
 
 static object_access_hook_type next_hook;
@@ -65,7 +68,7 @@ add_event(Happening what, Oid relid, Oid other)
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 	Event *event = palloc(sizeof(Event));
 
-	*event = (Event){what, GetCurrentSubTransactionId(), relid, other, NIL};
+	*event = (Event){what, GetCurrentSubTransactionId(), relid, other, NIL, NULL};
 	events = lappend(events, event);
 	MemoryContextSwitchTo(caller);
 	return event;
@@ -129,7 +132,7 @@ tracked_tables_emptied_by(Oid relid)
 	if (!catalog_has("capture_source_key"))
 		return NIL;
 	foreach (cell, list_delete_first(with_ancestors(relid)))
-		if (capture_of(lfirst_oid(cell)))
+		if (captures_on(lfirst_oid(cell)))
 			tracked = lappend_oid(tracked, lfirst_oid(cell));
 	return tracked && may_have_rows(relid) ? tracked : NIL;
 }
@@ -184,6 +187,9 @@ object_accessed(ObjectAccessType access, Oid class, Oid id, int column, void *ar
 		if (!(((ObjectAccessDrop *) arg)->dropflags & PERFORM_DELETION_INTERNAL))
 			note_drop(id);
 	}
+	else if (class == RelationRelationId && access == OAT_DROP)
+		add_event(COLUMN_DROPPED, id, InvalidOid)->column =
+			MemoryContextStrdup(TopTransactionContext, get_attname(id, (AttrNumber) column, false));
 	else if (class == InheritsRelationId && access == OAT_POST_ALTER)
 		add_event(PARENT_CHANGED, id, ((ObjectAccessPostAlter *) arg)->auxiliary_id);
 	else if (class == TriggerRelationId && read_trigger(id, &trigger))
@@ -198,12 +204,8 @@ captures_of(const List *relids)
 	ListCell *cell;
 
 	foreach (cell, relids)
-	{
-		Capture *capture = get_rel_name(lfirst_oid(cell)) ? capture_of(lfirst_oid(cell)) : NULL;
-
-		if (capture)
-			captures = lappend(captures, capture);
-	}
+		if (get_rel_name(lfirst_oid(cell)))
+			captures = list_concat(captures, captures_on(lfirst_oid(cell)));
 	return captures;
 }
 
@@ -239,7 +241,7 @@ has_announcements(Oid relid)
 	return found;
 }
 
-/* Drops the capture and the announcements of a dropped table, and its loads unless they go by name. */
+/* Drops the captures and the announcements of a dropped table, and its loads unless they go by name. */
 static void
 follow_drop(const Event *event)
 {
@@ -258,10 +260,7 @@ follow_drop(const Event *event)
 		ereport(NOTICE, errmsg("drop cascades to %s", load_label(def)));
 		remove_load(def, get_rel_name(def->source) == NULL);
 	}
-
-	Capture *capture = capture_of(event->relid);
-
-	if (capture)
+	each (Capture, capture, captures_on(event->relid))
 		capture_stop(capture);
 	if (has_announcements(event->relid))
 		catalog_query("DELETE FROM delta_load.announcement WHERE source = $1::oid",
@@ -319,25 +318,6 @@ follow_trigger(const Event *event)
 							  psprintf("a capture trigger of %s was %s", sql_relation(event->relid),
 									   exists ? "disabled" : "dropped"),
 							  NULL);
-	}
-}
-
-/* Gives the captures of a table the new name of a key column. */
-static void
-follow_rename(const RenameStmt *statement)
-{
-	Oid relid = RangeVarGetRelid(statement->relation, NoLock, true);
-
-	if (!OidIsValid(relid))
-		return;
-	each (Capture, capture, captures_of(with_descendants(relid)))
-	{
-		int index = text_position_in(capture->key_columns, statement->subname);
-
-		if (index < 0 || get_attnum(capture->source, statement->subname) != InvalidAttrNumber)
-			continue;
-		lfirst(list_nth_cell(capture->key_columns, index)) = statement->newname;
-		record_save(&capture_type, capture);
 	}
 }
 
@@ -421,17 +401,7 @@ follow_rewrite(Oid relid)
 		return;
 	each (Definition, def, loads_over(relid))
 		note_leave(def->load_id, true, recomputed);
-	each (Capture, capture, captures_of(with_ancestors(relid)))
-	{
-		char *name = linitial(recomputed);
-
-		/* Keys that were recorded before mean nothing afterwards, and may not even be of the new type. */
-		each (char, key_column, capture->key_columns)
-			if (has_text(recomputed, key_column))
-				empty_shadow(capture);
-		shadow_write_note(capture->shadow, OP_GAP,
-						  psprintf("ALTER TABLE rewrote the values of source column \"%s\"", name), NULL);
-	}
+	captures_follow_rewrite(relid, recomputed);
 }
 
 /* The capture trigger finds its tables by name, and would make every write to a tracked table fail. */
@@ -443,6 +413,29 @@ refuse_schema_rename(const RenameStmt *statement)
 				errmsg("the schema of extension \"%s\" cannot be renamed", EXTENSION_NAME));
 }
 
+/* Tells captures of a command that has renamed a column or an enum's label, or given columns other values. */
+static void
+follow_command(Node *command)
+{
+	if (IsA(command, RenameStmt) && ((RenameStmt *) command)->renameType == OBJECT_COLUMN)
+	{
+		RenameStmt *statement = (RenameStmt *) command;
+		Oid relid = RangeVarGetRelid(statement->relation, NoLock, true);
+
+		if (OidIsValid(relid))
+			captures_follow_rename(relid, statement->subname, statement->newname);
+	}
+	else if (IsA(command, AlterTableStmt) && recomputed)
+	{
+		Oid relid = RangeVarGetRelid(((AlterTableStmt *) command)->relation, NoLock, true);
+
+		if (OidIsValid(relid))
+			watches_follow_new_values(relid, recomputed);
+	}
+	else if (IsA(command, AlterEnumStmt) && ((AlterEnumStmt *) command)->oldVal)
+		watches_follow_renamed_label();
+}
+
 /* Acts on the events that were noted during the command. */
 static void
 command_ends(Node *command)
@@ -450,13 +443,14 @@ command_ends(Node *command)
 	List *taken = events;
 
 	events = NIL;
-	if (IsA(command, RenameStmt) && ((RenameStmt *) command)->renameType == OBJECT_COLUMN)
-		follow_rename((RenameStmt *) command);
+	follow_command(command);
 	each (Event, event, taken)
 	{
 		CHECK_FOR_INTERRUPTS();
 		if (event->what == RELATION_DROPPED && get_rel_name(event->relid) == NULL)
 			follow_drop(event);
+		else if (event->what == COLUMN_DROPPED)
+			watch_follow_dropped_column(event->relid, event->column);
 		else if (event->what == PARENT_CHANGED)
 			follow_parent(event);
 		else if (event->what != RELATION_DROPPED)

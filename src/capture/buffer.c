@@ -8,6 +8,7 @@
  */
 #include "delta_load.h"
 
+#include "access/detoast.h"
 #include "access/tableam.h"
 #include "commands/trigger.h"
 #include "storage/bufmgr.h"
@@ -23,6 +24,8 @@
 #define BYTES_PER_ENTRY 7000 /* keeps an entry out of the TOAST table */
 /* The keys of a larger table are not recorded when it is truncated, attached or detached. */
 #define MAX_LISTED_BLOCKS 1024
+/* A watch does not record a row whose values are larger than this in all. */
+#define MAX_WATCHED_BYTES ((Size) 1024 * 1024)
 #define TRANSACTIONS_PER_TRIM 256
 #define ENTRIES_PER_TRIM 4096
 
@@ -35,9 +38,10 @@ typedef struct KeyLayout
 	Oid shadow;                          /* InvalidOid if the table is not captured */
 	int width;                           /* 0 if a key column is gone */
 	bool prints_alike;                   /* no setting affects the text of the key */
+	bool checks_size;                    /* it is a watch, and some column has a variable length */
 	int traits;                          /* KeyTraits of all its columns */
-	AttrNumber numbers[MAX_KEY_COLUMNS]; /* the attribute number of each key column */
-	Oid types[MAX_KEY_COLUMNS];          /* its base type */
+	AttrNumber numbers[MAX_KEY_COLUMNS]; /* the attribute number of each key column; 0 if vacant */
+	Oid types[MAX_KEY_COLUMNS];          /* the type as which it is printed */
 	Oid outputs[MAX_KEY_COLUMNS];        /* the output function of that */
 } KeyLayout;
 
@@ -222,11 +226,15 @@ layout_for(const Capture *capture, Relation relation)
 		AttrNumber number = get_attnum(RelationGetRelid(relation), name);
 		bool is_varlena;
 
+		if (number <= 0 && capture->for_views)
+			continue;
 		if (number <= 0)
 			return layout;
 
-		Oid type = getBaseType(TupleDescAttr(RelationGetDescr(relation), number - 1)->atttypid);
+		Form_pg_attribute attribute = TupleDescAttr(RelationGetDescr(relation), number - 1);
+		Oid type = recorded_type(capture, getBaseType(attribute->atttypid));
 
+		layout.checks_size |= capture->for_views && attribute->attlen == -1;
 		layout.numbers[index_of(name)] = number;
 		layout.types[index_of(name)] = type;
 		getTypeOutputInfo(type, &layout.outputs[index_of(name)], &is_varlena);
@@ -309,11 +317,33 @@ key_text(const KeyLayout *layout, int index, Datum value)
 		pg_lltoa(layout->types[index] == INT4OID ? DatumGetInt32(value) : DatumGetInt64(value), digits)));
 }
 
+/* Says whether a watch leaves the row's values out, since printing them could exhaust memory. */
+static bool
+is_too_large(const KeyLayout *layout, TupleTableSlot *slot)
+{
+	Size bytes = 0;
+
+	for (int i = 0; layout->checks_size && i < layout->width; i++)
+	{
+		int index = layout->numbers[i] - 1;
+
+		if (index >= 0 && TupleDescAttr(slot->tts_tupleDescriptor, index)->attlen == -1 &&
+			!slot_attisnull(slot, index + 1))
+			bytes += toast_raw_datum_size(slot->tts_values[index]);
+	}
+	return bytes > MAX_WATCHED_BYTES;
+}
+
 /* Adds the key of a row to its buffer, and writes the buffer if it is full. */
 static void
 add_key(const KeyLayout *layout, Operation operation, TupleTableSlot *slot)
 {
 	Assert(layout->width > 0 && layout->width <= MAX_KEY_COLUMNS);
+	if (is_too_large(layout, slot))
+	{
+		shadow_write_note(layout->shadow, OP_EMPTIED, NULL, NULL);
+		return;
+	}
 
 	KeyBuffer *buffer = buffer_for(layout, operation);
 	MemoryContext caller = MemoryContextSwitchTo(scratch);
@@ -326,9 +356,8 @@ add_key(const KeyLayout *layout, Operation operation, TupleTableSlot *slot)
 		use_key_output(layout->traits);
 	for (int i = 0; i < layout->width; i++)
 	{
-		Datum value = slot_getattr(slot, layout->numbers[i], &nulls[i]);
-
-		texts[i] = nulls[i] ? (Datum) 0 : key_text(layout, i, value);
+		nulls[i] = layout->numbers[i] == 0 || slot_attisnull(slot, layout->numbers[i]);
+		texts[i] = nulls[i] ? (Datum) 0 : key_text(layout, i, slot->tts_values[layout->numbers[i] - 1]);
 		buffer->bytes += nulls[i] ? 0 : INTALIGN(VARSIZE(DatumGetPointer(texts[i])));
 	}
 	if (needs_settings)
@@ -350,10 +379,14 @@ add_key(const KeyLayout *layout, Operation operation, TupleTableSlot *slot)
 static bool
 same_key(const KeyLayout *layout, TupleTableSlot *a, TupleTableSlot *b)
 {
+	if (is_too_large(layout, a))
+		return false;
 	for (int i = 0; i < layout->width; i++)
 	{
 		int index = layout->numbers[i] - 1;
 
+		if (index < 0)
+			continue;
 		slot_getsomeattrs(a, index + 1);
 		slot_getsomeattrs(b, index + 1);
 		if (!same_image(TupleDescAttr(a->tts_tupleDescriptor, index), (Row){a->tts_values, a->tts_isnull},
@@ -404,7 +437,7 @@ record_all_rows(const KeyLayout *layout, Relation relation, Operation operation)
 	else if (operation == OP_DELETE)
 		shadow_write_note(layout->shadow, OP_EMPTIED, NULL, NULL);
 	else
-		shadow_write_note(layout->shadow, OP_GAP, "a large partition was attached to the source", NULL);
+		shadow_write_note(layout->shadow, OP_GAP, GAP_LARGE_PARTITION, NULL);
 }
 
 /* Records that all rows of a table join the source or leave it. The caller's lock keeps writers out. */

@@ -6,30 +6,52 @@
 #include "util/inheritance.h"
 
 static const Field capture_fields[] = {
-	FIELD(Capture, INT4, capture_id),
-	FIELD(Capture, OID, source),
-	FIELD(Capture, OID, shadow),
-	FIELD(Capture, LIST, key_columns),
-	FIELD(Capture, TEXT, retention),
-	FIELD(Capture, BOOL, explicit),
-	{NULL, 0, 0},
+	FIELD(Capture, INT4, capture_id), FIELD(Capture, OID, source),
+	FIELD(Capture, OID, shadow),      FIELD(Capture, LIST, key_columns),
+	FIELD(Capture, TEXT, retention),  FIELD(Capture, BOOL, explicit),
+	FIELD(Capture, BOOL, for_views),  {NULL, 0, 0},
 };
 
 static const Field subscription_fields[] = {
 	FIELD(Subscription, INT4, capture_id), FIELD(Subscription, TEXT, reader_id),
 	FIELD(Subscription, OID, owner),       FIELD(Subscription, TEXT, label),
-	FIELD(Subscription, TEXT, read_to),    {NULL, 0, 0},
+	FIELD(Subscription, TEXT, read_to),    FIELD(Subscription, BOOL, of_view),
+	FIELD(Subscription, LIST, columns),    {NULL, 0, 0},
 };
 
 const RecordType capture_type = {"capture", sizeof(Capture), capture_fields};
 
 const RecordType subscription_type = {"capture_reader", sizeof(Subscription), subscription_fields};
 
-/* Returns the capture of a table, or NULL if it is not tracked. */
+/* Returns the captures of a table: first the one by its key, then its watch. Either may be missing. */
+List *
+captures_on(Oid source)
+{
+	return record_find(&capture_type, "capture_source_key", ObjectIdGetDatum(source));
+}
+
+/* Returns one of the two captures of a table, or NULL. */
+static Capture *
+capture_of_kind(Oid source, bool for_views)
+{
+	each (Capture, capture, captures_on(source))
+		if (capture->for_views == for_views)
+			return capture;
+	return NULL;
+}
+
+/* Returns the capture of a table by its key, or NULL if it is not tracked. */
 Capture *
 capture_of(Oid source)
 {
-	return record_find_one(&capture_type, "capture_source_key", ObjectIdGetDatum(source));
+	return capture_of_kind(source, false);
+}
+
+/* Returns the watch of a table, or NULL. */
+Capture *
+watch_of(Oid source)
+{
+	return capture_of_kind(source, true);
 }
 
 /* Returns the capture with this id, or NULL. */

@@ -9,9 +9,12 @@ typedef enum Operation
 	OP_INSERT = 'I',
 	OP_UPDATE = 'U',
 	OP_DELETE = 'D',
-	OP_EMPTIED = 'T', /* rows went, and their keys are not recorded */
+	OP_EMPTIED = 'T', /* rows went, or in a watch came or changed, and their keys are not recorded */
 	OP_GAP = 'G',     /* keys holds the reason and, if it concerns only one, the subscriber */
 } Operation;
+
+/* The reason of a gap that the load of a view can bridge. Stored entries are compared with this text. */
+#define GAP_LARGE_PARTITION "a large partition was attached to the source"
 
 /* A row of a shadow table. */
 typedef struct Entry

@@ -16,6 +16,7 @@
 
 #include "capture/buffer.h"
 #include "capture/install.h"
+#include "capture/locking.h"
 #include "capture/shadow.h"
 #include "catalog/identity.h"
 #include "catalog/lock.h"
@@ -171,28 +172,6 @@ find_trigger(const Capture *capture, Relation table, bool for_truncate)
 	return NULL;
 }
 
-/*
- * Locks and returns `relid` and all below it. A request that waits in a lock queue holds up every later
- * writer, and so does a lock on a parent while that on a partition is awaited. So this first waits for the
- * present holders from outside the queues.
- */
-static List *
-lock_gently(Oid relid, LOCKMODE mode)
-{
-	LockRelationOid(relid, AccessShareLock);
-	if (get_rel_name(relid) == NULL)
-		return NIL;
-	foreach_oid (member, find_all_inheritors(relid, AccessShareLock, NULL))
-	{
-		LOCKTAG tag;
-
-		SET_LOCKTAG_RELATION(tag, MyDatabaseId, member);
-		WaitForLockers(tag, mode, false);
-	}
-	LockRelationOid(relid, mode);
-	return find_all_inheritors(relid, mode, NULL);
-}
-
 /* Creates one of a table's two triggers, or replaces it unless it fires always, also on a replica. */
 static void
 provide_trigger(const Capture *capture, Relation table, bool for_truncate)
@@ -336,7 +315,7 @@ capture_problem_among(const Capture *capture, const List *tables)
 	if (get_rel_name(capture->shadow) == NULL)
 		return "the source's shadow table was dropped";
 	each (char, name, capture->key_columns)
-		if (get_attnum(capture->source, name) == InvalidAttrNumber)
+		if (!capture->for_views && get_attnum(capture->source, name) == InvalidAttrNumber)
 			return psprintf("tracked key column \"%s\" was dropped", name);
 	foreach_oid (relid, tables)
 	{

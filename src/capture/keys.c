@@ -7,6 +7,7 @@
  */
 #include "delta_load.h"
 
+#include "access/transam.h"
 #include "utils/guc.h"
 #include "utils/typcache.h"
 
@@ -57,6 +58,31 @@ key_type_traits(Oid type)
 	return traits;
 }
 
+/* Returns the type of a column, which has to exist, or the type that its domain is based on. */
+Oid
+column_base_type(Oid relid, const char *name)
+{
+	return getBaseType(get_atttype(relid, get_attnum(relid, name)));
+}
+
+/*
+ * Returns the type as which a capture prints values of a base type. A watch records an enum by its OID,
+ * because a label can be renamed without a lock that writers would wait for.
+ */
+Oid
+recorded_type(const Capture *capture, Oid type)
+{
+	return capture->for_views && type_is_enum(type) ? OIDOID : type;
+}
+
+/* Says whether the text of a base type's value stays valid whatever DDL follows. */
+bool
+type_reads_back(Oid type)
+{
+	return type < FirstGenbkiObjectId && type != ACLITEMOID && type != ACLITEMARRAYOID &&
+		   key_type_traits(type) == 0;
+}
+
 /* Chooses the settings under which keys are printed, until the current GUC nest level ends. */
 void
 use_key_output(int traits)
@@ -68,6 +94,16 @@ use_key_output(int traits)
 	/* The bounds of a range are printed as names, which this qualifies. */
 	if (traits & KEY_HAS_OBJECT_NAME)
 		set_for_now("search_path", "pg_catalog, pg_temp");
+}
+
+/* Chooses the settings under which such texts are read back, until the current GUC nest level ends. */
+void
+use_key_input(int traits)
+{
+	set_for_now("array_nulls", "on");
+	set_for_now("xmloption", "content");
+	if (traits & KEY_HAS_MONEY)
+		set_for_now("lc_monetary", "C");
 }
 
 /* Prints an array whose elements hold names of objects; see key_to_text(). */

@@ -65,6 +65,16 @@ subscription_of(const Capture *capture, const char *reader_id)
 	return found;
 }
 
+/* Returns the one of a table's captures that has this subscriber, or NULL. */
+Capture *
+capture_subscribed(Oid source, const char *reader_id)
+{
+	each (Capture, capture, captures_on(source))
+		if (subscription_of(capture, reader_id))
+			return capture;
+	return NULL;
+}
+
 /*
  * Returns all subscribers, which the caller may delete but not save. An overlong position, as version 0.1.0
  * would store, is not even fetched: until that subscriber reports another, it counts as having read nothing.
@@ -140,6 +150,16 @@ loads_reading(Oid relid)
 	return loads;
 }
 
+/* Returns loads among which are all local subscribers. Those of views cannot be looked up by the table. */
+List *
+possible_subscribers(const Capture *capture)
+{
+	each (Subscription, subscription, subscriptions_of(capture))
+		if (subscription->of_view)
+			return all_definitions();
+	return loads_reading(capture->source);
+}
+
 /* Returns the one of `loads` that is this subscriber, or NULL. */
 Definition *
 load_of_subscription(const List *loads, const Subscription *subscription)
@@ -194,7 +214,7 @@ List *
 subscriptions_by_label(const Capture *capture)
 {
 	List *subscriptions = subscriptions_of(capture);
-	List *loads = loads_reading(capture->source);
+	List *loads = possible_subscribers(capture);
 	int id_length = SHORT_ID_LENGTH;
 
 	each (Subscription, subscription, subscriptions)

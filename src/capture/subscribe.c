@@ -41,7 +41,7 @@ checked_call(FunctionCallInfo fcinfo)
 
 	Call call = {capture_required(PG_GETARG_OID(0)), required_text_arg(fcinfo, 1, "reader"), NULL};
 
-	if (!may_read_keys(call.capture))
+	if (!may_read_columns(call.capture->source, call.capture->key_columns))
 		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(call.capture->source));
 	call.subscription = subscription_of(call.capture, call.reader_id);
 	if (call.subscription && !has_privs_of_role(GetUserId(), call.subscription->owner))
@@ -186,14 +186,14 @@ tally_entry(const Entry *entry, void *arg)
 }
 
 /* Returns why entries that `from` has not had may be gone, or NULL if they are all there. */
-static char *
-position_problem(const Call *call, const Horizon *from)
+char *
+position_problem(const Capture *capture, const Subscription *subscription, const Horizon *from)
 {
-	if (call->subscription == NULL || call->subscription->read_to == NULL)
+	if (subscription == NULL || subscription->read_to == NULL)
 		return "the source's changes were no longer kept for it";
-	if (is_in_the_future(call->capture, from))
+	if (is_in_the_future(capture, from))
 		return "the source was set back to an earlier state";
-	if (!horizon_covers(from, horizon_parse(call->subscription->read_to), era_of(call->capture->shadow)))
+	if (!horizon_covers(from, horizon_parse(subscription->read_to), era_of(capture->shadow)))
 		return "it is behind the position that it reported to the source, so changes may have been trimmed";
 	return NULL;
 }
@@ -215,7 +215,7 @@ delta_load_capture_window(PG_FUNCTION_ARGS)
 	TupleDesc desc;
 
 	if (tally.gap == NULL && from)
-		tally.gap = position_problem(&call, from);
+		tally.gap = position_problem(call.capture, call.subscription, from);
 	if (get_rel_name(call.capture->shadow))
 	{
 		row_set(row, 0,

@@ -2,8 +2,9 @@
 #ifndef DELTA_LOAD_CAPTURE_SUBSCRIBE_H
 #define DELTA_LOAD_CAPTURE_SUBSCRIBE_H
 
-#include "capture/capture.h"
+#include "capture/horizon.h"
 
 extern void capture_acknowledge(const Capture *capture, const char *reader_id, const char *read_to);
+extern char *position_problem(const Capture *capture, const Subscription *subscription, const Horizon *from);
 
 #endif

@@ -10,36 +10,43 @@
 #include "capture/install.h"
 #include "capture/roster.h"
 #include "capture/shadow.h"
+#include "capture/slots.h"
 #include "capture/track.h"
 #include "capture/trim.h"
 #include "catalog/lock.h"
 #include "util/housekeeping.h"
 
 #define STOP_LOCK_TIMEOUT "200ms"
-#define GENERATED_VIRTUAL 'v' /* from PostgreSQL 18 on */
 
 PG_FUNCTION_INFO_V1(delta_load_track);
-PG_FUNCTION_INFO_V1(delta_load_untrack);
 
 /*
- * Says whether the current role may see the entries. They show the keys of all rows, so a role from which a
- * policy hides some may not. The table need not be locked; if it is gone, the answer is no.
+ * Says whether the current role may see what is recorded of these columns; if there are none, it has to be
+ * able to read some column. Entries show all rows, so a role from which a policy hides some may not. The
+ * table need not be locked; if it is gone, the answer is no.
  */
 bool
-may_read_keys(const Capture *capture)
+may_read_columns(Oid source, const List *columns)
 {
 	bool missing = false;
 
-	if (pg_class_aclcheck_ext(capture->source, GetUserId(), ACL_SELECT, &missing) != ACLCHECK_OK)
-		each (char, name, capture->key_columns)
-			if (pg_attribute_aclcheck_ext(capture->source, get_attnum(capture->source, name), GetUserId(),
-										  ACL_SELECT, &missing) != ACLCHECK_OK)
+	if (pg_class_aclcheck_ext(source, GetUserId(), ACL_SELECT, &missing) != ACLCHECK_OK)
+	{
+		if (missing)
+			return false;
+		if (columns == NIL &&
+			pg_attribute_aclcheck_all(source, GetUserId(), ACL_SELECT, ACLMASK_ANY) != ACLCHECK_OK)
+			return false;
+		each (char, name, columns)
+			if (pg_attribute_aclcheck_ext(source, get_attnum(source, name), GetUserId(), ACL_SELECT,
+										  &missing) != ACLCHECK_OK)
 				return false;
-	return check_enable_rls(capture->source, InvalidOid, true) != RLS_ENABLED;
+	}
+	return check_enable_rls(source, InvalidOid, true) != RLS_ENABLED;
 }
 
 /* Says whether the current role may put triggers on the table. */
-static bool
+bool
 may_install(Oid source)
 {
 	return owns_relation(source, GetUserId()) ||
@@ -47,7 +54,7 @@ may_install(Oid source)
 }
 
 /* Refuses a source that has other than ordinary tables, or that the current role may not track. */
-static void
+void
 check_trackable(Oid source)
 {
 	foreach_oid (relid, find_all_inheritors(source, AccessShareLock, NULL))
@@ -121,6 +128,18 @@ locked_capture(Oid source)
 	return capture_of(source);
 }
 
+/* Gives a new capture its id, shadow table and triggers, and stores it. The caller holds LOCK_CAPTURE. */
+void
+capture_create(Capture *capture)
+{
+	remove_stray_triggers(capture->source);
+	drop_stray_shadows();
+	capture->capture_id = unused_capture_id();
+	create_shadow(capture);
+	record_save(&capture_type, capture);
+	install_triggers(capture, capture->source);
+}
+
 /*
  * Starts a capture by `key_columns`, or by the default key if that is NIL. If the source has a capture
  * already, it returns that one, whatever its key.
@@ -136,16 +155,20 @@ capture_start(Oid source, List *key_columns, bool explicit)
 	capture = palloc(sizeof(Capture));
 	*capture =
 		(Capture){.source = source, .key_columns = checked_key(source, key_columns), .explicit = explicit};
-	remove_stray_triggers(source);
-	drop_stray_shadows();
-	capture->capture_id = unused_capture_id();
-	create_shadow(capture);
-	record_save(&capture_type, capture);
-	install_triggers(capture, source);
+	capture_create(capture);
 
 	/* Cached loads know the key, and a partitioned table gets no trigger that would invalidate them. */
 	CacheInvalidateRelcacheByRelid(source);
 	return capture;
+}
+
+/* Says whether the capture is damaged in a way that the current role can mend. */
+bool
+capture_can_be_restored(const Capture *capture)
+{
+	return capture_problem(capture) && may_install(capture->source) &&
+		   (capture->for_views ||
+			has_all_texts(column_names(columns_of_relation(capture->source)), capture->key_columns));
 }
 
 /*
@@ -155,13 +178,18 @@ capture_start(Oid source, List *key_columns, bool explicit)
 bool
 capture_restore(Capture *capture)
 {
+	if (!capture_can_be_restored(capture))
+		return false;
+
 	char *problem = capture_problem(capture);
 
-	if (problem == NULL || !may_install(capture->source) ||
-		!has_all_texts(column_names(columns_of_relation(capture->source)), capture->key_columns))
-		return false;
 	locked_capture(capture->source);
-	*capture = *capture_required(capture->source);
+
+	Capture *latest = capture->for_views ? watch_of(capture->source) : capture_required(capture->source);
+
+	if (latest == NULL)
+		return false;
+	*capture = *latest;
 	if (get_rel_name(capture->shadow) == NULL)
 	{
 		create_shadow(capture);
@@ -237,24 +265,32 @@ try_to_stop(Capture *capture)
 	return error == NULL;
 }
 
+/* Says whether the capture ends with its last subscriber, if the current role removes that one. */
+bool
+capture_stops_when_unread(const Capture *capture)
+{
+	/* A role that may only read the table must not lock it exclusively. */
+	return !capture->explicit && (get_rel_name(capture->source) == NULL || may_install(capture->source));
+}
+
 /*
  * Removes a subscriber, and the entries that only it needed. The last one to leave stops a capture that
  * track() did not start. That needs an exclusive lock on the source; unless `wait` is set, a source that is
- * in use stays tracked. The shadow table does not grow then, because writers trim it.
+ * in use stays tracked. The shadow table does not grow then, because writers trim it. The caller has read the
+ * capture under LOCK_CAPTURE.
  */
 void
-capture_release(Oid source, const char *reader_id, bool wait)
+capture_leave(Capture *capture, const char *reader_id, bool wait)
 {
-	Capture *capture = capture_of(source) ? locked_capture(source) : NULL;
-	Subscription *subscription = capture ? subscription_of(capture, reader_id) : NULL;
+	Subscription *subscription = subscription_of(capture, reader_id);
 
 	if (subscription == NULL)
 		return;
 	record_delete(&subscription_type, subscription);
+	if (capture->for_views)
+		slots_vacate_unused(capture);
 
-	/* A role that may only read the table must not lock it exclusively. */
-	bool stops = !capture->explicit && subscriptions_of(capture) == NIL &&
-				 (get_rel_name(source) == NULL || may_install(source));
+	bool stops = subscriptions_of(capture) == NIL && capture_stops_when_unread(capture);
 
 	if (stops && wait)
 		capture_stop(capture);
@@ -262,8 +298,18 @@ capture_release(Oid source, const char *reader_id, bool wait)
 		shadow_trim(capture, PG_INT64_MAX);
 }
 
+/* Does the same for the capture of a table by its key, if there is one. */
+void
+capture_release(Oid source, const char *reader_id, bool wait)
+{
+	Capture *capture = capture_of(source) ? locked_capture(source) : NULL;
+
+	if (capture)
+		capture_leave(capture, reader_id, wait);
+}
+
 /* Returns the first argument, a table that it has locked and found to exist. */
-static Oid
+Oid
 source_argument(FunctionCallInfo fcinfo, const char *call)
 {
 	PreventCommandIfReadOnly(call);
@@ -274,7 +320,7 @@ source_argument(FunctionCallInfo fcinfo, const char *call)
 }
 
 /* Refuses to change a capture that other roles' loads rely on, except to the table's owner. */
-static void
+void
 check_may_change(const Capture *capture)
 {
 	bool all_mine = may_install(capture->source);
@@ -363,66 +409,5 @@ delta_load_track(PG_FUNCTION_ARGS)
 	capture->explicit = true;
 	capture->retention = retention;
 	record_save(&capture_type, capture);
-	PG_RETURN_VOID();
-}
-
-/* Finds a subscriber by the name that delta_load.tracked shows, or else by its id. */
-static Subscription *
-subscriber_called(const Capture *capture, const char *name)
-{
-	List *subscriptions = subscriptions_by_label(capture);
-
-	each (Subscription, subscription, subscriptions)
-		if (same_text(subscription->label, name))
-			return subscription;
-	each (Subscription, subscription, subscriptions)
-		if (same_text(subscription->reader_id, name))
-			return subscription;
-	ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-			errmsg("%s has no reader \"%s\"", relation_label(capture->source), name),
-			errhint("delta_load.tracked lists the readers."));
-}
-
-/*
- * Stops a capture. Given a name, it only removes that subscriber, such as a load of a server that no longer
- * exists.
- */
-Datum
-delta_load_untrack(PG_FUNCTION_ARGS)
-{
-	Oid source = source_argument(fcinfo, "untrack()");
-	char *name = PG_ARGISNULL(1) ? NULL : TextDatumGetCString(PG_GETARG_DATUM(1));
-
-	/* A restore without data leaves triggers on a table that is not tracked. */
-	if (locked_capture(source) == NULL && name == NULL && owns_relation(source, GetUserId()) &&
-		remove_stray_triggers(source))
-	{
-		drop_stray_shadows();
-		PG_RETURN_VOID();
-	}
-
-	Capture *capture = capture_required(source);
-
-	check_may_change(capture);
-
-	List *leaving = name ? list_make1(subscriber_called(capture, name)) : subscriptions_by_label(capture);
-	List *loads = loads_reading(capture->source);
-
-	each (Subscription, subscription, leaving)
-	{
-		Definition *def = load_of_subscription(loads, subscription);
-
-		if (def)
-			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-					errmsg("%s reads the changes of %s",
-						   may_administer(def) ? psprintf("load \"%s\"", def->name) : "another role's load",
-						   relation_label(source)),
-					errhint("Drop the load first, or give it another delta_type."));
-		ereport(NOTICE, errmsg("reader \"%s\" will need a reload", subscription->label));
-	}
-	if (name)
-		capture_release(source, ((Subscription *) linitial(leaving))->reader_id, true);
-	else
-		capture_stop(capture);
 	PG_RETURN_VOID();
 }

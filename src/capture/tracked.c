@@ -10,6 +10,7 @@
 #include "capture/install.h"
 #include "capture/roster.h"
 #include "capture/shadow.h"
+#include "capture/slots.h"
 #include "capture/track.h"
 #include "catalog/query.h"
 
@@ -25,7 +26,8 @@ enum
 	AT_SIZE,
 	AT_READERS,
 	AT_BEHIND,
-	AT_PROBLEM
+	AT_PROBLEM,
+	AT_VIEW_COLUMNS /* not in the function of version 0.1.0, which shows no watches */
 };
 
 /* What one subscriber has yet to read. */
@@ -89,7 +91,8 @@ sees_all_subscribers(const Capture *capture)
 static bool
 is_shown(const Capture *capture)
 {
-	return capture && (sees_all_subscribers(capture) || may_read_keys(capture));
+	return capture && (sees_all_subscribers(capture) ||
+					   may_read_columns(capture->source, capture->for_views ? NIL : capture->key_columns));
 }
 
 /*
@@ -110,7 +113,7 @@ describe_capture(const Capture *capture, ReturnSetInfo *result)
 		catalog_query("SELECT pg_total_relation_size($1::oid)", TEXTS(int_text(capture->shadow))));
 
 	row_set(row, AT_SOURCE, ObjectIdGetDatum(capture->source));
-	row_set(row, AT_KEY, texts_to_array(capture->key_columns));
+	row_set(row, capture->for_views ? AT_VIEW_COLUMNS : AT_KEY, texts_to_array(recorded_columns(capture)));
 	if (capture->retention)
 		row_set(row, AT_RETENTION, text_to_datum(capture->retention, INTERVALOID));
 	row_set(row, AT_SHADOW, ObjectIdGetDatum(capture->shadow));
@@ -128,20 +131,21 @@ delta_load_tracked_sources(PG_FUNCTION_ARGS)
 {
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "delta_load tracked", ALLOCSET_DEFAULT_SIZES);
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
 
 	InitMaterializedSRF(fcinfo, 0);
 	each (Capture, listed, record_find(&capture_type, NULL, 0))
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (!is_shown(listed))
+		if (!is_shown(listed) || (listed->for_views && result->setDesc->natts <= AT_VIEW_COLUMNS))
 			continue;
 		LockRelationOid(listed->source, AccessShareLock);
 
 		MemoryContext caller = MemoryContextSwitchTo(scratch);
-		Capture *capture = capture_of(listed->source);
+		Capture *capture = listed->for_views ? watch_of(listed->source) : capture_of(listed->source);
 
 		if (is_shown(capture))
-			describe_capture(capture, (ReturnSetInfo *) fcinfo->resultinfo);
+			describe_capture(capture, result);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(scratch);
 		UnlockRelationOid(listed->source, AccessShareLock);

@@ -69,6 +69,9 @@ extern WatchWindow watch_window(const char *reader_id, const Watched *table, con
 extern void watch_values(const char *reader_id, const Watched *table, const char *read_from,
 						 const char *read_to, Snapshot snapshot, RowCallback on_row, void *arg);
 
+/* Raises an error unless the current role may read the columns in all rows. The others check that too. */
+extern void watch_check_rights(const Watched *table);
+
 /* Stores the horizon that this transaction commits for the subscriber, and trims. It never waits. */
 extern void watch_acknowledge(const char *reader_id, Oid relid, const char *read_to);
 

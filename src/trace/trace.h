@@ -1,8 +1,9 @@
 /*
  * Tracing a view: working out which of its rows a change to one of its tables can affect.
  *
- * Callers act as the load's owner, under the load's search_path. All relations that the view reads are locked
- * in ACCESS SHARE mode until the end of the transaction.
+ * Callers act as the load's owner, both to trace and to evaluate the expressions. These may depend on the
+ * settings that act_as_owner() fixes, such as TimeZone; an edit of those needs a reload anyway. All relations
+ * that the view reads are locked in ACCESS SHARE mode until the end of the transaction.
  */
 #ifndef DELTA_LOAD_TRACE_TRACE_H
 #define DELTA_LOAD_TRACE_TRACE_H
@@ -10,20 +11,21 @@
 /* A column of the view, and how to compute from a table's row the value that it has in the affected rows. */
 typedef struct TracedColumn
 {
-	char *name;        /* the view's column */
-	char *sql;         /* on the captured columns under the request's alias; of that column's type and collation */
+	char *name; /* the view's column */
+	char *sql;  /* on the captured columns under the request's alias; of that column's type and collation */
 	bool null_matters; /* if false, a table row for which `sql` is NULL affects no row of the view */
 	bool may_fail;     /* `sql` might raise an error on a row that the view leaves out, or has never seen */
 } TracedColumn;
 
 /*
  * One use of a table by the view. An insert, update or delete of a row of the table can only change those
- * rows of the view, before or after it, whose `columns` are all NOT DISTINCT FROM their expressions on the old
- * row, or all on the new row. The comparison is the default equality of the view column's type, under that
- * column's collation.
+ * rows of the view, before or after it, whose `columns` are all NOT DISTINCT FROM their expressions on the
+ * old row, or all on the new row. The comparison is the default equality of the view column's type, under
+ * that column's collation.
  *
- * Without `columns`, any change can affect any row. That is the case only for a view of at most one row. If an
- * expression raises an error, the affected rows are unknown, and the whole view has to be computed.
+ * The expressions expect the captured columns to have the types and collations that they have in the table.
+ * If one raises an error, the affected rows are unknown, and the whole view has to be computed. Without
+ * `columns`, any change can affect any row, as in an aggregate without GROUP BY.
  */
 typedef struct Trace
 {
@@ -57,12 +59,6 @@ typedef struct Tracing
 	List *ignored;  /* the OIDs of the tables whose changes `follow` says to ignore */
 	List *warnings; /* TraceWarning */
 	List *lines;    /* for explain() */
-
-	/*
-	 * The names of the settings, such as TimeZone, that the expressions depend on. If one has another value
-	 * than when the target's rows were computed, the whole view has to be computed.
-	 */
-	List *settings;
 } Tracing;
 
 /* Traces every table of the view, or raises an error that names a table and says how to mend it. */

@@ -83,6 +83,7 @@ ALTER TABLE delta_load.definition
     ADD max_rejects bigint NOT NULL DEFAULT 0,
     ADD valid_from text,
     ADD first_valid_from timestamptz,
+    ADD follow jsonb,
     ADD given_options text[],
     ADD made_target boolean NOT NULL DEFAULT false,
     ADD source_binding text[],
@@ -117,7 +118,9 @@ ALTER TABLE delta_load.shard_position
     ADD backlog text[],
     ADD long_tail text,
     ADD sighting text[],
-    ADD remainder text[];
+    ADD remainder text[],
+    ADD horizons text[],
+    ADD next_horizons text[];
 
 -- A table may have a watch for the loads of views, beside the capture by its key.
 ALTER TABLE delta_load.capture
@@ -278,6 +281,7 @@ BEGIN
                 'max_rejects bigint DEFAULT 0',
                 'valid_from text DEFAULT NULL',
                 'first_valid_from timestamptz DEFAULT NULL',
+                'follow jsonb DEFAULT NULL',
                 'or_replace boolean DEFAULT false'])
         ) AS gains (name, added)
         JOIN pg_proc p ON proname = name AND pronamespace = 'delta_load'::regnamespace
@@ -358,7 +362,8 @@ SELECT name,
        max_delete_fraction, run_id_column, tracking_table::regclass::text, command, batch_size, workers,
        partition_column, partition_bounds, on_schema_change,
        need_reload OR unfinished IS NOT DISTINCT FROM 'reload' AS need_reload, enable_reload, schedule, active,
-       owner, search_path, time_zone, date_order, load_group, by_name, max_rejects, valid_from, first_valid_from
+       owner, search_path, time_zone, date_order, load_group, by_name, max_rejects, valid_from, first_valid_from,
+       follow
 FROM delta_load.own_definitions() JOIN delta_load.own_states() USING (load_id);
 
 CREATE TRIGGER check_groups AFTER UPDATE OF owner ON delta_load.loads
@@ -555,6 +560,11 @@ COMMENT ON COLUMN delta_load.definition.valid_from IS
 COMMENT ON COLUMN delta_load.loads.first_valid_from IS 'For history: where the earliest version of each key starts.';
 COMMENT ON COLUMN delta_load.definition.first_valid_from IS
     'For history: where the earliest version of each key starts.';
+COMMENT ON COLUMN delta_load.loads.follow IS 'For trigger on a view: which of its rows a change to a table affects.';
+COMMENT ON COLUMN delta_load.definition.follow IS
+    'For trigger on a view: which of its rows a change to a table affects.';
+COMMENT ON COLUMN delta_load.shard_position.horizons IS 'For each table of a view, the changes that have been delivered.';
+COMMENT ON COLUMN delta_load.shard_position.next_horizons IS 'What they become after the batches that are under way.';
 
 COMMENT ON COLUMN delta_load.definition.given_options IS
     'Of the options whose default depends on the tables, those that the user has set.';

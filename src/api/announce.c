@@ -36,7 +36,7 @@ load_to_check_by(Oid source, Oid *type)
 
 	each (Definition, def, all_definitions())
 	{
-		if (def->source != source || !reader_named(def->delta_type)->has_batch_ids)
+		if (def->source != source || !reader_of(def)->has_batch_ids)
 			continue;
 
 		Column *column = find_column(columns_of_relation(source), def->delta_column);

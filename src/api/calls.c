@@ -232,7 +232,7 @@ Datum
 delta_load_changes(PG_FUNCTION_ARGS)
 {
 	Definition *def = named_load(fcinfo);
-	const Reader *reader = reader_named(def->delta_type);
+	const Reader *reader = reader_of(def);
 
 	if (reader->list_changes == NULL)
 		load_error(def->name, ERRCODE_WRONG_OBJECT_TYPE, "Use pending to count its new rows.",
@@ -355,7 +355,7 @@ delta_load_set_watermark(PG_FUNCTION_ARGS)
 	Oid chosen = PG_ARGISNULL(3) ? InvalidOid : PG_GETARG_OID(3);
 	bool found = false;
 
-	if (reader_named(def->delta_type)->set_mark == NULL)
+	if (reader_of(def)->set_mark == NULL)
 		load_error(def->name, ERRCODE_WRONG_OBJECT_TYPE, "Use reset to forget its position.",
 				   "delta_type %s has no watermark", def->delta_type);
 
@@ -394,7 +394,7 @@ delta_load_reset(PG_FUNCTION_ARGS)
 	Definition *def = locked_load(fcinfo, "reset()");
 	State *state = state_of(def);
 
-	shards_rewind(def->load_id, reader_named(def->delta_type));
+	shards_rewind(def->load_id, reader_of(def));
 	state->started = state->position_lost = false;
 	state->unfinished = state->mark = state->held_by = NULL;
 	record_save(&state_type, state);
@@ -410,7 +410,7 @@ delta_load_reset_value(PG_FUNCTION_ARGS)
 	Definition *def = locked_load(fcinfo, "reset()");
 	State *state = state_of(def);
 
-	if (reader_named(def->delta_type)->forget_value == NULL)
+	if (reader_of(def)->forget_value == NULL)
 		load_error(def->name, ERRCODE_WRONG_OBJECT_TYPE, "Call reset without a value, or use set_watermark.",
 				   "delta_type %s does not remember single values", def->delta_type);
 

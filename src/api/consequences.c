@@ -138,7 +138,7 @@ static bool
 is_final(const Definition *before, const Definition *def)
 {
 	return before->queued_only != def->queued_only || (before->valid_from && def->valid_from == NULL) ||
-		   (reader_named(before->delta_type)->release &&
+		   (reader_of(before)->release &&
 			(def->source != before->source || !same_text(def->delta_type, before->delta_type)));
 }
 

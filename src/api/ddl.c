@@ -143,7 +143,7 @@ follow_foreign_table(Oid relid, Oid table, bool dropped)
 {
 	each (Definition, def, loads_reading(table))
 	{
-		const Reader *reader = reader_named(def->delta_type);
+		const Reader *reader = reader_of(def);
 
 		if (reader->follow_shard)
 			reader->follow_shard(def, relid, dropped || !list_member_oid(with_ancestors(relid), def->source));

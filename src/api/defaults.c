@@ -103,7 +103,7 @@ default_key(Load *load, const Reader *reader, const Writer *writer)
 void
 defaults_fill_write_mode(Definition *def)
 {
-	const Reader *reader = reader_named(def->delta_type);
+	const Reader *reader = reader_of(def);
 
 	if (def->write_mode == NULL && def->command)
 		def->write_mode = linitial(writer_names(FOR_COMMAND));
@@ -125,7 +125,7 @@ void
 defaults_fill(Load *load, bool key_is_settled)
 {
 	Definition *def = load->def;
-	const Reader *reader = def->delta_type ? reader_named(def->delta_type) : default_reader(load);
+	const Reader *reader = def->delta_type ? reader_of(def) : default_reader(load);
 
 	def->delta_type = pstrdup(reader->name);
 	if (def->command)

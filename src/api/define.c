@@ -28,6 +28,7 @@
 #include "run/registry.h"
 #include "run/run.h"
 #include "scan/ranges.h"
+#include "trace/trace.h"
 #include "worker/control.h"
 #include "writers/dates.h"
 #include "writers/logged.h"
@@ -196,7 +197,9 @@ validate(Definition *def, const Request *request)
 
 	defaults_fill(load, request->key_is_settled);
 	options_check(def);
-	load_map(load, reader_named(def->delta_type), writer_named(def->write_mode));
+	if (def->follow)
+		def->follow = follow_canonical(def->name, def->source, def->follow);
+	load_map(load, reader_of(def), writer_named(def->write_mode));
 	provide_tables(load, request);
 	load_check_source_rights(load);
 	store_exact_names(load);
@@ -243,14 +246,17 @@ create_load(Definition *def, Request *request)
 	scheduler_wake(def);
 }
 
-/* Lets the load's reader give up what it holds on the source. */
+/*
+ * Lets the load's reader give up what it holds on the source. One that is gone may have been of any kind.
+ * `successor` is the reader for which the load has just been defined, or NULL.
+ */
 static void
-release_source(const Definition *def, bool source_is_gone)
+release_source(const Definition *def, bool source_is_gone, const Reader *successor)
 {
-	const Reader *reader = reader_named(def->delta_type);
-
-	if (reader->release)
-		reader->release(def, source_is_gone);
+	each (Reader, reader, readers_named(def->delta_type))
+		if (reader->release && (reader == reader_of(def) || get_rel_name(def->source) == NULL) &&
+			!(reader == successor && reader->releases_in_define))
+			reader->release(def, source_is_gone);
 }
 
 /* Checks an edited load as its owner, and brings its state in line with the edit. */
@@ -264,7 +270,7 @@ redefine(Definition *def, const Definition *before, const Request *request, Stat
 	connections_close(load->source.connections);
 	act_end(caller);
 	if (def->source != before->source || !same_text(def->delta_type, before->delta_type))
-		release_source(before, false);
+		release_source(before, false, load->reader);
 	bindings_update(def, before);
 }
 
@@ -415,7 +421,7 @@ remove_load(Definition *def, bool source_is_gone)
 	dates_forget_all(load_id);
 	notes_forget(load_id);
 	rejects_forget(load_id, false);
-	release_source(def, source_is_gone);
+	release_source(def, source_is_gone, NULL);
 	scheduler_wake(def);
 }
 

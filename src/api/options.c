@@ -130,9 +130,11 @@ check_groups(const Definition *def, const Reader *reader, const Writer *writer)
 			continue;
 
 		List *readers = reader_names(rule->group);
-		char *condition = psprintf("%s %s%s", readers ? "delta_type" : "write_mode",
-								   alternatives(readers ? readers : writer_names(rule->group)),
-								   rule->group == FOR_SECOND_COLUMN ? " and a delta_column" : "");
+		char *condition =
+			psprintf("%s %s%s", readers ? "delta_type" : "write_mode",
+					 alternatives(readers ? readers : writer_names(rule->group)),
+					 rule->group == FOR_SECOND_COLUMN ? " and a delta_column"
+													  : (rule->group == FOR_VIEWS ? " on a view" : ""));
 
 		option_error(def->name, psprintf("Remove %s, or use %s.", rule->field->name, condition),
 					 "%s works only with %s", rule->field->name, condition);
@@ -252,7 +254,7 @@ options_check_operation(const Definition *def)
 void
 options_check(const Definition *def)
 {
-	const Reader *reader = reader_named(def->delta_type);
+	const Reader *reader = reader_of(def);
 	const Writer *writer = writer_named(def->write_mode);
 	Policy policy = policy_of_pair(def, reader, writer);
 

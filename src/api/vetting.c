@@ -25,7 +25,7 @@ deletes_target_rows(const Definition *def)
 	const Writer *writer = writer_named(def->write_mode);
 
 	return writer->writes_target && !writer->keeps_versions &&
-		   policy_of_pair(def, reader_named(def->delta_type), writer).deletes_rows;
+		   policy_of_pair(def, reader_of(def), writer).deletes_rows;
 }
 
 /*

@@ -220,7 +220,7 @@ check_may_watch(const Watched *table)
 	check_trackable(table->relid);
 }
 
-void
+bool
 watch_subscribe(const char *reader_id, const char *label, const List *tables, bool positioned)
 {
 	List *merged = merged_tables(tables);
@@ -261,6 +261,7 @@ watch_subscribe(const char *reader_id, const char *label, const List *tables, bo
 		capture_restore(capture);
 		capture_register(capture, reader_id, label, positioned);
 	}
+	return closed != NIL;
 }
 
 void

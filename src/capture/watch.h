@@ -36,9 +36,10 @@ typedef struct WatchWindow
  *
  * If nothing has to change, this takes only AccessShareLock. Where it starts, widens or restores a watch, it
  * waits for the table's writers and keeps new ones out until the commit. So call it without `positioned`
- * when the load is defined, and with it before each first load or reload.
+ * when the load is defined, and with it before each first load or reload. Returns whether it keeps
+ * any writers out.
  */
-extern void watch_subscribe(const char *reader_id, const char *label, const List *tables, bool positioned);
+extern bool watch_subscribe(const char *reader_id, const char *label, const List *tables, bool positioned);
 
 /*
  * Ends all subscriptions of a reader, also those to tables that are gone. It needs no rights. A table that

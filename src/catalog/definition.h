@@ -17,6 +17,7 @@ typedef enum OptionGroup
 	FOR_COMMAND = 1 << 6,        /* writers that run the user's SQL */
 	FOR_COMPARING = 1 << 7,      /* writers that compare a row with the target's */
 	FOR_VERSIONS = 1 << 8,       /* writers that keep a version for each change */
+	FOR_VIEWS = 1 << 9,          /* readers that capture the tables of a view */
 } OptionGroup;
 
 /* What changing an option means for a load that has run. */

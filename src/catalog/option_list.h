@@ -58,4 +58,5 @@ OPTION(by_name,             BOOL, NULL,      NULL,                         FOR_A
 OPTION(max_rejects,         INT8, NULL,      NULL,                         FOR_ALL,            CHANGES_LATER_RUNS)
 OPTION(valid_from,          TEXT, NULL,      NULL,                         FOR_VERSIONS,       CHANGES_ROWS)
 OPTION(first_valid_from,    TEXT, NULL,      NULL,                         FOR_VERSIONS,       CHANGES_LATER_RUNS)
+OPTION(follow,              TEXT, NULL,      NULL,                         FOR_VIEWS,          CHANGES_ROWS)
 /* clang-format on */

@@ -395,6 +395,14 @@ list_needed(Load *load)
 		(void) premises_of_sources(load, source_ask_alike);
 }
 
+static void
+finish_resolving(Load *load)
+{
+	list_needed(load);
+	if (load->reader->resolve_mapped)
+		load->reader->resolve_mapped(load);
+}
+
 /*
  * Does the last step of resolving, which maps the columns to the target. It can be repeated once the target
  * exists.
@@ -413,7 +421,7 @@ load_match_target(Load *load)
 			load->map.updated = lappend_int(load->map.updated, index_of(wanted));
 		}
 		resolve_key(load);
-		list_needed(load);
+		finish_resolving(load);
 		return;
 	}
 
@@ -429,5 +437,5 @@ load_match_target(Load *load)
 	if (!order_shows(load, target))
 		load->map.order = NIL;
 	relation_close(target, NoLock);
-	list_needed(load);
+	finish_resolving(load);
 }

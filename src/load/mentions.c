@@ -176,7 +176,26 @@ search_views(Search *search)
 	}
 }
 
-/* Returns the SQL that the load's options hold. */
+/* Returns the keys of a JSON object, or those of its values that are strings. The object may be NULL. */
+static List *
+strings_in(const char *json, JsonbIteratorToken wanted)
+{
+	List *strings = NIL;
+
+	if (json == NULL)
+		return NIL;
+
+	Jsonb *object = DatumGetJsonbP(DirectFunctionCall1(jsonb_in, CStringGetDatum(json)));
+	JsonbIterator *iterator = JsonbIteratorInit(&object->root);
+	JsonbValue value;
+
+	for (JsonbIteratorToken token; (token = JsonbIteratorNext(&iterator, &value, true)) != WJB_DONE;)
+		if (token == wanted && value.type == jbvString)
+			strings = lappend(strings, pnstrdup(value.val.string.val, value.val.string.len));
+	return strings;
+}
+
+/* Returns the SQL that the load's options hold, and a query for each table that follow names. */
 static List *
 texts_of(const Definition *def)
 {
@@ -187,17 +206,9 @@ texts_of(const Definition *def)
 	for (size_t i = 0; i < lengthof(options); i++)
 		if (options[i])
 			texts = lappend(texts, pstrdup(options[i]));
-	if (def->columns == NULL)
-		return texts;
-
-	Jsonb *columns = DatumGetJsonbP(DirectFunctionCall1(jsonb_in, CStringGetDatum(def->columns)));
-	JsonbIterator *iterator = JsonbIteratorInit(&columns->root);
-	JsonbValue value;
-
-	for (JsonbIteratorToken token; (token = JsonbIteratorNext(&iterator, &value, true)) != WJB_DONE;)
-		if (token == WJB_VALUE && value.type == jbvString)
-			texts = lappend(texts, pnstrdup(value.val.string.val, value.val.string.len));
-	return texts;
+	each (char, table, strings_in(def->follow, WJB_KEY))
+		texts = lappend(texts, psprintf("SELECT FROM %s", table));
+	return list_concat(texts, strings_in(def->columns, WJB_VALUE));
 }
 
 /* Does the whole search as the load's owner, whose search_path and rights decide what a name means. */

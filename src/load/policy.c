@@ -26,6 +26,9 @@ policy_of_pair(const Definition *def, const struct Reader *reader, const struct 
 		.can_compare_keys = writer->writes_target && !writer->empties_target,
 	};
 
+	if (writer->keeps_versions || marks)
+		policy.end_column = writer->keeps_versions ? VALID_TO : DELETED_AT;
+
 	/* A log keeps its rows unless it is told otherwise. */
 	policy.deletes_rows =
 		!policy.marks_deletes && (always || (same_text(def->deletes, "auto") && !writer->keeps_log));

@@ -32,6 +32,7 @@ typedef struct Policy
 	bool doubles_repeats;    /* a row that is delivered twice counts twice */
 	bool finds_by_key;       /* a row takes the place of its key's, and a needless delete does nothing */
 	bool can_compare_keys;   /* the keys that have gone can be found by comparing with the target */
+	const char *end_column;  /* of the target; it is NULL in just the current rows. NULL if all rows are. */
 	bool needs_deleted_keys; /* if the load has a key, a delete must come with it */
 
 	/* These depend on the key, so load_match_target() sets them. */

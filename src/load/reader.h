@@ -22,6 +22,9 @@ typedef struct Reader
 	bool rereads_keys;        /* it notices any update, and then delivers all rows of the key */
 	bool has_periods;         /* it can deliver a row's old versions, with their periods */
 	bool has_batch_ids;       /* it delivers whole batches, in the order of their ids */
+	bool deletes_target_rows; /* it finds its deletes in the target, so their keys have the types of that */
+	bool waits_for_commits;   /* whatever the source computes, only a commit on this server gives it rows */
+	bool releases_in_define;  /* define() gives up what the load held on a former source of the same kind */
 	bool uses_capture;        /* it goes by the key that the source is tracked by */
 
 	/* Its own struct, which begins with a Position, and the stored columns of that. */
@@ -36,6 +39,9 @@ typedef struct Reader
 
 	/* Finds its columns, and has no effect outside `load`. */
 	void (*resolve)(Load *load);
+
+	/* Goes on once the columns are mapped. It is called again if they are mapped anew. */
+	void (*resolve_mapped)(Load *load);
 
 	/* Checks, warns and sets up, when the load is defined or edited. */
 	void (*define)(Load *load);

@@ -28,6 +28,11 @@ trigger_resolve(Load *load)
 					   "Use delta_type watermark or full, or load from the tables behind it.",
 					   "delta_type trigger needs a table, here or behind postgres_fdw, which %s is not",
 					   relation_label(source->relid));
+		if (source->remote && source->is_view)
+			load_error(
+				load->name, ERRCODE_WRONG_OBJECT_TYPE,
+				"If it reads tables on that server, mirror them first, and define the view here on their copies.",
+				"delta_type trigger cannot read %s, which is a view on another server", source->name);
 		source->tracked_key = tracked_key(source);
 		if (source->remote && source->tracked_key == NIL)
 			load_error(

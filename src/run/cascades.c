@@ -56,7 +56,7 @@ keeps_old_rows(const Definition *def)
 static bool
 may_stay_wrong(const Write *write, const Definition *other, const Reached *table)
 {
-	Policy policy = policy_of_pair(other, reader_named(other->delta_type), writer_named(other->write_mode));
+	Policy policy = policy_of_pair(other, reader_of(other), writer_named(other->write_mode));
 
 	/* The rows of a joined load were as the source has them, and the commit has to leave them so. */
 	if (is_joined(write, other))

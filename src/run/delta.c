@@ -229,7 +229,10 @@ delta_admits(const Reading *reading, Row row)
 void
 delta_put(Delta *delta, Row row)
 {
-	delta_cast(delta, row, row_flag(row, delta->extras + EXTRA_GONE));
+	bool gone = row_flag(row, delta->extras + EXTRA_GONE);
+
+	if (!gone || !delta->load->reader->deletes_target_rows || row_flag(row, delta->extras + EXTRA_OUTSIDE))
+		delta_cast(delta, row, gone);
 	if (delta->by_key)
 		spool_put(delta->by_key, row);
 	else

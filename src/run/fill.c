@@ -18,7 +18,7 @@ loads_downstream(const Load *load)
 	List *downstream = NIL;
 
 	each (Definition, other, all_definitions())
-		if (other->load_id != load->def->load_id && !reader_named(other->delta_type)->rereads_keys &&
+		if (other->load_id != load->def->load_id && !reader_of(other)->rereads_keys &&
 			get_rel_name(other->source) && upstream_of(other, list_make1(load->def)))
 			downstream = lappend(downstream, other);
 	return downstream;

@@ -8,6 +8,7 @@
 #include "readers/temporal.h"
 #include "readers/trigger.h"
 #include "readers/values.h"
+#include "readers/view.h"
 #include "readers/watermark.h"
 #include "readers/xmin.h"
 #include "run/registry.h"
@@ -24,17 +25,38 @@ static const Reader *const readers[] = {
 	&trigger_reader, &temporal_reader,  &xmin_reader,
 };
 
+/* If the source is a view, these take the place of the readers of the same names. */
+static const Reader *const readers_of_views[] = {&view_reader};
+
 static const Writer *const writers[] = {
 	&append_writer, &merge_writer, &replace_writer, &history_writer, &command_writer,
 };
 
-const Reader *
-reader_named(const char *name)
+/* Returns the readers of a delta type. If there are two, the second is for views. */
+List *
+readers_named(const char *name)
 {
+	List *found = NIL;
+
 	for (size_t i = 0; i < lengthof(readers); i++)
 		if (same_text(readers[i]->name, name))
-			return readers[i];
-	elog(ERROR, "unknown delta type \"%s\"", name);
+			found = lappend(found, unconstify(Reader *, readers[i]));
+	for (size_t i = 0; i < lengthof(readers_of_views); i++)
+		if (same_text(readers_of_views[i]->name, name))
+			found = lappend(found, unconstify(Reader *, readers_of_views[i]));
+	if (found == NIL)
+		elog(ERROR, "unknown delta type \"%s\"", name);
+	return found;
+}
+
+/* Returns the reader for a load's delta type and source. A source that is gone counts as a table. */
+const Reader *
+reader_of(const Definition *def)
+{
+	List *found = readers_named(def->delta_type);
+
+	return list_length(found) > 1 && get_rel_relkind(def->source) == RELKIND_VIEW ? lsecond(found)
+																				  : linitial(found);
 }
 
 const Writer *
@@ -53,8 +75,9 @@ reader_names(OptionGroup group)
 	List *names = NIL;
 
 	for (size_t i = 0; i < lengthof(readers); i++)
-		if ((readers[i]->options & group) == group)
-			names = lappend(names, pstrdup(readers[i]->name));
+		each (Reader, reader, readers_named(readers[i]->name))
+			if ((reader->options & group) == group)
+				names = add_text_once(names, reader->name);
 	return names;
 }
 

@@ -5,7 +5,8 @@
 #include "load/reader.h"
 #include "load/writer.h"
 
-extern const Reader *reader_named(const char *name);
+extern const Reader *reader_of(const Definition *def);
+extern List *readers_named(const char *name);
 extern const Writer *writer_named(const char *name);
 extern List *reader_names(OptionGroup group);
 extern List *exact_reader_names(bool is_tracked, bool shows_xids);

@@ -34,7 +34,7 @@ resolve(Definition *def, Connections *connections)
 {
 	Load *load = load_open_source(def, connections);
 
-	load_map(load, reader_named(def->delta_type), writer_named(def->write_mode));
+	load_map(load, reader_of(def), writer_named(def->write_mode));
 	load_match_target(load);
 	return load;
 }
@@ -104,7 +104,7 @@ lock_tables(const Definition *def)
 void
 load_ask_ahead(Definition *def, Connections *connections)
 {
-	const Reader *reader = reader_named(def->delta_type);
+	const Reader *reader = reader_of(def);
 
 	if (cache && hash_search(cache, &def->load_id, HASH_FIND, NULL))
 		return;

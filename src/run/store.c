@@ -149,7 +149,7 @@ run_after_commit(const List *load_ids)
 							  ? definition_by_id(lfirst_int(cell))
 							  : NULL;
 
-		if (def == NULL || reader_named(def->delta_type)->after_commit == NULL)
+		if (def == NULL || reader_of(def)->after_commit == NULL)
 			continue;
 
 		Acting caller = act_as_owner(def);
@@ -164,7 +164,7 @@ run_after_commit(const List *load_ids)
 		Acting caller = act_as_owner(def);
 		Load *load = load_open_source(def, connections);
 
-		load->reader = reader_named(def->delta_type);
+		load->reader = reader_of(def);
 		load->reader->after_commit(load, shards_open(load, false), source_ask_ahead);
 		act_end(caller);
 		loads = lappend(loads, load);

@@ -139,6 +139,8 @@ is_at_rest(const Run *run)
 		return false;
 	if (run->fresh_as_of == NEVER_FRESH)
 		return false;
+	if (run->load->reader->waits_for_commits)
+		return true;
 	if (def->filter || def->max_expression || def->delta_expression ||
 		(run->load->policy.whole_source &&
 		 (def->columns || def->order_by || def->valid_from || def->target_filter || def->command)))

@@ -403,7 +403,7 @@ build_query(const Load *load, const SourceScan *scan, const Sieve *sieve)
 	List *expressions = filter && !single ? list_make1(filter) : NIL;
 	ScanQuery *query = palloc(sizeof(ScanQuery));
 
-	*query = (ScanQuery){.fetch = {.source = scan->source, .params = scan->params},
+	*query = (ScanQuery){.fetch = {.source = scan->source, .params = scan->params, .input = scan->input},
 						 .width = list_length(columns),
 						 .origin = palloc(list_length(columns) * sizeof(int)),
 						 .row = make_row(list_length(columns))};
@@ -468,6 +468,7 @@ fetch_rows(const Fetch *fetch, Snapshot snapshot, RowCallback on_row, void *arg)
 	if (fetch->source->remote == NULL)
 	{
 		statement.params = fetch->params;
+		statement.inputs[0] = fetch->input;
 		sql_run(statement);
 	}
 	else if (fetch->outer_sql == NULL)

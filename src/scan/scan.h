@@ -11,6 +11,7 @@ typedef struct SourceScan
 	Source *source;
 	Params *params;
 	char *from;                /* NULL for the source itself */
+	Input input;               /* rows of this process that `from` reads, if any */
 	bool with_xids;            /* the source itself has to show ctid and xmin */
 	char *where;               /* the reader's condition, or NULL */
 	List *values;              /* Column: the parts of the delta value */
@@ -30,6 +31,7 @@ typedef struct Fetch
 {
 	Source *source;
 	Params *params;
+	Input input;     /* as in the scan */
 	List *inner;     /* Column: the outputs of inner_sql */
 	char *inner_sql; /* runs where the source lives */
 	List *outer;     /* Column: the outputs of outer_sql */

@@ -8,6 +8,7 @@
 #include "executor/spi.h"
 #include "lib/ilist.h"
 #include "parser/parse_coerce.h"
+#include "tcop/tcopprot.h"
 #include "utils/hsearch.h"
 #include "utils/plancache.h"
 #include "utils/resowner.h"
@@ -366,6 +367,24 @@ sql_analyze(Statement statement)
 		queries = list_concat(queries, copyObject(source->query_list));
 	SPI_finish();
 	return queries;
+}
+
+/* Plans a query for the values of its parameters, without running it. It needs a snapshot. */
+Estimate
+sql_estimate(Statement statement)
+{
+	SPIPlanPtr prepared = connect_and_prepare(&statement);
+	CachedPlanSource *source = linitial(SPI_plan_get_plan_sources(prepared));
+
+	PushActiveSnapshot(statement.snapshot);
+
+	Plan *plan = pg_plan_query(linitial(source->query_list), statement.sql, 0, bind_params(statement.params))
+					 ->planTree;
+	Estimate estimate = {plan->total_cost, plan->plan_rows};
+
+	PopActiveSnapshot();
+	SPI_finish();
+	return estimate;
 }
 
 /*

@@ -29,6 +29,13 @@ typedef struct Statement
 	const List *expects;    /* Column: what on_row takes the rows for; spool_row() needs none */
 } Statement;
 
+/* What the planner expects of a query. */
+typedef struct Estimate
+{
+	double cost;
+	double rows;
+} Estimate;
+
 #define is_true(text) same_text(text, "t")
 
 extern uint64 sql_run(Statement statement);
@@ -36,6 +43,7 @@ extern List *sql_rows(Statement statement);
 extern char *first_value(const List *rows);
 extern char *sql_value(Statement statement);
 extern List *sql_analyze(Statement statement);
+extern Estimate sql_estimate(Statement statement);
 extern ErrorData *try_in_subtransaction(void (*action)(void *), void *arg);
 extern void return_row(Row row, void *result);
 extern void spool_row(Row row, void *spool);

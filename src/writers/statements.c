@@ -243,10 +243,9 @@ sql_owned(const Load *load, const char *condition)
 char *
 sql_current(const Load *load)
 {
-	if (load->writer->keeps_versions)
-		return sql_owned(load, psprintf("%s IS NULL", target_column(load, VALID_TO)));
-	return sql_owned(
-		load, load->policy.marks_deletes ? psprintf("%s IS NULL", target_column(load, DELETED_AT)) : NULL);
+	const char *end = load->policy.end_column;
+
+	return sql_owned(load, end ? psprintf("%s IS NULL", target_column(load, end)) : NULL);
 }
 
 /* Returns references to those columns, of the target or of the delta. */

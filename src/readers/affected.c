@@ -199,9 +199,10 @@ drop_repeats(Spool *sorted, const List *places, Spool *rows)
 	ExecDropSingleTupleTableSlot(kept);
 }
 
-/* Works out affected->rows, by computing the view for the affected values. */
-void
-affected_find_rows(Reading *reading, Affected *affected)
+/* Works out affected->rows, by computing the view for the affected values. Returns false instead if a facet
+ * has `limit` rows, unless that is 0. */
+bool
+affected_find_rows(Reading *reading, Affected *affected, int64 limit)
 {
 	const Load *load = reading->load;
 	List *columns = view_row_columns(load);
@@ -217,15 +218,22 @@ affected_find_rows(Reading *reading, Affected *affected)
 	{
 		int32 queries = search.queries;
 
+		if (search_gave_up(&search))
+			break;
 		search = search_in_view(reading, facet->indexes);
 		search.queries = queries;
+		search.limit = limit;
 		search.on_row = gather_row;
 		search.arg = &gathering;
 		search_run(&search, list_nth(affected->values, index_of(facet)));
 	}
-	affected->rows = spool_create(columns);
-	drop_repeats(gathering.sorted, places, affected->rows);
+	if (!search_gave_up(&search))
+	{
+		affected->rows = spool_create(columns);
+		drop_repeats(gathering.sorted, places, affected->rows);
+	}
 	spool_end(gathering.sorted);
+	return affected->rows != NULL;
 }
 
 /* Makes all rows of the view the affected ones. Which keys have gone is left to the run to find out. */

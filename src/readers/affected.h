@@ -21,7 +21,7 @@ extern Search search_in_view(Reading *reading, const List *indexes);
 extern Search search_in_target(Reading *reading, const List *indexes);
 extern List *view_row_columns(const Load *load);
 extern bool affected_find_held(Reading *reading, Affected *affected, int64 limit);
-extern void affected_find_rows(Reading *reading, Affected *affected);
+extern bool affected_find_rows(Reading *reading, Affected *affected, int64 limit);
 extern void affected_take_all_rows(Reading *reading, Affected *affected);
 extern bool affected_compare_keys(Reading *reading, Affected *affected);
 extern void deliver_rows(Reading *reading, Spool *rows);

@@ -68,6 +68,13 @@ typedef struct Inspection
 	Affected affected;
 } Inspection;
 
+static bool
+has_follow(const Definition *def)
+{
+	return def->follow != NULL;
+}
+
+/* Refuses a load that could not be exact. */
 static void
 view_resolve(Load *load)
 {
@@ -168,14 +175,14 @@ view_advance(Reading *reading, Shard *shard)
 	reading->scope->needs_latest = true;
 }
 
-/* Returns the planner's guess at the rows of a table, which follows its size even if it was never analyzed.
- */
+/* Returns the planner's guess at the rows of a table. It follows the size even without ANALYZE. */
 static double
 rows_in(Reading *reading, Oid relid)
 {
-	return sql_estimate((Statement){.sql = psprintf("SELECT FROM %s", sql_relation(relid)),
-									.snapshot = view_snapshot(reading)})
-		.rows;
+	Statement query = {.sql = psprintf("SELECT FROM %s", sql_relation(relid)),
+					   .snapshot = view_snapshot(reading)};
+
+	return sql_estimate(query).rows;
 }
 
 /* Says whether so many changes to a table make it cheaper to compute the whole view than to look at them. */
@@ -230,8 +237,7 @@ leave_deletes_to_run(Reading *reading, ViewPosition *position)
 	reading->outline.compare_all = !reading->load->policy.general;
 }
 
-/* Finds the affected values, and the target's keys that have them. Returns false if all rows are to be read.
- */
+/* Finds the affected rows, and the keys that have gone. Returns false if all rows are to be read instead. */
 static bool
 narrow_down(Reading *reading, ViewPosition *position, Inspection *inspection)
 {
@@ -247,37 +253,44 @@ narrow_down(Reading *reading, ViewPosition *position, Inspection *inspection)
 					  ? (int64) Max(FEW_ROWS, rows_in(reading, load->def->target) / SHARE_TO_LOOK_UP)
 					  : 0;
 
-	if (!affected_find_held(reading, affected, limit))
+	if (!affected_find_held(reading, affected, limit) || !affected_find_rows(reading, affected, limit))
 		return false;
 	affected->may_lag = target_may_lag(load);
 	if (affected->may_lag && !lag_add_keys(load, affected->held))
 	{
 		leave_deletes_to_run(reading, position);
-		spool_end(affected->held);
-		affected->held = NULL;
+		return true;
 	}
-	return true;
+
+	/* Where a key may be in the view twice, the whole view brings both rows together, which is an error. */
+	return affected_compare_keys(reading, affected);
 }
 
-/* Begins a pass over the whole view, which makes all changes up to the run's snapshot count as delivered. */
+/* Decides on a new pass over the whole view. */
 static void
-begin_whole_pass(Reading *reading, ViewPosition *position, Inspection *inspection)
+choose_whole_pass(Reading *reading, ViewPosition *position, Inspection *inspection)
 {
 	/* The run knows best what a first load or a reload has to delete. */
 	if (position->signature || !reading->whole)
 		leave_deletes_to_run(reading, position);
-	*position = (ViewPosition){.base = position->base,
-							   .signature = traces_signature(reading->load),
-							   .horizons = inspection->horizons};
 	affected_end(&inspection->affected);
 	inspection->route = READ_ALL;
 	inspection->resumes = false;
 }
 
-/* Decides where the run gets its rows. */
+static void
+view_end(Reading *reading, Shard *shard)
+{
+	if (shard->plan)
+		affected_end(&((Inspection *) shard->plan)->affected);
+}
+
+/* Decides where the run gets its rows. In a group it may be called again, under a later snapshot. */
 static void
 view_inspect(Reading *reading, Shard *shard)
 {
+	view_end(reading, shard);
+
 	ViewPosition *position = view_position(shard);
 	Inspection *inspection = shard->plan = palloc0(sizeof(Inspection));
 	bool in_whole_pass = position->signature && !position->swept;
@@ -296,13 +309,13 @@ view_inspect(Reading *reading, Shard *shard)
 		inspection->resumes = true;
 	}
 	else if (!position->swept)
-		begin_whole_pass(reading, position, inspection);
+		choose_whole_pass(reading, position, inspection);
 	else if (reading->sink->explanation || (inspection->changed == NIL && position->next_horizons == NIL))
 		inspection->route = READ_NOTHING;
 	else if (narrow_down(reading, position, inspection))
 		inspection->route = READ_AFFECTED;
 	else
-		begin_whole_pass(reading, position, inspection);
+		choose_whole_pass(reading, position, inspection);
 
 	/* One scan of the whole view delivers every key, apart from those outside the filter. */
 	reading->outline.keys_from_delta = inspection->route == READ_ALL && !reading->outline.limited &&
@@ -342,6 +355,17 @@ read_all(Reading *reading, Shard *shard, Affected *affected)
 	return true;
 }
 
+/* Notes where a new pass ends. One over the whole view has no more use for the changes before that. */
+static void
+begin_pass(const Load *load, ViewPosition *position, const Inspection *inspection)
+{
+	if (inspection->route == READ_AFFECTED)
+		position->next_horizons = inspection->horizons;
+	else
+		*position = (ViewPosition){
+			.base = position->base, .signature = traces_signature(load), .horizons = inspection->horizons};
+}
+
 /* Delivers the rows of a pass or of its next batch, and moves the position. */
 static void
 view_read(Reading *reading, Shard *shard)
@@ -355,17 +379,8 @@ view_read(Reading *reading, Shard *shard)
 		explain_searches(reading);
 	if (inspection->route == READ_NOTHING)
 		return;
-	if (inspection->route == READ_AFFECTED)
-	{
-		affected_find_rows(reading, affected);
-
-		/* Where a key may be in the view twice, the whole view brings both rows together, which is an error.
-		 */
-		if (affected->held && !affected_compare_keys(reading, affected))
-			begin_whole_pass(reading, position, inspection);
-		else if (!inspection->resumes)
-			position->next_horizons = inspection->horizons;
-	}
+	if (!inspection->resumes)
+		begin_pass(reading->load, position, inspection);
 	reading->whole |= !position->swept;
 	if (inspection->route == READ_CARRIED)
 		finished = batches_deliver(reading, &position->mark);
@@ -392,19 +407,9 @@ view_read(Reading *reading, Shard *shard)
 static void
 view_store(Reading *reading, Shard *shard, RunRecord *record)
 {
-	each (char, horizon, view_position(shard)->horizons)
-		if (horizon)
-			watch_acknowledge(
-				reading->load->def->reader_id,
-				((Watched *) list_nth(traced_view(reading->load)->tables, index_of(horizon)))->relid,
-				horizon);
-}
-
-static void
-view_end(Reading *reading, Shard *shard)
-{
-	if (shard->plan)
-		affected_end(&((Inspection *) shard->plan)->affected);
+	each (Watched, table, traced_view(reading->load)->tables)
+		watch_acknowledge(reading->load->def->reader_id, table->relid,
+						  list_nth(view_position(shard)->horizons, index_of(table)));
 }
 
 static void
@@ -426,6 +431,7 @@ const Reader view_reader = {
 	.waits_for_commits = true,
 	.releases_in_define = true,
 	.position_type = &view_position_type,
+	.is_implied = has_follow,
 	.resolve = view_resolve,
 	.resolve_mapped = facets_resolve,
 	.define = view_define,

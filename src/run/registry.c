@@ -98,8 +98,9 @@ const Reader *
 default_reader(const Load *load)
 {
 	for (size_t i = 0; i < lengthof(readers); i++)
-		if (readers[i]->is_implied && readers[i]->is_implied(load->def))
-			return readers[i];
+		each (Reader, reader, readers_named(readers[i]->name))
+			if (reader->is_implied && reader->is_implied(load->def))
+				return reader;
 	for (size_t i = 0; i < lengthof(readers); i++)
 		if (readers[i]->suits && readers[i]->suits(load))
 			return readers[i];

@@ -20,6 +20,7 @@ typedef struct Parsing
 	const char *text;
 	Oid relid;
 	Column *column;
+	Node *tree;
 	List *relations;
 	List *order;
 	int depth;
@@ -216,6 +217,7 @@ analyze_expression(void *arg)
 
 	if (exprType(expression) == RECORDOID || exprType(expression) == VOIDOID)
 		refuse(psprintf("no column can be of type %s", format_type_be(exprType(expression))));
+	parsing->tree = expression;
 	parsing->column = make_column("", exprType(expression));
 	parsing->column->typmod = exprTypmod(expression);
 	parsing->column->collation = exprCollation(expression);
@@ -249,6 +251,26 @@ parse_expression(const Load *load, const char *option, const char *text, Oid rel
 	if (relations)
 		*relations = list_concat_unique_oid(*relations, parsing.relations);
 	return parsing.column;
+}
+
+/* Does the same, but returns the parsed expression, in which the relation is range table entry 1. */
+Node *
+parse_expression_tree(const char *load_name, const char *option, const char *text, Oid relid)
+{
+	Parsing parsing = {.text = text, .relid = relid};
+
+	with_option_errors(load_name, option, analyze_expression, &parsing);
+	return parsing.tree;
+}
+
+/* Adds the names of the relation's columns that such an expression reads to a list. */
+List *
+add_columns_read(List *names, Node *expression, Oid relid)
+{
+	Parsing parsing = {.relid = relid, .column = &(Column){.reads = names}};
+
+	collect_columns(expression, &parsing);
+	return parsing.column->reads;
 }
 
 static void

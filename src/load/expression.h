@@ -15,6 +15,8 @@ extern char *canonical_value(const char *load_name, const char *option, const ch
 extern List *scan_tokens(const char *text);
 extern Column *parse_expression(const Load *load, const char *option, const char *text, Oid relid,
 								List **relations);
+extern Node *parse_expression_tree(const char *load_name, const char *option, const char *text, Oid relid);
+extern List *add_columns_read(List *names, Node *expression, Oid relid);
 extern Column *parse_condition(const Load *load, const char *option, const char *text, Oid relid);
 extern List *parse_order_by(const Load *load);
 extern char *parse_single_value(const Load *load, const char *option, const char *text, Oid *type);

@@ -3,6 +3,7 @@
 
 #include "parser/scansup.h"
 #include "utils/array.h"
+#include "utils/json.h"
 
 /* Says whether two strings are equal. NULL equals NULL. */
 bool
@@ -219,4 +220,14 @@ interval_microseconds(const Interval *interval)
 		((double) interval->month * DAYS_PER_MONTH + interval->day) * USECS_PER_DAY + (double) interval->time;
 
 	return (int64) Max(Min(total, 1e17), -1e17);
+}
+
+/* Returns the text as a JSON string, with its quotes. */
+char *
+json_string(const char *text)
+{
+	StringInfo json = makeStringInfo();
+
+	escape_json(json, text);
+	return json->data;
 }

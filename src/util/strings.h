@@ -12,6 +12,7 @@ extern List *add_text_once(List *list, const char *text);
 extern List *copy_texts(const List *list);
 extern char *join_texts(const List *list, const char *separator);
 extern char *trimmed(const char *text);
+extern char *json_string(const char *text);
 extern char *int_text(int64 number);
 extern Datum texts_to_array(const List *list);
 extern List *array_to_texts(Datum array);

@@ -25,19 +25,28 @@ wanted_names(const Load *load, const List *indexes)
 						 INDEX_MAX_KEYS - 1);
 }
 
-/* Says whether an index begins with all those columns, or is unique by some of them. */
+/*
+ * Says whether an index begins with all those columns, or is unique by some of them. Columns that
+ * target_filter reads may come among them, since it mostly compares them with constants.
+ */
 static bool
-index_serves(Relation index, const List *names)
+index_serves(const Load *load, Relation index, const List *names)
 {
 	Form_pg_index form = index->rd_index;
-	int leading = 0;
+	int found = 0;
 
 	if (index->rd_rel->relam != BTREE_AM_OID || !form->indisvalid)
 		return false;
-	while (leading < form->indnkeyatts &&
-		   has_text(names, get_attname(form->indrelid, form->indkey.values[leading], true)))
-		leading++;
-	return leading >= list_length(names) || (form->indisunique && leading == form->indnkeyatts);
+	for (int i = 0; i < form->indnkeyatts && found < list_length(names); i++)
+	{
+		char *name = get_attname(form->indrelid, form->indkey.values[i], true);
+
+		if (has_text(names, name))
+			found++;
+		else if (load->target.filter == NULL || !has_text(load->target.filter->reads, name))
+			return false;
+	}
+	return found == list_length(names) || (form->indisunique && found > 0);
 }
 
 /* Says whether an index finds the target's rows by those mapped columns. A partial one may cover the current
@@ -54,7 +63,7 @@ target_has_index_for(const Load *load, const List *indexes)
 	{
 		Relation index = index_open(index_id, AccessShareLock);
 
-		found |= index_serves(index, names) && (reads_part || RelationGetIndexPredicate(index) == NIL);
+		found |= index_serves(load, index, names) && (reads_part || RelationGetIndexPredicate(index) == NIL);
 		index_close(index, AccessShareLock);
 	}
 	relation_close(target, NoLock);

@@ -200,7 +200,7 @@ drop_repeats(Spool *sorted, const List *places, Spool *rows)
 }
 
 /* Works out affected->rows, by computing the view for the affected values. Returns false instead if a facet
- * has `limit` rows, unless that is 0. */
+ * has `limit` rows, unless that is 0, or if its search fails. */
 bool
 affected_find_rows(Reading *reading, Affected *affected, int64 limit)
 {
@@ -209,6 +209,7 @@ affected_find_rows(Reading *reading, Affected *affected, int64 limit)
 	List *places = identifying_places(load, columns);
 	int width = list_length(columns);
 	Search search = {0};
+	bool is_complete = true;
 	Gathering gathering = {&search,
 						   spool_create_sorted(lappend(list_copy(columns), make_column("query", INT4OID)),
 											   lappend_int(list_copy(places), width)),
@@ -218,16 +219,17 @@ affected_find_rows(Reading *reading, Affected *affected, int64 limit)
 	{
 		int32 queries = search.queries;
 
-		if (search_gave_up(&search))
+		if (!is_complete)
 			break;
 		search = search_in_view(reading, facet->indexes);
 		search.queries = queries;
 		search.limit = limit;
 		search.on_row = gather_row;
 		search.arg = &gathering;
-		search_run(&search, list_nth(affected->values, index_of(facet)));
+		is_complete =
+			search_try(&search, list_nth(affected->values, index_of(facet))) && !search_gave_up(&search);
 	}
-	if (!search_gave_up(&search))
+	if (is_complete)
 	{
 		affected->rows = spool_create(columns);
 		drop_repeats(gathering.sorted, places, affected->rows);
@@ -374,7 +376,7 @@ plain_values_of(const Load *load, Spool *keys)
 	return values;
 }
 
-/* Returns those of the target's keys that the view lacks, and frees `keys`. */
+/* Returns those of the target's keys that the view lacks, or NULL if the search fails. It frees `keys`. */
 static Spool *
 absent_from_view(Reading *reading, Spool *keys)
 {
@@ -382,16 +384,18 @@ absent_from_view(Reading *reading, Spool *keys)
 	Search search = search_in_view(reading, traced_view(load)->plain_key);
 	Spool *values = plain_values_of(load, keys);
 	Spool *rows = spool_create(search.outputs);
-	Difference difference = {spool_create(keys->columns), NULL};
+	Difference difference = {0};
 
 	search.on_row = spool_row;
 	search.arg = rows;
-	search_run(&search, values);
+	if (search_try(&search, values))
+	{
+		Spool *found = keys_of_rows(reading, rows);
 
-	Spool *found = keys_of_rows(reading, rows);
-
-	find_difference(load, keys, found, &difference);
-	spool_end(found);
+		difference.gone = spool_create(keys->columns);
+		find_difference(load, keys, found, &difference);
+		spool_end(found);
+	}
 	spool_end(rows);
 	spool_end(values);
 	spool_end(keys);
@@ -400,7 +404,8 @@ absent_from_view(Reading *reading, Spool *keys)
 
 /*
  * Works out affected->gone from the held keys and the rows. Returns false if the target has the key of one of
- * the rows under values that are not affected. Then the view may have two rows with that key.
+ * the rows under values that are not affected. Then the view may have two rows with that key. It also does
+ * if a search fails.
  */
 bool
 affected_compare_keys(Reading *reading, Affected *affected)
@@ -416,7 +421,8 @@ affected_compare_keys(Reading *reading, Affected *affected)
 						 ? absent_from_view(reading, difference.gone)
 						 : difference.gone;
 
-	bool is_sound = difference.added == NULL || !target_has_any(reading, difference.added);
+	bool is_sound =
+		affected->gone && (difference.added == NULL || !target_has_any(reading, difference.added));
 
 	spool_end(found);
 	spool_end(difference.added);

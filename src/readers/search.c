@@ -12,6 +12,7 @@
 #include "delta_load.h"
 
 #include "readers/search.h"
+#include "util/blame.h"
 
 /* A chunk is held in memory. It is large, since a relation without an index is read once for each. */
 #define MAX_CHUNK_VALUES 200000
@@ -297,6 +298,52 @@ search_run(Search *search, Spool *values)
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
+}
+
+/* A search that runs in a subtransaction, and where its rows go. */
+typedef struct Attempt
+{
+	Search *search;
+	Spool *values;
+	RowCallback on_row;
+	void *arg;
+	ResourceOwner owner; /* the caller's, since the files of its spools outlive the subtransaction */
+} Attempt;
+
+static void
+pass_to_caller(Row row, void *arg)
+{
+	Attempt *attempt = arg;
+	ResourceOwner own = CurrentResourceOwner;
+
+	CurrentResourceOwner = attempt->owner;
+	attempt->on_row(row, attempt->arg);
+	CurrentResourceOwner = own;
+}
+
+static void
+run_attempt(void *attempt)
+{
+	search_run(((Attempt *) attempt)->search, ((Attempt *) attempt)->values);
+}
+
+/*
+ * Does what search_run() does, but returns false if a row makes it fail. The planner may test a view's column
+ * before the view's own conditions, and so compute something like 1 / x for a row that the view leaves out.
+ */
+bool
+search_try(Search *search, Spool *values)
+{
+	Attempt attempt = {search, values, search->on_row, search->arg, CurrentResourceOwner};
+
+	search->on_row = pass_to_caller;
+	search->arg = &attempt;
+
+	ErrorData *error = try_with_rows(run_attempt, &attempt);
+
+	search->on_row = attempt.on_row;
+	search->arg = attempt.arg;
+	return error == NULL;
 }
 
 /* Returns a query that shows how a value is looked up. It has only a NULL for each column, so it finds

@@ -22,6 +22,7 @@ typedef struct Search
 
 extern Spool *search_values_of(Spool *rows);
 extern void search_run(Search *search, Spool *values);
+extern bool search_try(Search *search, Spool *values);
 extern Statement search_sample(const Search *search);
 
 #endif

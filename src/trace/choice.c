@@ -105,6 +105,17 @@ showing_primary_key(const List *pairings, Oid table)
 	return list_length(chosen) == bms_num_members(key) ? chosen : NIL;
 }
 
+/* Says whether the pairings are about the rows that a full join makes up, which need no trace of their own.
+ */
+static bool
+has_null_constant(const List *pairings)
+{
+	each (Pairing, pairing, pairings)
+		if (IsA(pairing->value, Const) && ((Const *) pairing->value)->constisnull)
+			return true;
+	return false;
+}
+
 /* Returns the pairings to use, of which at least one has to depend on the table's row. */
 List *
 choose_pairings(const List *pairings, Oid table, const List *key)
@@ -114,7 +125,7 @@ choose_pairings(const List *pairings, Oid table, const List *key)
 	List *chosen = showing_primary_key(on_row, table);
 
 	Assert(on_row != NIL);
-	if (pairings_cover(pairings, key) && pairings_on_row(in_key))
+	if (pairings_cover(pairings, key) && pairings_on_row(in_key) && !has_null_constant(in_key))
 		return in_key;
 	if (chosen)
 		return chosen;

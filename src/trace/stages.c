@@ -64,7 +64,7 @@ impact_block(Impact *impact, const Level *level, const char *construct)
 	impact->facts = outer_facts(impact);
 	impact->nulled = NULL;
 	note_obstacle(impact,
-				  psprintf("With the %s in view %s, one row can affect any other.", construct,
+				  psprintf("Because of %s in view %s, one row can affect any other.", construct,
 						   relation_label(level->view)),
 				  NULL);
 }
@@ -183,7 +183,7 @@ through_aggregation(const Level *level, Impact *impact)
 	if (query->groupingSets)
 		impact_block(impact, level, "ROLLUP, CUBE or GROUPING SETS");
 	else if (query->groupClause == NIL)
-		impact_block(impact, level, "aggregate without GROUP BY");
+		impact_block(impact, level, "an aggregate without GROUP BY");
 	else
 		through_groups(level, impact, query->groupClause, dependent_facts(level, impact), "GROUP BY");
 }
@@ -206,7 +206,10 @@ through_stages(const Level *level, Impact *impact, const List *equalities)
 	{
 		Impact *partition = copy_impact(impact);
 
-		through_groups(level, partition, window->partitionClause, NIL, "PARTITION BY");
+		if (window->partitionClause == NIL)
+			impact_block(partition, level, "a window without PARTITION BY");
+		else
+			through_groups(level, partition, window->partitionClause, NIL, "PARTITION BY");
 		impact_deduce(partition, equalities);
 		impacts = lappend(impacts, partition);
 	}

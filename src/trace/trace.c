@@ -35,7 +35,7 @@ static void
 check_kind(const TraceRequest *request, Oid relid)
 {
 	char kind = get_rel_relkind(relid);
-	const char *what = "a relation that cannot have triggers";
+	const char *what = kind == RELKIND_SEQUENCE ? "a sequence" : "a system catalog";
 	const char *remedy = "Use another delta type";
 
 	if ((kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE) && !IsCatalogRelationOid(relid))
@@ -169,14 +169,12 @@ make_trace(const Use *use, const char *alias)
 	each (Pairing, pairing, use->pairings)
 	{
 		TracedColumn *column = palloc(sizeof(TracedColumn));
-		Node *bare = without_widening(pairing->value);
 
 		*column =
 			(TracedColumn){.name = pairing->column->name,
 						   .sql = value_as_sql(with_collation(pairing->value, pairing->column->collation),
 											   use->table, alias),
-						   .null_matters = pairing->null_matters,
-						   .may_fail = !IsA(bare, Var) && !IsA(bare, Const)};
+						   .null_matters = pairing->null_matters};
 		trace->columns = lappend(trace->columns, column);
 		trace->captured = add_columns_read(trace->captured, pairing->value, use->table);
 	}

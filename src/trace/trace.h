@@ -14,7 +14,6 @@ typedef struct TracedColumn
 	char *name; /* the view's column */
 	char *sql;  /* on the captured columns under the request's alias; of that column's type and collation */
 	bool null_matters; /* if false, a table row for which `sql` is NULL affects no row of the view */
-	bool may_fail;     /* `sql` might raise an error on a row that the view leaves out, or has never seen */
 } TracedColumn;
 
 /*

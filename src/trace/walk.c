@@ -318,7 +318,7 @@ walk_join(const Level *level, const JoinExpr *join)
 				impacts = list_concat(impacts, through_join(level, join, equalities, impact, side));
 			else
 			{
-				impact_block(impact, level, "many joins");
+				impact_block(impact, level, "the number of full joins");
 				impacts = lappend(impacts, impact);
 			}
 		}

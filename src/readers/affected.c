@@ -123,7 +123,20 @@ find_in_target(Reading *reading, const List *indexes, Spool *values, Spool *keys
 	return search.fetched;
 }
 
-/* Works out affected->held. Returns false instead if that takes `limit` rows of the target, unless it is 0.
+/* Says whether a facet's values are keys, in the types and the order of the target's. */
+static bool
+gives_keys(const Load *load, const Facet *facet)
+{
+	each (Column, mapped, columns_at(load->map.mapped, facet->indexes))
+		if (mapped->type !=
+			((Column *) list_nth(load->map.stored, list_nth_int(facet->indexes, index_of(mapped))))->type)
+			return false;
+	return equal(facet->indexes, load->map.key);
+}
+
+/*
+ * Works out affected->held. Returns false instead if a facet has `limit` rows in the target, unless that is
+ * 0. Values that are keys are presumed to be held, since most are still in the view and so need no lookup.
  */
 bool
 affected_find_held(Reading *reading, Affected *affected, int64 limit)
@@ -132,10 +145,22 @@ affected_find_held(Reading *reading, Affected *affected, int64 limit)
 
 	affected->held = spool_create(columns_in_target(load, load->map.key));
 	each (Facet, facet, traced_view(load)->facets)
-		if (find_in_target(reading, facet->indexes, list_nth(affected->values, index_of(facet)),
-						   affected->held, limit) == limit &&
-			limit > 0)
+	{
+		Spool *values = list_nth(affected->values, index_of(facet));
+		int64 count = values->count;
+		Row key;
+
+		if (gives_keys(load, facet))
+		{
+			affected->presumes_held = true;
+			for (spool_rewind(values); spool_next(values, &key);)
+				spool_put(affected->held, key);
+		}
+		else
+			count = find_in_target(reading, facet->indexes, values, affected->held, limit);
+		if (limit > 0 && count >= limit)
 			return false;
+	}
 	return true;
 }
 
@@ -342,20 +367,21 @@ find_difference(const Load *load, Spool *held, Spool *found, Difference *differe
 		.expects = held->columns});
 }
 
-/* Says whether the target has a current row with one of these keys. */
-static bool
-target_has_any(Reading *reading, Spool *keys)
+/* Returns those of the keys that have a current row in the target, and frees `keys`. */
+static Spool *
+present_in_target(Reading *reading, Spool *keys)
 {
 	Spool *values = search_values_of(keys);
 	Spool *found = spool_create(keys->columns);
 
 	(void) find_in_target(reading, reading->load->map.key, values, found, 0);
 
-	bool has_any = found->count > 0;
+	Spool *distinct = search_values_of(found);
 
-	spool_end(values);
 	spool_end(found);
-	return has_any;
+	spool_end(values);
+	spool_end(keys);
+	return distinct;
 }
 
 /* Returns the distinct values that keys have in the columns which reach the target unchanged. */
@@ -417,12 +443,17 @@ affected_compare_keys(Reading *reading, Affected *affected)
 	Spool *found = keys_of_rows(reading, affected->rows);
 
 	find_difference(load, affected->held, found, &difference);
-	affected->gone = affected->may_lag && difference.gone->count > 0
-						 ? absent_from_view(reading, difference.gone)
-						 : difference.gone;
+	affected->gone = difference.gone;
 
-	bool is_sound =
-		affected->gone && (difference.added == NULL || !target_has_any(reading, difference.added));
+	/* The key of a rejected row has to be deleted even if it has never reached the target. */
+	if (affected->may_lag && affected->gone->count > 0)
+		affected->gone = absent_from_view(reading, affected->gone);
+	else if (affected->presumes_held)
+		affected->gone = present_in_target(reading, affected->gone);
+	if (difference.added)
+		difference.added = present_in_target(reading, difference.added);
+
+	bool is_sound = affected->gone && (difference.added == NULL || difference.added->count == 0);
 
 	spool_end(found);
 	spool_end(difference.added);

@@ -13,7 +13,8 @@ typedef struct Affected
 	Spool *held;  /* the keys of the target's current rows that have one of them, with repeats */
 	Spool *rows;  /* the view's rows that do, with the columns that the load reads, in the order of the key */
 	Spool *gone;  /* the held keys that none of those rows has, in the target's types */
-	bool may_lag; /* a held key may be in the view under values that are not affected; see lag.c */
+	bool presumes_held; /* the target may lack some of the held keys */
+	bool may_lag;       /* a held key may be in the view under values that are not affected; see lag.c */
 } Affected;
 
 extern Snapshot view_snapshot(Reading *reading);

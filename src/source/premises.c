@@ -49,6 +49,14 @@ static const char *const surroundings_sql =
 	"    WHERE attrelid = root.oid AND attname = ANY ((SELECT $2::text::name[])::name[])), "
 	"  tables AS (SELECT oid, relkind, relfilenode, EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid OFFSET 0) AS is_child "
 	"    FROM pg_class c WHERE oid = ANY (ARRAY(TABLE behind)) AND relkind IN ('r', 'p')), "
+	"  views AS (SELECT r.oid, ev_class, ev_action FROM pg_rewrite r, pg_class c "
+	"    WHERE ev_class = ANY (ARRAY(TABLE behind)) AND ev_type = '1' AND c.oid = ev_class AND relkind = 'v'), "
+	"  mentions AS (SELECT refclassid, refobjid, refobjsubid FROM pg_depend "
+	"    WHERE classid = 'pg_rewrite'::regclass AND objid = ANY (ARRAY(SELECT oid FROM views))), "
+	"  calls AS (SELECT refclassid, refobjid FROM mentions WHERE refobjsubid = 0), ";
+
+/* The CTE "types": those that the wanted columns are made of, each with the names of those columns. */
+static const char *const used_types_sql =
 	"  used(attname, typid) AS (TABLE wanted UNION SELECT attname, next FROM used, LATERAL ( "
 	"      SELECT unnest(ARRAY[typbasetype, typelem]) FROM pg_type WHERE oid = typid "
 	"      UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = typid "
@@ -56,12 +64,7 @@ static const char *const surroundings_sql =
 	"        AND refclassid = classid "
 	"      UNION ALL SELECT atttypid FROM pg_type t, pg_attribute WHERE t.oid = typid AND attrelid = typrelid "
 	"        AND attnum > 0) AS step(next) WHERE next <> 0), "
-	"  types AS (SELECT typid, array_agg(attname) AS columns FROM used GROUP BY typid), "
-	"  views AS (SELECT r.oid, ev_class, ev_action FROM pg_rewrite r, pg_class c "
-	"    WHERE ev_class = ANY (ARRAY(TABLE behind)) AND ev_type = '1' AND c.oid = ev_class AND relkind = 'v'), "
-	"  mentions AS (SELECT refclassid, refobjid, refobjsubid FROM pg_depend "
-	"    WHERE classid = 'pg_rewrite'::regclass AND objid = ANY (ARRAY(SELECT oid FROM views))), "
-	"  calls AS (SELECT refclassid, refobjid FROM mentions WHERE refobjsubid = 0), ";
+	"  types AS (SELECT typid, array_agg(attname) AS columns FROM used GROUP BY typid), ";
 
 /*
  * The views behind the source, the functions that they call, and generated columns. How these print depends
@@ -198,20 +201,39 @@ real_names(const Source *source, const List *local_names)
 	return texts_to_literal(names);
 }
 
-/* Returns the query for a source's premises, which is put together once for the process. */
-static const char *
-premises_sql(void)
+/* Says whether any of the columns may have a type that types_sql has something to say about. */
+static bool
+types_matter(const Source *source, const List *column_names)
 {
-	static const char *sql;
+	each (char, name, column_names)
+	{
+		ColumnFacts *facts = source_facts(source, name);
+		Oid type = facts ? facts->base_type : InvalidOid;
 
-	if (sql == NULL)
-		sql = MemoryContextStrdup(
+		if (!type_is_integer(type) && !type_is_clock(type) && type != NUMERICOID && type != FLOAT8OID &&
+			type != BOOLOID && type != TEXTOID && type != VARCHAROID && type != UUIDOID && type != JSONBOID)
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Returns the query for a source's premises, which is put together once for the process. Planning it is much
+ * of a backend's first run, so there is a shorter one without the types.
+ */
+static const char *
+premises_sql(bool with_types)
+{
+	static const char *sql[2];
+
+	if (sql[with_types] == NULL)
+		sql[with_types] = MemoryContextStrdup(
 			TopMemoryContext,
-			psprintf(
-				"WITH %s, %s, %s %s, found AS (%s UNION ALL %s UNION ALL %s UNION ALL %s UNION ALL %s) %s",
-				relations_behind_sql, version_sql, surroundings_sql, functions_sql, definitions_sql,
-				identity_sql, rewrites_sql, types_sql, key_sql, result_sql));
-	return sql;
+			psprintf("WITH %s, %s, %s %s %s, found AS (%s UNION ALL %s UNION ALL %s UNION ALL %s%s) %s",
+					 relations_behind_sql, version_sql, surroundings_sql, with_types ? used_types_sql : "",
+					 functions_sql, definitions_sql, identity_sql, rewrites_sql, key_sql,
+					 with_types ? psprintf("UNION ALL %s", types_sql) : "", result_sql));
+	return sql[with_types];
 }
 
 /* Returns the premises of those columns of the source. `label` tells the sources of one load apart. */
@@ -221,7 +243,9 @@ premises_of(const Source *source, const char *label, const List *column_names, c
 {
 	/* An origin is the cluster, the database and the table, with colons between them. */
 	char *database = pnstrdup(source->origin, strrchr(source->origin, ':') - source->origin);
-	List *rows = ask(source, premises_sql(),
+
+	/* The questions for another server share a statement only if they have the same text. */
+	List *rows = ask(source, premises_sql(source->remote || types_matter(source, column_names)),
 					 TEXTS(texts_to_literal(list_make1(source->name)), real_names(source, column_names),
 						   real_names(source, key_names), source->remote ? "t" : "f", database));
 	List *premises = NIL;

@@ -1,6 +1,10 @@
 /* Describing and querying a source. The same SQL serves this server and others, back to PostgreSQL 10. */
 #include "delta_load.h"
 
+#include "access/relation.h"
+#include "access/xlog.h"
+#include "commands/extension.h"
+
 #include "catalog/query.h"
 #include "remote/options.h"
 #include "remote/query.h"
@@ -222,6 +226,45 @@ source_ask_description(Oid relid, Connections *connections)
 }
 
 /*
+ * Describes a view of this server, or returns NULL if it has defaults, which may draw on sequences. Little is
+ * to be known about any other view, so a new backend is spared the planning of describe_sql. The facts that
+ * only matter on other servers are left out.
+ */
+static Source *
+describe_view(Oid relid)
+{
+	Relation view = relation_open(relid, AccessShareLock);
+	TupleDesc desc = RelationGetDescr(view);
+	Source *source = NULL;
+
+	if (desc->constr == NULL || desc->constr->num_defval == 0)
+	{
+		source = palloc(sizeof(Source));
+		*source = (Source){
+			.relid = relid,
+			.name = sql_relation(relid),
+			.origin = psprintf(INT64_FORMAT ":%u:%u", (int64) GetSystemIdentifier(), MyDatabaseId, relid),
+			.is_view = true,
+			.has_periods = OidIsValid(get_extension_oid("periods", true))};
+		each (Column, column, columns_of_desc(desc))
+		{
+			ColumnFacts *facts = palloc(sizeof(ColumnFacts));
+
+			*facts = (ColumnFacts){.name = column->name,
+								   .real_name = column->name,
+								   .number = int_text(index_of(column) + 1),
+								   .base_type = getBaseType(column->type),
+								   .type_name = format_type_with_typemod(column->type, column->typmod),
+								   .is_enum = type_is_enum(column->type),
+								   .readable = true};
+			source->facts = lappend(source->facts, facts);
+		}
+	}
+	relation_close(view, NoLock);
+	return source;
+}
+
+/*
  * Describes a relation. A postgres_fdw table is described on its own server, unless `connections` is NULL;
  * then its rows will come through the wrapper.
  */
@@ -230,7 +273,10 @@ source_describe(Oid relid, Connections *connections)
 {
 	if (connections && is_postgres_fdw_table(relid))
 		return describe(relid, remote_connect(relid, connections), remote_table_name(relid));
-	return describe(relid, NULL, sql_relation(relid));
+
+	Source *view = get_rel_relkind(relid) == RELKIND_VIEW ? describe_view(relid) : NULL;
+
+	return view ? view : describe(relid, NULL, sql_relation(relid));
 }
 
 /* Describes another table of the source's server, whose columns go by the source's local names. */

@@ -178,28 +178,44 @@ captures_of_reader(const char *reader_id)
 	return captures;
 }
 
+/* Locks those of the tables exclusively whose capture ends when the reader leaves. */
+static void
+lock_ending_captures(const char *reader_id, const List *sources)
+{
+	List *ending = NIL;
+
+	foreach_oid (source, sources)
+	{
+		Capture *capture = capture_subscribed(source, reader_id);
+
+		if (capture && list_length(subscriptions_of(capture)) == 1 && capture_stops_when_unread(capture))
+			ending = lappend_oid(ending, source);
+	}
+	lock_together(ending, AccessExclusiveLock);
+}
+
 /* Ends the reader's subscriptions to all tables but `kept`, a list of OIDs. */
 static void
 leave_all_but(const char *reader_id, const List *kept)
 {
 	List *sources = NIL;
-	List *stopping = NIL;
 
 	each (Capture, capture, captures_of_reader(reader_id))
 		if (!list_member_oid(kept, capture->source))
 			sources = lappend_oid(sources, capture->source);
 	list_sort(sources, list_oid_cmp);
+
+	/* Whoever defines a load holds its tables as it waits for LOCK_CAPTURE, so the tables are locked first.
+	 */
+	lock_ending_captures(reader_id, sources);
 	foreach_oid (source, sources)
 	{
 		LockRelationOid(source, AccessShareLock);
 		catalog_lock(LOCK_CAPTURE, source, ExclusiveLock, true);
-
-		Capture *capture = capture_subscribed(source, reader_id);
-
-		if (capture && list_length(subscriptions_of(capture)) == 1 && capture_stops_when_unread(capture))
-			stopping = lappend_oid(stopping, source);
 	}
-	lock_together(stopping, AccessExclusiveLock);
+
+	/* Other subscribers may have left meanwhile. */
+	lock_ending_captures(reader_id, sources);
 	foreach_oid (source, sources)
 	{
 		Capture *capture = capture_subscribed(source, reader_id);

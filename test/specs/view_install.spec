@@ -17,7 +17,9 @@ step w_b      { INSERT INTO b VALUES (1, 10); }
 step w_commit { COMMIT; }
 
 session x
+setup { SET client_min_messages = error; }
 step x_both { INSERT INTO a VALUES (1, 2, 2); INSERT INTO b VALUES (1, 100); }
+step x_define { SELECT delta_load.create_load('u', 'by_h', 'u', delta_type => 'trigger', key_columns => ARRAY['h']); }
 
 session l
 setup         { SET client_min_messages = error; }
@@ -32,6 +34,9 @@ step drop     { SELECT delta_load.drop_load('t'); }
 # The writer goes on to a table that comes first for the load.
 permutation w_begin w_b define w_a x_both w_commit run show
 permutation define run w_begin w_b drop w_a x_both w_commit
+
+# One load is defined while the last reader of its table is being dropped.
+permutation define w_begin w_b drop x_define w_commit run_h
 
 # Writers of one group do not wait for each other, and the one that commits last is not missed.
 permutation define run w_begin w_a w_b x_both run show w_commit run show

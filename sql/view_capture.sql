@@ -199,6 +199,18 @@ SELECT step('counted');
 DROP TABLE remark;
 SELECT drop_load('counted'), rows('remains');
 
+-- A table of which no column is needed.
+CREATE TABLE tally (n int);
+CREATE VIEW total AS SELECT 1 AS one, sum(n) FROM tally;
+SELECT create_load('total', 'total', 'total_copy', delta_type => 'trigger', key_columns => '{one}',
+                   follow => '{"tally": {}}'), go('total'), rows('captured');
+INSERT INTO tally VALUES (1), (2);
+SELECT step('total');
+UPDATE tally SET n = 5;
+SELECT step('total');
+TRUNCATE tally;
+SELECT step('total'), step('total'), drop_load('total');
+
 -- Each table takes the rights of capture, and of reading just the captured columns.
 CREATE ROLE regress_watcher;
 GRANT USAGE ON SCHEMA delta_load TO regress_watcher;

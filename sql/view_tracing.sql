@@ -46,6 +46,8 @@ SELECT traced('SELECT s.id, c.id AS customer FROM sale s LEFT JOIN customer c ON
 SELECT why('SELECT s.id, c.id AS customer FROM sale s LEFT JOIN customer c ON c.id < s.customer');
 SELECT traced('SELECT id, city, parent FROM customer FULL JOIN sale USING (id)');
 SELECT traced('SELECT c.id, s.id AS sale, s.customer FROM customer c FULL JOIN sale s ON c.id = s.customer', '{id,sale}');
+SELECT traced('SELECT coalesce(c.id, s.id, p.id) AS id FROM customer c FULL JOIN sale s ON s.id = c.id
+               FULL JOIN sale p ON p.id = coalesce(c.id, s.id)');
 
 -- Groups, also by an expression that depends on the load's time zone.
 SELECT traced('SELECT s.id, s.customer, c.city, sum(amount) FROM sale s JOIN customer c ON c.id = s.customer
@@ -113,6 +115,8 @@ SELECT traced('SELECT oid AS id FROM pg_class');
 CREATE FUNCTION lines_of(int) RETURNS bigint STABLE LANGUAGE sql AS 'SELECT count(*) FROM line WHERE sale = $1';
 CREATE VIEW counted AS SELECT id, lines_of(id) FROM sale;
 SELECT traced('TABLE counted', follow => '{" LINE ": {"ID": "line.sale"}}');
+CREATE FUNCTION mislabelled(int) RETURNS bigint IMMUTABLE LANGUAGE sql AS 'SELECT sum FROM totals WHERE sale = $1';
+SELECT traced('SELECT id, mislabelled(id) FROM sale');
 SELECT traced('SELECT id FROM sale WHERE at > current_date AND at < now()');
 SELECT traced($$SELECT id, concat(code, id), to_char(at, 'YYYY'), code::date, at + interval '1 day' AS due FROM sale$$);
 SELECT why('SELECT lines_of(id) AS id, count(*) FROM sale GROUP BY 1');

@@ -1,7 +1,7 @@
 /*
  * The tables that a load's own SQL uses: its command and expressions, and the routines that these or its
- * views call. The answer only serves to order loads, so it is found without locks, runs no user's code, and
- * is no reason to fail. Names that dynamic SQL computes stay unknown.
+ * views call. The answer only serves to order loads and to warn, so it is found without locks, runs no user's
+ * code, and is no reason to fail. Names that dynamic SQL computes stay unknown.
  */
 #include "delta_load.h"
 
@@ -26,6 +26,7 @@
 typedef struct Search
 {
 	const Definition *def;
+	List *texts; /* the SQL to start from, besides the views behind the source */
 	Mentions found;
 	List *routines; /* OIDs of those that are called, in the order in which they were found */
 	List *views;    /* OIDs of those whose rules have been looked at */
@@ -218,7 +219,7 @@ search_load(void *arg)
 	Search *search = arg;
 	Acting caller = act_as_owner(search->def);
 
-	each (char, text, texts_of(search->def))
+	each (char, text, search->texts)
 		search_text(search, text);
 	search_views(search);
 	for (int i = 0; i < list_length(search->routines); i++)
@@ -230,16 +231,11 @@ search_load(void *arg)
 	act_end(caller);
 }
 
-/*
- * Returns what the load's SQL uses. If that is faulty, this returns what it has found, and leaves the error
- * to the run. `known` starts as NIL, and saves work from one call to the next.
- */
-Mentions
-mentions_of(const Definition *def, List **known)
+/* If the SQL is faulty, this returns what it has found, and leaves the error to the run. */
+static Mentions
+try_search(Search search)
 {
-	Search search = {.def = def, .known = known};
-
-	if (texts_of(def) == NIL && get_rel_relkind(def->source) != RELKIND_VIEW)
+	if (search.texts == NIL && get_rel_relkind(search.def->source) != RELKIND_VIEW)
 		return search.found;
 
 	ErrorData *error = try_in_subtransaction(search_load, &search);
@@ -247,4 +243,20 @@ mentions_of(const Definition *def, List **known)
 	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
 		ReThrowError(error);
 	return search.found;
+}
+
+/* Returns what the load's SQL uses. `known` starts as NIL, and saves work from one call to the next. */
+Mentions
+mentions_of(const Definition *def, List **known)
+{
+	return try_search((Search){.def = def, .texts = texts_of(def), .known = known});
+}
+
+/* Returns the OIDs of the relations that the views behind the load's source and their routines name. */
+List *
+mentioned_by_source(const Definition *def)
+{
+	List *known = NIL;
+
+	return try_search((Search){.def = def, .known = &known}).read;
 }

@@ -11,5 +11,6 @@ typedef struct Mentions
 } Mentions;
 
 extern Mentions mentions_of(const Definition *def, List **known);
+extern List *mentioned_by_source(const Definition *def);
 
 #endif

@@ -103,7 +103,9 @@ subscribe(const Load *load, bool positioned)
 static void
 view_define(Load *load)
 {
-	each (TraceWarning, warning, traced_view(load)->tracing->warnings)
+	const Tracing *tracing = traced_view(load)->tracing;
+
+	each (TraceWarning, warning, list_concat_copy(tracing->warnings, trace_hidden_tables(load->def, tracing)))
 		load_report(WARNING, load->name, ERRCODE_WARNING, warning->hint, "%s", warning->message);
 	subscribe(load, false);
 }

@@ -16,11 +16,25 @@
 #include "trace/equality.h"
 #include "trace/stages.h"
 
+/* Turns COALESCE(a, b, c) into COALESCE(COALESCE(a, b), c), whose first part a full join may be joined on. */
+static Node *
+in_pairs(const CoalesceExpr *all)
+{
+	CoalesceExpr *leading = copyObjectImpl(all);
+	CoalesceExpr *pair = copyObjectImpl(all);
+
+	leading->args = list_delete_last(leading->args);
+	pair->args = list_make2(leading, llast(pair->args));
+	return (Node *) pair;
+}
+
 static Node *
 to_base_terms(Node *node, void *level)
 {
 	if (node == NULL || IsA(node, Query))
 		return node;
+	if (IsA(node, CoalesceExpr) && list_length(((CoalesceExpr *) node)->args) > 2)
+		node = in_pairs((CoalesceExpr *) node);
 	if (!IsA(node, Var))
 		return expression_tree_mutator(node, to_base_terms, level);
 

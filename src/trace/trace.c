@@ -8,10 +8,14 @@
 #include "utils/ruleutils.h"
 
 #include "load/expression.h"
+#include "load/mentions.h"
 #include "trace/choice.h"
 #include "trace/equality.h"
 #include "trace/trace.h"
 #include "trace/walk.h"
+#include "util/inheritance.h"
+
+#define EXAMPLE_USE "{\"view column\": \"expression\"}"
 
 /* One use of a table, before its expressions are turned into SQL. */
 typedef struct Use
@@ -84,7 +88,7 @@ refuse_impact(const TraceRequest *request, const Impact *impact, const List *vie
 			errdetail("%s", obstacle),
 			errhint("%s which rows it affects with %s. There, {} stands for all rows.",
 					remedy ? psprintf("%s, or say", remedy) : "Say",
-					follow_example(impact->table, "{\"view column\": \"expression\"}")));
+					follow_example(impact->table, EXAMPLE_USE)));
 }
 
 /* Returns the pairings by which a run finds the rows of an impact, or NIL if it computes them all. */
@@ -248,4 +252,33 @@ trace_view(const TraceRequest *request)
 	each (char, unsteady, findings.unsteady)
 		tracing->warnings = lappend(tracing->warnings, make_warning(request->view, unsteady));
 	return tracing;
+}
+
+List *
+trace_hidden_tables(const Definition *def, const Tracing *tracing)
+{
+	List *known = list_copy(tracing->ignored);
+	List *warnings = NIL;
+
+	each (Trace, trace, tracing->traces)
+		known = lappend_oid(known, trace->table);
+	foreach_oid (relid, mentioned_by_source(def))
+	{
+		char kind = get_rel_relkind(relid);
+		List *family = with_ancestors(relid);
+
+		if ((kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE && kind != RELKIND_FOREIGN_TABLE &&
+			 kind != RELKIND_MATVIEW) ||
+			list_length(list_difference_oid(family, known)) < list_length(family))
+			continue;
+
+		TraceWarning *warning = palloc(sizeof(TraceWarning));
+
+		warning->message = psprintf("a function of view %s seems to read %s, whose changes are not followed",
+									relation_label(def->source), relation_label(relid));
+		warning->hint = psprintf("Say which rows it affects with %s, or give null there to ignore it.",
+								 follow_example(relid, EXAMPLE_USE));
+		warnings = lappend(warnings, warning);
+	}
+	return warnings;
 }

@@ -8,6 +8,8 @@
 #ifndef DELTA_LOAD_TRACE_TRACE_H
 #define DELTA_LOAD_TRACE_TRACE_H
 
+#include "catalog/definition.h"
+
 /* A column of the view, and how to compute from a table's row the value that it has in the affected rows. */
 typedef struct TracedColumn
 {
@@ -62,6 +64,13 @@ typedef struct Tracing
 
 /* Traces every table of the view, or raises an error that names a table and says how to mend it. */
 extern Tracing *trace_view(const TraceRequest *request);
+
+/*
+ * Returns a TraceWarning for each table that a function of the load's view seems to read, even one declared
+ * IMMUTABLE, and that is neither traced nor ignored. It reads the functions' bodies, so it is not for each
+ * run.
+ */
+extern List *trace_hidden_tables(const Definition *def, const Tracing *tracing);
 
 /* Validates the option `follow` as a user typed it, and returns the JSON text to store. */
 extern char *follow_canonical(const char *load_name, Oid view, const char *follow);

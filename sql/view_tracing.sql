@@ -153,6 +153,13 @@ UPDATE customer SET city = 'Genf' WHERE id = 1;
 SELECT go('cities'), rows('cities_copy');
 DELETE FROM sale;
 
+-- A NULL affects rows if the join lets it match.
+CREATE VIEW peers AS SELECT c.id, c.code, count(s.id) FROM customer c LEFT JOIN sale s ON s.code IS NOT DISTINCT FROM c.code GROUP BY 1;
+SELECT create_load('peers', 'peers', 'peers_copy', 'trigger', key_columns => '{id}'), go('peers');
+INSERT INTO sale VALUES (14);
+SELECT go('peers'), rows('peers_copy');
+DELETE FROM sale;
+
 -- A value that the traced column cannot hold, or on which the expression fails, does not stop a load.
 CREATE VIEW sums AS SELECT s.id, sum(amount) FROM sale s LEFT JOIN line l ON l.sale = s.id GROUP BY s.id;
 CREATE VIEW codes AS SELECT code::int, count(*) FROM sale WHERE code ~ '^\d+$' GROUP BY 1;

@@ -160,7 +160,7 @@ equal_value_of_type(Node *value, Oid type, bool strict)
 	if (type_is_integer(type) && exact_width(from) > exact_width(type))
 	{
 		/* A number out of range equals none, so it is moved into the range, where its cast cannot fail. */
-		int64 highest = PG_INT64_MAX >> (BITS_PER_BYTE * (sizeof(int64) - exact_width(type)));
+		int64 highest = type == INT2OID ? PG_INT16_MAX : (type == INT4OID ? PG_INT32_MAX : PG_INT64_MAX);
 
 		value = bounded(bounded(value, IS_GREATEST, -highest - 1), IS_LEAST, highest);
 		return strict ? cast_to(value, type, COERCION_EXPLICIT) : NULL;

@@ -3,7 +3,7 @@
 # The values come from small ranges, so that rows keep meeting, and each step writes few rows, so that a row which the
 # trace has missed is not mended by the trace of another.
 #
-#   SEED, ROUNDS  the seed, and how often to draw 60 views (1)
+#   SEED, ROUNDS  the seed, and how often to draw 60 views (3)
 use v5.26;
 use warnings;
 use experimental 'signatures';
@@ -239,7 +239,7 @@ $node->sql(<<~'SQL');
     SQL
 
 my $settings = q(SET TimeZone = 'Asia/Tokyo'; SET client_min_messages = warning; SET jit = off;);
-for my $round (1 .. $ENV{ROUNDS} || 1) {
+for my $round (1 .. $ENV{ROUNDS} || 3) {
     my (%scripts, @definitions);
 
     for (1 .. 60) {

@@ -48,6 +48,8 @@ SELECT traced('SELECT id, city, parent FROM customer FULL JOIN sale USING (id)')
 SELECT traced('SELECT c.id, s.id AS sale, s.customer FROM customer c FULL JOIN sale s ON c.id = s.customer', '{id,sale}');
 SELECT traced('SELECT coalesce(c.id, s.id, p.id) AS id FROM customer c FULL JOIN sale s ON s.id = c.id
                FULL JOIN sale p ON p.id = coalesce(c.id, s.id)');
+SELECT traced('SELECT id FROM customer' || string_agg(format(' FULL JOIN sale s%s USING (id)', g), ''))
+FROM generate_series(1, 12) AS g;
 
 -- Groups, also by an expression that depends on the load's time zone.
 SELECT traced('SELECT s.id, s.customer, c.city, sum(amount) FROM sale s JOIN customer c ON c.id = s.customer

@@ -201,6 +201,66 @@ impact_forget(Impact *impact, const Bitmapset *entries)
 	impact->nulled = bms_del_members(impact->nulled, entries);
 }
 
+static Node *
+make_coalesce(Node *first, Node *second)
+{
+	CoalesceExpr *coalesce = makeNode(CoalesceExpr);
+
+	coalesce->coalescetype = exprType(first);
+	coalesce->coalescecollid = exprCollation(first);
+	coalesce->args = list_make2(first, second);
+	coalesce->location = -1;
+	return (Node *) coalesce;
+}
+
+/* Returns the fact about an expression if it is the same for all the impacts, or NULL. */
+static Fact *
+common_fact(const List *impacts, Node *expression)
+{
+	Fact *common = fact_for(linitial(impacts), expression);
+
+	each (Impact, impact, impacts)
+	{
+		Fact *own = common ? fact_for(impact, expression) : NULL;
+
+		if (own == NULL || !equal(own->value, common->value) || own->collation != common->collation)
+			return NULL;
+		common->identical &= own->identical;
+	}
+	return common;
+}
+
+/*
+ * Returns one impact for the kinds of rows of a full join on these equalities. It has what holds for them
+ * all, which is chiefly the COALESCE of the joined columns.
+ */
+Impact *
+impacts_merged(const List *impacts, const List *equalities)
+{
+	const Impact *first = linitial(impacts);
+	Impact *merged = copy_impact(first);
+	List *expressions = NIL;
+
+	each (Fact, fact, first->facts)
+		expressions = lappend(expressions, fact->expression);
+	each (Equality, equality, equalities)
+		for (int side = 0; side < 2; side++)
+			if (exprType(equality->sides[0]) == exprType(equality->sides[1]) &&
+				contain_var_clause(equality->sides[side]))
+				expressions =
+					lappend(expressions, make_coalesce(equality->sides[side], equality->sides[1 - side]));
+	merged->facts = merged->not_null = NIL;
+	merged->nulled = NULL;
+	each (Node, expression, expressions)
+	{
+		Fact *fact = common_fact(impacts, expression);
+
+		if (fact)
+			merged->facts = lappend(merged->facts, fact);
+	}
+	return merged;
+}
+
 /*
  * Returns the facts that are only about the queries around this one. They say for which outer rows a
  * correlated subquery changes at all, so nothing that it goes on to do with its rows can undo them.

@@ -37,6 +37,7 @@ extern Fact *restate(const Fact *fact, Node *expression);
 extern Fact *merely_equal(const Fact *fact, Oid collation);
 extern void impact_deduce(Impact *impact, const List *equalities);
 extern void impact_forget(Impact *impact, const Bitmapset *entries);
+extern Impact *impacts_merged(const List *impacts, const List *equalities);
 extern List *outer_facts(const Impact *impact);
 extern bool impact_is_traced(const Impact *impact);
 

@@ -23,8 +23,8 @@
 #include "trace/steady.h"
 #include "trace/walk.h"
 
-/* Each full join triples the impacts below it. Past this number, the walk gives up on them. */
-#define MAX_IMPACTS 2000
+/* Each full join triples the impacts on an input, unless they are more than this. */
+#define MAX_SPLIT_IMPACTS 30
 
 /* The search of an expression for subqueries. */
 typedef struct SubqueryWalk
@@ -280,7 +280,7 @@ without_match(const Impact *impact, Node *side)
  * last. Those have NULLs in place of the changed row, so only the facts about its partners hold for them.
  */
 static List *
-through_join(const Level *level, const JoinExpr *join, const List *equalities, Impact *impact, Node *side)
+through_join(const JoinExpr *join, const List *equalities, Impact *impact, Node *side)
 {
 	Node *nullable = join->jointype == JOIN_LEFT ? join->rarg : join->larg;
 	Impact *matched = copy_impact(impact);
@@ -296,12 +296,6 @@ through_join(const Level *level, const JoinExpr *join, const List *equalities, I
 		return list_make1(impact);
 	else if (join->jointype != JOIN_INNER)
 		impact_forget(matched, entries_of(nullable));
-	each (Impact, result, impacts)
-		note_obstacle(
-			result,
-			psprintf("An outer join in view %s has no equality that leads from its row to the other side.",
-					 relation_label(level->view)),
-			NULL);
 	return impacts;
 }
 
@@ -312,16 +306,25 @@ walk_join(const Level *level, const JoinExpr *join)
 	List *impacts = NIL;
 
 	each (Node, side, list_make3(join->larg, join->rarg, NULL))
-		each (Impact, impact, side ? walk_from(level, side) : walk_expression(level, join->quals, true))
+	{
+		List *inputs = side ? walk_from(level, side) : walk_expression(level, join->quals, true);
+
+		each (Impact, impact, inputs)
 		{
-			if (list_length(impacts) < MAX_IMPACTS)
-				impacts = list_concat(impacts, through_join(level, join, equalities, impact, side));
-			else
-			{
-				impact_block(impact, level, "the number of full joins");
-				impacts = lappend(impacts, impact);
-			}
+			List *kinds = through_join(join, equalities, impact, side);
+
+			if (list_length(kinds) > 1 && list_length(inputs) > MAX_SPLIT_IMPACTS)
+				kinds = list_make1(impacts_merged(kinds, equalities_in(in_base_terms(level, join->quals))));
+			impacts = list_concat(impacts, kinds);
 		}
+	}
+
+	char *obstacle =
+		psprintf("An outer join in view %s has no equality that leads from its row to the other side.",
+				 relation_label(level->view));
+
+	each (Impact, impact, impacts)
+		note_obstacle(impact, obstacle, NULL);
 	return impacts;
 }
 

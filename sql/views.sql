@@ -137,6 +137,17 @@ INSERT INTO odd VALUES ('{1}', (1, 1)), ('{}', (NULL, NULL));
 SELECT go('odd'), same('odd_totals', 'odd_copy');
 DELETE FROM loads;
 
+-- So are those of a domain over an enum, which the writer has to compare as well.
+CREATE TYPE mood AS ENUM ('calm', 'glad', 'sad');
+CREATE DOMAIN known_mood AS mood;
+CREATE TABLE diary (mood known_mood);
+CREATE VIEW moods AS SELECT mood, count(*) FROM diary GROUP BY 1;
+INSERT INTO diary VALUES ('calm'), ('glad'), ('sad');
+SELECT create_load('moods', 'moods', 'mood_counts', 'trigger', key_columns => '{mood}'), go('moods');
+UPDATE diary SET mood = 'glad' WHERE mood::text = 'sad';
+SELECT go('moods'), same('moods', 'mood_counts'), faults('moods');
+DELETE FROM loads;
+
 -- A key that the view has twice is an error, even if only one of its rows is affected.
 CREATE VIEW buyers AS SELECT id, city FROM customer;
 SELECT create_load('cities', 'buyers', 'cities', 'trigger', key_columns => '{city}'), go('cities');

@@ -109,6 +109,14 @@ sql_operator(Oid type, const char *symbol)
 char *
 sql_equal(const char *a, const char *b, Oid type, bool nullable)
 {
+	Oid base = getBaseType(type);
+
+	/* The operators of enums do not accept a domain over one. */
+	if (base != type && type_is_enum(base))
+	{
+		a = psprintf("(%s)::%s", a, sql_type(base, -1));
+		b = psprintf("(%s)::%s", b, sql_type(base, -1));
+	}
 	if (!nullable)
 		return psprintf("%s %s %s", a, sql_operator(type, "="), b);
 	return psprintf(

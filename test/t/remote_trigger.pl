@@ -32,6 +32,11 @@ subtest 'setting up' => sub {
     $db->gives('SELECT delta_type, key_columns FROM delta_load.loads', 'trigger|{id}',
         'a tracked source is recognized');
     $db->loads_same('copy', 'origin.items', 'first load');
+    $origin->sql('CREATE VIEW listed AS TABLE items; GRANT SELECT ON listed TO reader');
+    $db->borrow('origin', 'listed');
+    $db->refuses(Remote::definition('listed', 'origin.listed', "delta_type => 'trigger'"),
+        qr/a view on another server.*mirror them first/s, 'a view is not');
+    $origin->sql('DROP VIEW listed');
 };
 
 # A log shows what a merge would hide: a change that is delivered twice.

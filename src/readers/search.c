@@ -346,8 +346,10 @@ search_try(Search *search, Spool *values)
 	return error == NULL;
 }
 
-/* Returns a query that shows how a value is looked up. It has only a NULL for each column, so it finds
- * nothing. */
+/*
+ * Returns a query that shows how a value is looked up. It has only a NULL for each column, so it finds
+ * nothing.
+ */
 Statement
 search_sample(const Search *search)
 {

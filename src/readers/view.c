@@ -10,6 +10,7 @@
 #include "delta_load.h"
 
 #include "readers/captured.h"
+#include "readers/gone.h"
 #include "readers/lag.h"
 #include "readers/view.h"
 #include "readers/view_batches.h"
@@ -265,7 +266,7 @@ narrow_down(Reading *reading, ViewPosition *position, Inspection *inspection)
 	}
 
 	/* Where a key may be in the view twice, the whole view brings both rows together, which is an error. */
-	return affected_compare_keys(reading, affected);
+	return find_gone_keys(reading, affected);
 }
 
 /* Decides on a new pass over the whole view. */

@@ -53,7 +53,8 @@ row_to_texts(const List *columns, Row row)
 	return texts;
 }
 
-/* Reads a row from as many leading texts as there are columns. The values have passed their domains before.
+/*
+ * Reads a row from as many leading texts as there are columns. The values have passed their domains before.
  */
 static Row
 texts_to_row(const List *columns, const List *texts)
@@ -135,7 +136,9 @@ batches_begin(Reading *reading, Affected *affected, const List *mark)
 		deliver_deletes(reading, affected->gone);
 }
 
-/* Takes as many rows off a list as the batch has room for. Unless `mark` is NULL, it gets the last one's key.
+/*
+ * Takes as many rows off a list as the batch has room for. Unless `mark` is NULL, it gets the last one's
+ * key.
  */
 static Spool *
 take_rows(Reading *reading, Carried *carried, List *columns, List **mark)

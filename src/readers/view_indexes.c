@@ -49,8 +49,10 @@ index_serves(const Load *load, Relation index, const List *names)
 	return found == list_length(names) || (form->indisunique && found > 0);
 }
 
-/* Says whether an index finds the target's rows by those mapped columns. A partial one may cover the current
- * rows. */
+/*
+ * Says whether an index finds the target's rows by those mapped columns. A partial one may cover the
+ * current rows.
+ */
 bool
 target_has_index_for(const Load *load, const List *indexes)
 {
@@ -70,8 +72,10 @@ target_has_index_for(const Load *load, const List *indexes)
 	return found;
 }
 
-/* Returns the statement that creates the index for a facet, or NULL if the target needs none or can have
- * none. */
+/*
+ * Returns the statement that creates the index for a facet, or NULL if the target needs none or can have
+ * none.
+ */
 static char *
 missing_target_index(const Load *load, const Facet *facet)
 {

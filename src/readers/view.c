@@ -311,11 +311,10 @@ view_inspect(Reading *reading, Shard *shard)
 		inspection->route = READ_ALL;
 		inspection->resumes = true;
 	}
-	else if (!position->swept)
-		choose_whole_pass(reading, position, inspection);
-	else if (reading->sink->explanation || (inspection->changed == NIL && position->next_horizons == NIL))
+	else if (position->swept &&
+			 (reading->sink->explanation || (inspection->changed == NIL && position->next_horizons == NIL)))
 		inspection->route = READ_NOTHING;
-	else if (narrow_down(reading, position, inspection))
+	else if (position->swept && narrow_down(reading, position, inspection))
 		inspection->route = READ_AFFECTED;
 	else
 		choose_whole_pass(reading, position, inspection);

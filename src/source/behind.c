@@ -4,17 +4,16 @@
  */
 #include "delta_load.h"
 
-#include "access/genam.h"
 #include "catalog/pg_attrdef.h"
 #include "catalog/pg_depend.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_rewrite.h"
 #include "common/hashfn.h"
-#include "utils/fmgroids.h"
 #include "utils/hsearch.h"
 
 #include "catalog/query.h"
 #include "source/behind.h"
+#include "source/system_rows.h"
 #include "util/basis.h"
 
 #define MAX_ANSWERS 8192
@@ -100,35 +99,6 @@ keep(const char *question, const char *fact, Basis basis)
 	*answer = copy;
 }
 
-/* Returns the fixed parts of a catalog's rows that have `first`, and `second` if valid, in an index. */
-static List *
-catalog_rows(Oid catalog, Oid index_id, Oid first, Oid second)
-{
-	Relation table = table_open(catalog, AccessShareLock);
-	Relation index = index_open(index_id, AccessShareLock);
-	int key_count = OidIsValid(second) ? 2 : 1;
-	ScanKeyData keys[2];
-	HeapTuple tuple;
-	List *rows = NIL;
-
-	for (int i = 0; i < key_count; i++)
-		ScanKeyInit(&keys[i], index->rd_index->indkey.values[i], BTEqualStrategyNumber, F_OIDEQ,
-					ObjectIdGetDatum(i == 0 ? first : second));
-
-	SysScanDesc scan = systable_beginscan(table, index_id, true, NULL, key_count, keys);
-
-	while ((tuple = systable_getnext(scan)) != NULL)
-	{
-		HeapTuple copy = heap_copytuple(tuple);
-
-		rows = lappend(rows, GETSTRUCT(copy));
-	}
-	systable_endscan(scan);
-	index_close(index, AccessShareLock);
-	table_close(table, AccessShareLock);
-	return rows;
-}
-
 static void
 reach(Walk *walk, Oid relid)
 {
@@ -143,7 +113,8 @@ reach(Walk *walk, Oid relid)
 static void
 reach_mentioned(Walk *walk, Oid catalog, Oid object)
 {
-	each (FormData_pg_depend, link, catalog_rows(DependRelationId, DependDependerIndexId, catalog, object))
+	each (FormData_pg_depend, link,
+		  system_rows(DependRelationId, DependDependerIndexId, catalog, object, NULL))
 		if (link->refclassid == RelationRelationId)
 			reach(walk, link->refobjid);
 }
@@ -153,17 +124,17 @@ static void
 reach_behind(Walk *walk, Oid relid)
 {
 	each (FormData_pg_inherits, link,
-		  catalog_rows(InheritsRelationId, InheritsParentIndexId, relid, InvalidOid))
+		  system_rows(InheritsRelationId, InheritsParentIndexId, relid, InvalidOid, NULL))
 		reach(walk, link->inhrelid);
 	if (get_rel_relkind(relid) == RELKIND_VIEW)
 		each (FormData_pg_rewrite, rule,
-			  catalog_rows(RewriteRelationId, RewriteRelRulenameIndexId, relid, InvalidOid))
+			  system_rows(RewriteRelationId, RewriteRelRulenameIndexId, relid, InvalidOid, NULL))
 			reach_mentioned(walk, RewriteRelationId, rule->oid);
 	each (FormData_pg_attrdef, fill,
-		  catalog_rows(AttrDefaultRelationId, AttrDefaultIndexId, relid, InvalidOid))
+		  system_rows(AttrDefaultRelationId, AttrDefaultIndexId, relid, InvalidOid, NULL))
 		reach_mentioned(walk, AttrDefaultRelationId, fill->oid);
 	each (FormData_pg_depend, link,
-		  catalog_rows(DependRelationId, DependReferenceIndexId, RelationRelationId, relid))
+		  system_rows(DependRelationId, DependReferenceIndexId, RelationRelationId, relid, NULL))
 		if (link->classid == RelationRelationId && get_rel_relkind(link->objid) == RELKIND_SEQUENCE)
 			reach(walk, link->objid);
 }
@@ -172,7 +143,7 @@ static void
 reach_parents(Walk *walk, Oid relid)
 {
 	each (FormData_pg_inherits, link,
-		  catalog_rows(InheritsRelationId, InheritsRelidSeqnoIndexId, relid, InvalidOid))
+		  system_rows(InheritsRelationId, InheritsRelidSeqnoIndexId, relid, InvalidOid, NULL))
 		reach(walk, link->inhparent);
 }
 

@@ -1,7 +1,8 @@
 /*
  * A source's values can change with no write to any row: a view or a function is replaced, another table
  * takes its place, an enum label is renamed. A load stores these premises, and compares them in each run.
- * Only fixed statements about the catalogs run here, on this server or the source's.
+ * Only fixed statements about the catalogs run here, on this server or the source's. local_premises.c
+ * gives the same results for ordinary sources, and has to follow any change to them.
  */
 #include "delta_load.h"
 
@@ -11,20 +12,8 @@
 #include "utils/cash.h"
 
 #include "catalog/query.h"
+#include "source/local_premises.h"
 #include "source/premises.h"
-
-/* The columns of the statements below. The first five are also the parts of a stored premise. */
-enum
-{
-	AT_ID,
-	AT_INNER,
-	AT_OUTER,
-	AT_NAME,
-	AT_PORTABLE,
-	AT_EFFECT,
-	AT_COLUMNS,
-	AT_CHANGE
-};
 
 /*
  * The CTE "functions": those that the objects in the CTE "calls" lead to. PostgreSQL does not record what a
@@ -153,13 +142,10 @@ static const char *const key_sql =
 	"    'the source has inheritance children now, whose rows can repeat a key' FROM root "
 	"  WHERE relkind = 'r' AND $3::text::name[] <> '{}' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = root.oid OFFSET 0) ";
 
-/*
- * Turns the CTE "found" into the result. A definition that was printed and parsed again, as in a restore, can
- * differ in its casts, aliases and parentheses, so the portable form leaves those out.
- */
+/* Turns the CTE "found" into the result. */
 static const char *const result_sql =
 	"SELECT id, parsed, md5(body), name, md5(regexp_replace(translate(portable, '\"', ''),"
-	"    '::[[:alnum:]_.]+( varying| precision| with(out)? time zone)?([[][]])?| AS [^ ,)[:space:]]+|[()[:space:]]',"
+	"    '" UNPORTABLE_PATTERN "',"
 	"    '', 'g')), effect, columns, change "
 	"FROM found AS f(effect, id, parsed, body, name, portable, columns, change) ORDER BY 1";
 
@@ -189,8 +175,8 @@ this_database(void)
 	return psprintf(UINT64_FORMAT ":%u", GetSystemIdentifier(), MyDatabaseId);
 }
 
-/* Returns an array literal of the names that these columns have on the server that holds the rows. */
-static char *
+/* Returns the names that these columns have on the server that holds the rows. */
+static List *
 real_names(const Source *source, const List *local_names)
 {
 	List *names = NIL;
@@ -198,7 +184,7 @@ real_names(const Source *source, const List *local_names)
 	each (ColumnFacts, facts, source->facts)
 		if (facts->name && has_text(local_names, facts->name))
 			names = lappend(names, facts->real_name);
-	return texts_to_literal(names);
+	return names;
 }
 
 /* Says whether any of the columns may have a type that types_sql has something to say about. */
@@ -245,11 +231,16 @@ premises_of(const Source *source, const char *label, const List *column_names, c
 	char *database = pnstrdup(source->origin, strrchr(source->origin, ':') - source->origin);
 
 	/* The questions for another server share a statement only if they have the same text. */
-	List *rows = ask(source, premises_sql(source->remote || types_matter(source, column_names)),
-					 TEXTS(texts_to_literal(list_make1(source->name)), real_names(source, column_names),
-						   real_names(source, key_names), source->remote ? "t" : "f", database));
+	bool with_types = source->remote || types_matter(source, column_names);
+	List *columns = real_names(source, column_names);
+	List *key = real_names(source, key_names);
+	List *rows;
 	List *premises = NIL;
 
+	if (with_types || !local_premise_rows(source->relid, columns, key, &rows))
+		rows = ask(source, premises_sql(with_types),
+				   TEXTS(texts_to_literal(list_make1(source->name)), texts_to_literal(columns),
+						 texts_to_literal(key), source->remote ? "t" : "f", database));
 	each (char *, row, rows)
 	{
 		Premise *premise = premise_from_row(row, database, label);

@@ -81,6 +81,23 @@ SELECT traced('SELECT c.id, s.at FROM customer c
                LEFT JOIN LATERAL (SELECT at FROM sale WHERE customer = c.id ORDER BY at LIMIT 1) AS s ON true');
 SELECT why('SELECT id, (SELECT count(*) FROM sale) FROM customer');
 
+-- Columns that a subquery has joined on stand for each other outside it, unless an outer join may null one.
+CREATE VIEW paired AS SELECT s.id, s.customer, c.id AS matched FROM sale s JOIN customer c ON c.id = s.customer;
+SELECT traced('SELECT id, matched, count(*) OVER (PARTITION BY customer) FROM paired');
+SELECT traced('SELECT p.id, p.matched FROM paired p LEFT JOIN line l ON l.sale = p.customer');
+SELECT why('WITH p AS (SELECT s.id, s.customer, c.id AS matched FROM sale s LEFT JOIN customer c ON c.id = s.customer)
+            SELECT id, matched, count(*) OVER (PARTITION BY customer) FROM p');
+
+-- A table that is outer-joined to the nullable side is traced if it has no say in which rows match.
+CREATE VIEW placed AS SELECT s.id, s.customer, c.id AS found, c.city FROM sale s LEFT JOIN customer c ON c.id = s.customer;
+SELECT traced('SELECT l.id, l.sale, p.customer, p.city FROM line l LEFT JOIN placed p ON p.id = l.sale');
+SELECT why('SELECT l.id, l.sale, p.customer FROM line l LEFT JOIN ' || rest)
+FROM (VALUES ('placed p ON p.id = l.sale AND p.found > 0'),
+             ('(SELECT * FROM placed WHERE found IS NULL) p ON p.id = l.sale'),
+             ('(placed p JOIN sale o ON o.id = p.id AND p.found > 0) ON p.id = l.sale'),
+             ('(placed p CROSS JOIN generate_series(1, p.found)) ON p.id = l.sale'),
+             ('paired p ON p.id = l.sale')) AS v (rest);
+
 -- Equal values need not be identical, and only the default equality counts.
 SELECT traced('SELECT rate, count(*) FROM sale GROUP BY rate', '{rate}');
 SELECT why('SELECT rate::text AS id, count(*) FROM sale GROUP BY rate');

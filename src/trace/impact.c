@@ -25,6 +25,7 @@ copy_impact(const Impact *impact)
 	copy->facts = list_copy(impact->facts);
 	copy->nulled = bms_copy(impact->nulled);
 	copy->not_null = list_copy(impact->not_null);
+	copy->spared = list_copy(impact->spared);
 	return copy;
 }
 

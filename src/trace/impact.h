@@ -27,8 +27,10 @@ typedef struct Impact
 	List *facts;       /* Fact */
 	Bitmapset *nulled; /* the range table entries for which an outer join has put NULLs in these rows */
 	List *not_null;    /* the values that cannot be NULL if any row changes */
+	List *spared;      /* Var: see spared.c; attribute 0 stands for all columns of an entry */
 	char *obstacle;    /* once no fact about the table's row is left, a sentence that says why */
 	char *remedy;      /* then a change of the view that would help, if one is known */
+	char *lookup;      /* then an object for the option `follow` that would help, if one is known */
 } Impact;
 
 extern Impact *copy_impact(const Impact *impact);

@@ -14,7 +14,9 @@
 #include "rewrite/rewriteManip.h"
 
 #include "trace/equality.h"
+#include "trace/lookup.h"
 #include "trace/stages.h"
+#include "trace/steady.h"
 
 /* Turns COALESCE(a, b, c) into COALESCE(COALESCE(a, b), c), whose first part a full join may be joined on. */
 static Node *
@@ -189,6 +191,13 @@ is_aggregated(const Query *query)
 	return query->hasAggs || query->groupClause || query->groupingSets || query->havingQual;
 }
 
+/* Says whether the query may return a total over all rows, which it does even if none satisfies WHERE. */
+bool
+has_total(const Query *query)
+{
+	return is_aggregated(query) && (query->groupClause == NIL || query->groupingSets);
+}
+
 static void
 through_aggregation(const Level *level, Impact *impact)
 {
@@ -199,7 +208,13 @@ through_aggregation(const Level *level, Impact *impact)
 	else if (query->groupClause == NIL)
 		impact_block(impact, level, "an aggregate without GROUP BY");
 	else
+	{
+		Impact *before = copy_impact(impact);
+
 		through_groups(level, impact, query->groupClause, dependent_facts(level, impact), "GROUP BY");
+		if (impact->obstacle && before->obstacle == NULL)
+			impact->lookup = lookup_to_suggest(level, before);
+	}
 }
 
 /*
@@ -269,6 +284,56 @@ through_set_operation(Impact *impact, const SetOperationStmt *operation)
 			facts = lappend(facts, fact);
 	}
 	impact->facts = facts;
+}
+
+/* Returns an Equality between a column of a query's result and each other one that has to equal it. */
+static List *
+equalities_with(const Level *level, const List *equalities, TargetEntry *item, int entry)
+{
+	Node *expression = in_base_terms(level, (Node *) item->expr);
+	Node *column = (Node *) makeVarFromTargetEntry(entry, item);
+	Impact known = {.facts = list_make1(restate(&(Fact){.value = column}, expression))};
+	List *found = NIL;
+
+	if (!is_steady(expression) || !contain_var_clause(expression))
+		return NIL;
+	impact_deduce(&known, equalities);
+
+	/* The first fact is the one that was given, so without another this column is equated with nothing. */
+	each (TargetEntry, other, list_length(known.facts) > 1 ? level->query->targetList : NIL)
+	{
+		Fact *fact = other->resjunk || other == item
+						 ? NULL
+						 : fact_for(&known, in_base_terms(level, (Node *) other->expr));
+
+		if (fact == NULL || OidIsValid(fact->collation) || !equal(without_widening(fact->value), column))
+			continue;
+
+		Equality *equality = palloc(sizeof(Equality));
+
+		*equality = (Equality){.sides = {column, (Node *) makeVarFromTargetEntry(entry, other)},
+							   .strict = list_member(known.not_null, column)};
+		found = lappend(found, equality);
+	}
+	return found;
+}
+
+/*
+ * Given each Equality that holds after FROM and WHERE, returns those between the columns of the query's
+ * result, which is range table entry `entry` of the query that reads it.
+ */
+List *
+equalities_of_result(const Level *level, const List *equalities, int entry)
+{
+	const Query *query = level->query;
+	List *found = NIL;
+
+	if (equalities == NIL || has_total(query))
+		return NIL;
+	each (TargetEntry, item, query->targetList)
+		if (!item->resjunk)
+			found = list_concat(found, equalities_with(level, equalities, item, entry));
+	return found;
 }
 
 /* Restates an impact for the query around this one, where this one's result is range table entry `entry`. */

@@ -82,13 +82,18 @@ refuse_impact(const TraceRequest *request, const Impact *impact, const List *vie
 			"The columns that follow from its row have a type or collation by which rows cannot be looked up.";
 		remedy = "Add the column that it is joined on to the view";
 	}
+
+	char *hint =
+		psprintf("%s which rows it affects with %s. There, {} stands for all rows.",
+				 remedy ? psprintf("%s, or say", remedy) : "Say", follow_example(impact->table, EXAMPLE_USE));
+
+	if (impact->lookup && remedy)
+		hint = psprintf("%s, or have the group looked up with %s.", remedy,
+						follow_example(impact->table, impact->lookup));
 	ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 			errmsg("load \"%s\": cannot tell which rows of view %s a change to table %s affects",
 				   request->load_name, relation_label(request->view), relation_label(impact->table)),
-			errdetail("%s", obstacle),
-			errhint("%s which rows it affects with %s. There, {} stands for all rows.",
-					remedy ? psprintf("%s, or say", remedy) : "Say",
-					follow_example(impact->table, EXAMPLE_USE)));
+			errdetail("%s", obstacle), errhint("%s", hint));
 }
 
 /* Returns the pairings by which a run finds the rows of an impact, or NIL if it computes them all. */
@@ -236,6 +241,11 @@ trace_view(const TraceRequest *request)
 		if (list_member_oid(named, impact->table))
 			continue;
 		check_kind(request, impact->table);
+
+		/* An entry of follow would replace the table's other uses, and one lookup cannot rely on another. */
+		each (Impact, other, impact->lookup ? impacts : NIL)
+			if (other != impact && (other->table == impact->table || !impact_is_traced(other)))
+				impact->lookup = NULL;
 		uses = add_use(
 			uses, (Use){.table = impact->table,
 						.only = impact->only,

@@ -19,6 +19,7 @@
 #include "rewrite/rewriteHandler.h"
 
 #include "trace/equality.h"
+#include "trace/spared.h"
 #include "trace/stages.h"
 #include "trace/steady.h"
 #include "trace/walk.h"
@@ -34,6 +35,14 @@ typedef struct SubqueryWalk
 	List *impacts;
 } SubqueryWalk;
 
+/* The equalities between the columns of a view or subquery in FROM. Each join above it asks for them. */
+typedef struct KnownOutput
+{
+	const RangeTblEntry *entry;
+	List *equalities;
+} KnownOutput;
+
+static Query *query_of_view(Oid relid, Findings *findings);
 static List *walk_query(Level level, int entry);
 static List *walk_from(const Level *level, Node *item);
 
@@ -53,6 +62,46 @@ entries_of(Node *item)
 }
 
 static List *equalities_of(const Level *level, Node *item);
+
+/* Returns the WITH query that an entry refers to, and moves *level out to the query that has it. */
+static const CommonTableExpr *
+find_cte(const Level **level, const RangeTblEntry *entry)
+{
+	for (Index up = 0; up < entry->ctelevelsup; up++)
+		*level = (*level)->outer;
+	each (CommonTableExpr, cte, (*level)->query->cteList)
+		if (same_text(cte->ctename, entry->ctename))
+			return cte;
+	elog(ERROR, "could not find WITH query \"%s\"", entry->ctename);
+}
+
+/* Returns an Equality for each that holds between the columns of a view or subquery in FROM. */
+static List *
+equalities_of_entry(const Level *level, int number)
+{
+	const RangeTblEntry *entry = rt_fetch(number, level->query->rtable);
+	Level inner = {NULL, level, level->view, level->findings};
+
+	each (KnownOutput, known, level->findings->known_outputs)
+		if (known->entry == entry)
+			return list_copy(known->equalities);
+	if (entry->rtekind == RTE_SUBQUERY)
+		inner.query = entry->subquery;
+	else if (entry->rtekind == RTE_CTE && !entry->self_reference)
+		inner.query = castNode(Query, find_cte(&inner.outer, entry)->ctequery);
+	else if (entry->rtekind == RTE_RELATION && get_rel_relkind(entry->relid) == RELKIND_VIEW)
+		inner = (Level){query_of_view(entry->relid, level->findings), NULL, entry->relid, level->findings};
+	else
+		return NIL;
+	spell_out_grouping(inner.query);
+
+	KnownOutput *known = palloc(sizeof(KnownOutput));
+
+	*known = (KnownOutput){
+		entry, equalities_of_result(&inner, equalities_of(&inner, (Node *) inner.query->jointree), number)};
+	level->findings->known_outputs = lappend(level->findings->known_outputs, known);
+	return list_copy(known->equalities);
+}
 
 /* Returns an Equality for each that holds where a join has found a match. */
 static List *
@@ -76,9 +125,11 @@ equalities_of(const Level *level, Node *item)
 		each (Node, member, ((FromExpr *) item)->fromlist)
 			found = list_concat(found, equalities_of(level, member));
 	}
-	else if (IsA(item, JoinExpr) && join->jointype == JOIN_INNER)
+	else if (IsA(item, RangeTblRef))
+		found = equalities_of_entry(level, ((RangeTblRef *) item)->rtindex);
+	else if (join->jointype == JOIN_INNER)
 		found = equalities_of_match(level, join);
-	else if (IsA(item, JoinExpr) && join->jointype != JOIN_FULL)
+	else if (join->jointype != JOIN_FULL)
 		found = equalities_of(level, join->jointype == JOIN_LEFT ? join->larg : join->rarg);
 	return found;
 }
@@ -112,6 +163,7 @@ walk_sublink(const Level *level, const SubLink *link, bool null_is_false)
 	{
 		impact_deduce(impact, equalities);
 		impact_forget(impact, bms_make_singleton(entry));
+		impact->spared = NIL;
 		note_obstacle(impact,
 					  psprintf("A subquery of view %s reads it without an equality to the outer row.",
 							   relation_label(level->view)),
@@ -213,18 +265,11 @@ static List *
 walk_cte(const Level *level, const RangeTblEntry *entry, int number)
 {
 	const Level *owner = level;
-	const CommonTableExpr *cte = NULL;
 
 	if (entry->self_reference)
 		return NIL;
-	for (Index up = 0; up < entry->ctelevelsup; up++)
-		owner = owner->outer;
-	each (CommonTableExpr, candidate, owner->query->cteList)
-		if (same_text(candidate->ctename, entry->ctename))
-			cte = candidate;
-	if (cte == NULL)
-		elog(ERROR, "could not find WITH query \"%s\"", entry->ctename);
 
+	const CommonTableExpr *cte = find_cte(&owner, entry);
 	List *impacts = walk_subquery(owner, cte->ctequery, number);
 
 	each (Impact, impact, impacts)
@@ -278,11 +323,21 @@ without_match(const Impact *impact, Node *side)
  * Returns what an impact becomes in a join. It is one on the input `side`, or on the condition if that is
  * NULL. Besides the pairs that match, an outer join changes the rows that get their first match or lose their
  * last. Those have NULLs in place of the changed row, so only the facts about its partners hold for them.
+ * There are no such rows if the condition reads only spared columns of that input.
  */
 static List *
-through_join(const JoinExpr *join, const List *equalities, Impact *impact, Node *side)
+through_join(const Level *level, const JoinExpr *join, const List *equalities, Impact *impact, Node *side)
 {
 	Node *nullable = join->jointype == JOIN_LEFT ? join->rarg : join->larg;
+	Node *preserved = join->jointype == JOIN_LEFT ? join->larg : join->rarg;
+	Bitmapset *partners = entries_of(side == join->larg ? join->rarg : join->larg);
+	bool keeps_matches = join->jointype != JOIN_FULL && is_spared(level, impact, join->quals, partners);
+
+	if (keeps_matches)
+		spare_entries(impact, partners);
+	else if (join->jointype == JOIN_INNER || join->jointype == JOIN_FULL || side != preserved)
+		impact->spared = NIL;
+
 	Impact *matched = copy_impact(impact);
 	List *impacts = list_make1(matched);
 
@@ -292,10 +347,13 @@ through_join(const JoinExpr *join, const List *equalities, Impact *impact, Node 
 		impacts = lappend(impacts, without_match(side == join->larg ? impact : matched, join->rarg));
 		impacts = lappend(impacts, without_match(side == join->rarg ? impact : matched, join->larg));
 	}
-	else if (join->jointype != JOIN_INNER && side && side != nullable)
+	else if (join->jointype != JOIN_INNER && side == preserved)
 		return list_make1(impact);
-	else if (join->jointype != JOIN_INNER)
+	else if (join->jointype != JOIN_INNER && !keeps_matches)
+	{
 		impact_forget(matched, entries_of(nullable));
+		spare_entries(matched, entries_of(preserved));
+	}
 	return impacts;
 }
 
@@ -311,7 +369,7 @@ walk_join(const Level *level, const JoinExpr *join)
 
 		each (Impact, impact, inputs)
 		{
-			List *kinds = through_join(join, equalities, impact, side);
+			List *kinds = through_join(level, join, equalities, impact, side);
 
 			if (list_length(kinds) > 1 && list_length(inputs) > MAX_SPLIT_IMPACTS)
 				kinds = list_make1(impacts_merged(kinds, equalities_in(in_base_terms(level, join->quals))));
@@ -416,9 +474,7 @@ walk_query(Level level, int entry)
 
 	each (Impact, impact, impacts)
 		impact_deduce(impact, equalities);
-
-	/* A total over all rows is returned even if none satisfies the equalities. */
-	if (is_aggregated(query) && (query->groupClause == NIL || query->groupingSets))
+	if (has_total(query))
 		equalities = NIL;
 	each (Impact, impact, walk_later_clauses(&level))
 	{
@@ -428,7 +484,10 @@ walk_query(Level level, int entry)
 	each (Impact, impact, impacts)
 		results = list_concat(results, through_stages(&level, impact, equalities));
 	each (Impact, impact, results)
+	{
 		through_select_list(&level, impact, entry);
+		impact->spared = spared_outputs(&level, impact, entry);
+	}
 	return results;
 }
 
@@ -438,6 +497,7 @@ walk_view(Oid view, Findings *findings)
 {
 	Query *query = query_of_view(view, findings);
 
+	findings->view = view;
 	findings->one_row = has_one_row(query);
 	return walk_query((Level){query, NULL, view, findings}, VIEW_ROW);
 }

@@ -10,8 +10,10 @@
 /* What a walk has found, apart from the impacts. */
 typedef struct Findings
 {
-	List *unsteady; /* see add_unsteady_parts() */
-	bool one_row;   /* the view has at most one row, whatever its tables hold */
+	Oid view;            /* where the walk began */
+	List *known_outputs; /* what walk.c has worked out about the views and subqueries in FROM */
+	List *unsteady;      /* see add_unsteady_parts() */
+	bool one_row;        /* the view has at most one row, whatever its tables hold */
 } Findings;
 
 /* A query, and those that it stands in. */

@@ -44,6 +44,9 @@ SELECT traced('SELECT s.id, s.customer, c.city FROM sale s LEFT JOIN customer c 
 SELECT traced('SELECT s.id, s.customer, c.city FROM customer c RIGHT JOIN sale s ON c.id = s.customer');
 SELECT traced('SELECT s.id, c.id AS customer FROM sale s LEFT JOIN customer c ON c.id = s.customer');
 SELECT why('SELECT s.id, c.id AS customer FROM sale s LEFT JOIN customer c ON c.id < s.customer');
+SELECT traced('SELECT s.id, c.id AS customer FROM sale s LEFT JOIN customer c ON c.id = s.customer WHERE c.rate > 0');
+SELECT why('SELECT s.id, c.id AS customer FROM sale s LEFT JOIN customer c ON c.id = s.customer ' || rest)
+FROM (VALUES ('WHERE c.rate > 0 OR s.rate > 0'), ('WHERE c.id IS NULL'), ('LEFT JOIN line l ON l.id = s.id AND c.rate > 0')) AS v (rest);
 SELECT traced('SELECT id, city, parent FROM customer FULL JOIN sale USING (id)');
 SELECT traced('SELECT c.id, s.id AS sale, s.customer FROM customer c FULL JOIN sale s ON c.id = s.customer', '{id,sale}');
 SELECT traced('SELECT coalesce(c.id, s.id, p.id) AS id FROM customer c FULL JOIN sale s ON s.id = c.id
@@ -134,6 +137,8 @@ SELECT traced('SELECT oid AS id FROM pg_class');
 CREATE FUNCTION lines_of(int) RETURNS bigint STABLE LANGUAGE sql AS 'SELECT count(*) FROM line WHERE sale = $1';
 CREATE VIEW counted AS SELECT id, lines_of(id) FROM sale;
 SELECT traced('TABLE counted', follow => '{" LINE ": {"ID": "line.sale"}}');
+CREATE FUNCTION age_of(int) RETURNS interval STABLE LANGUAGE sql AS 'SELECT now() - to_timestamp($1)';
+SELECT traced('SELECT *, age_of(id) FROM counted', follow => '{"line": null}');
 CREATE FUNCTION mislabelled(int) RETURNS bigint IMMUTABLE LANGUAGE sql AS 'SELECT sum FROM totals WHERE sale = $1';
 SELECT traced('SELECT id, mislabelled(id) FROM sale');
 SELECT traced('SELECT id FROM sale WHERE at > current_date AND at < now()');

@@ -26,7 +26,8 @@
 typedef struct Search
 {
 	const Definition *def;
-	List *texts; /* the SQL to start from, besides the views behind the source */
+	List *texts; /* the SQL to start from */
+	Oid source;  /* the relation to start from, if any */
 	Mentions found;
 	List *routines; /* OIDs of those that are called, in the order in which they were found */
 	List *views;    /* OIDs of those whose rules have been looked at */
@@ -167,8 +168,9 @@ add_body(Search *search, Oid routine)
 static void
 search_views(Search *search)
 {
-	foreach_oid (relid,
-				 relations_behind(lcons_oid(search->def->source, list_copy(search->found.read)), false))
+	List *start = OidIsValid(search->source) ? list_make1_oid(search->source) : NIL;
+
+	foreach_oid (relid, relations_behind(list_concat(start, search->found.read), false))
 	{
 		if (get_rel_relkind(relid) != RELKIND_VIEW || list_member_oid(search->views, relid))
 			continue;
@@ -235,7 +237,7 @@ search_load(void *arg)
 static Mentions
 try_search(Search search)
 {
-	if (search.texts == NIL && get_rel_relkind(search.def->source) != RELKIND_VIEW)
+	if (search.texts == NIL && search.routines == NIL && get_rel_relkind(search.source) != RELKIND_VIEW)
 		return search.found;
 
 	ErrorData *error = try_in_subtransaction(search_load, &search);
@@ -249,7 +251,7 @@ try_search(Search search)
 Mentions
 mentions_of(const Definition *def, List **known)
 {
-	return try_search((Search){.def = def, .texts = texts_of(def), .known = known});
+	return try_search((Search){.def = def, .texts = texts_of(def), .source = def->source, .known = known});
 }
 
 /* Returns the OIDs of the relations that the views behind the load's source and their routines name. */
@@ -258,5 +260,16 @@ mentioned_by_source(const Definition *def)
 {
 	List *known = NIL;
 
-	return try_search((Search){.def = def, .known = &known}).read;
+	return try_search((Search){.def = def, .source = def->source, .known = &known}).read;
+}
+
+/* Returns the OIDs of the relations that a routine names, itself or through its views and routines. */
+List *
+mentioned_by_routine(const Definition *def, Oid routine)
+{
+	List *known = NIL;
+	Search search = {.def = def, .known = &known};
+
+	add_routine(&search, routine);
+	return try_search(search).read;
 }

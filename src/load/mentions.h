@@ -12,5 +12,6 @@ typedef struct Mentions
 
 extern Mentions mentions_of(const Definition *def, List **known);
 extern List *mentioned_by_source(const Definition *def);
+extern List *mentioned_by_routine(const Definition *def, Oid routine);
 
 #endif

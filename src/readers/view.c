@@ -104,9 +104,7 @@ subscribe(const Load *load, bool positioned)
 static void
 view_define(Load *load)
 {
-	const Tracing *tracing = traced_view(load)->tracing;
-
-	each (TraceWarning, warning, list_concat_copy(tracing->warnings, trace_hidden_tables(load->def, tracing)))
+	each (TraceWarning, warning, trace_warnings(load->def, traced_view(load)->tracing))
 		load_report(WARNING, load->name, ERRCODE_WARNING, warning->hint, "%s", warning->message);
 	subscribe(load, false);
 }

@@ -178,7 +178,7 @@ explain_searches(Reading *reading)
 
 	each (char, line, view->tracing->lines)
 		explain_line(reading->sink->explanation, pstrdup(line));
-	each (TraceWarning, warning, view->tracing->warnings)
+	each (TraceWarning, warning, trace_warnings(reading->load->def, view->tracing))
 		warn(reading, warning->message, warning->hint);
 	each (Facet, facet, view->facets)
 		if (facet->indexes)

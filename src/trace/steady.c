@@ -96,16 +96,25 @@ uses_locale(const FuncExpr *call)
 	return strpbrk(pattern, "DGLSdgls") != NULL;
 }
 
-/* Returns the name of what makes this node unsteady, leaving its arguments aside, or NULL. */
-static char *
+static Unsteady *
+make_unsteady(char *name, Oid function)
+{
+	Unsteady *part = palloc(sizeof(Unsteady));
+
+	*part = (Unsteady){name, function};
+	return part;
+}
+
+/* Returns what makes this node unsteady, leaving its arguments aside, or NULL. */
+static Unsteady *
 unsteady_part(Node *node)
 {
 	Oid function = InvalidOid;
 
 	if (IsA(node, SQLValueFunction))
-		return deparse_expression(node, NIL, false, false);
+		return make_unsteady(deparse_expression(node, NIL, false, false), InvalidOid);
 	if (IsA(node, Var) && ((Var *) node)->varattno < 0 && ((Var *) node)->varattno != TableOidAttributeNumber)
-		return "a system column";
+		return make_unsteady("a system column", InvalidOid);
 	if (IsA(node, CoerceViaIO))
 	{
 		Node *input = (Node *) ((CoerceViaIO *) node)->arg;
@@ -119,7 +128,7 @@ unsteady_part(Node *node)
 		function = ((FuncExpr *) node)->funcid;
 	else if (!check_functions_in_node(node, is_unsteady_function, &function))
 		return NULL;
-	return psprintf("function %s", format_procedure(function));
+	return make_unsteady(psprintf("function %s", format_procedure(function)), function);
 }
 
 static bool
@@ -148,14 +157,17 @@ collect_unsteady(Node *node, void *found)
 	if (IsA(node, Query))
 		return query_tree_walker((Query *) node, collect_unsteady, found, 0);
 
-	char *part = unsteady_part(node);
+	Unsteady *part = unsteady_part(node);
 
+	each (Unsteady, known, *(List **) found)
+		if (part && same_text(known->name, part->name))
+			part = NULL;
 	if (part)
-		*(List **) found = add_text_once(*(List **) found, part);
+		*(List **) found = lappend(*(List **) found, part);
 	return expression_tree_walker(node, collect_unsteady, found);
 }
 
-/* Adds the names of all that can change a query's result without a write to a table that it names. */
+/* Adds an Unsteady for each such part of a query that the list lacks. */
 List *
 add_unsteady_parts(List *found, Query *query)
 {

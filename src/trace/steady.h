@@ -4,6 +4,13 @@
 
 #include "nodes/parsenodes.h"
 
+/* Something that can change a query's result without a write to a table that the query names. */
+typedef struct Unsteady
+{
+	char *name;   /* for messages */
+	Oid function; /* InvalidOid if it is none */
+} Unsteady;
+
 extern bool is_steady(Node *expression);
 extern List *add_unsteady_parts(List *found, Query *query);
 

@@ -11,6 +11,7 @@
 #include "load/mentions.h"
 #include "trace/choice.h"
 #include "trace/equality.h"
+#include "trace/steady.h"
 #include "trace/trace.h"
 #include "trace/walk.h"
 #include "util/inheritance.h"
@@ -259,19 +260,37 @@ trace_view(const TraceRequest *request)
 	foreach_oid (relid, tracing->ignored)
 		tracing->lines = lappend(tracing->lines,
 								 psprintf("Changes to %s are ignored (from follow).", relation_label(relid)));
-	each (char, unsteady, findings.unsteady)
-		tracing->warnings = lappend(tracing->warnings, make_warning(request->view, unsteady));
+	tracing->unsteady = findings.unsteady;
 	return tracing;
 }
 
+/* Says whether `follow` names a table that the function reads, which shows that the user has thought of it.
+ */
+static bool
+is_followed(const Definition *def, const Tracing *tracing, Oid function)
+{
+	List *named = list_copy(tracing->ignored);
+
+	each (Trace, trace, tracing->traces)
+		if (trace->followed)
+			named = lappend_oid(named, trace->table);
+	foreach_oid (relid, named ? mentioned_by_routine(def, function) : NIL)
+		if (list_member_oid(named, relid))
+			return true;
+	return false;
+}
+
 List *
-trace_hidden_tables(const Definition *def, const Tracing *tracing)
+trace_warnings(const Definition *def, const Tracing *tracing)
 {
 	List *known = list_copy(tracing->ignored);
 	List *warnings = NIL;
 
 	each (Trace, trace, tracing->traces)
 		known = lappend_oid(known, trace->table);
+	each (Unsteady, part, tracing->unsteady)
+		if (!is_followed(def, tracing, part->function))
+			warnings = lappend(warnings, make_warning(def->source, part->name));
 	foreach_oid (relid, mentioned_by_source(def))
 	{
 		char kind = get_rel_relkind(relid);

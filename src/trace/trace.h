@@ -58,7 +58,7 @@ typedef struct Tracing
 {
 	List *traces;   /* Trace; a table has several if the view uses it in several ways */
 	List *ignored;  /* the OIDs of the tables whose changes `follow` says to ignore */
-	List *warnings; /* TraceWarning */
+	List *unsteady; /* for trace_warnings() */
 	List *lines;    /* for explain() */
 } Tracing;
 
@@ -66,11 +66,12 @@ typedef struct Tracing
 extern Tracing *trace_view(const TraceRequest *request);
 
 /*
- * Returns a TraceWarning for each table that a function of the load's view seems to read, even one declared
- * IMMUTABLE, and that is neither traced nor ignored. It reads the functions' bodies, so it is not for each
- * run.
+ * Returns a TraceWarning for each function of the load's view that may read tables or the clock, unless
+ * `follow` names a table that it reads. There is also one for each table that a function seems to read, even
+ * one declared IMMUTABLE, and that is neither traced nor ignored. This reads the functions' bodies, so it is
+ * not for each run.
  */
-extern List *trace_hidden_tables(const Definition *def, const Tracing *tracing);
+extern List *trace_warnings(const Definition *def, const Tracing *tracing);
 
 /* Validates the option `follow` as a user typed it, and returns the JSON text to store. */
 extern char *follow_canonical(const char *load_name, Oid view, const char *follow);

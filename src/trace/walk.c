@@ -19,6 +19,7 @@
 #include "rewrite/rewriteHandler.h"
 
 #include "trace/equality.h"
+#include "trace/joins.h"
 #include "trace/spared.h"
 #include "trace/stages.h"
 #include "trace/steady.h"
@@ -50,15 +51,6 @@ static List *
 walk_subquery(const Level *level, Node *query, int entry)
 {
 	return walk_query((Level){castNode(Query, query), level, level->view, level->findings}, entry);
-}
-
-/* Returns the numbers of the range table entries that an item of FROM joins. */
-static Bitmapset *
-entries_of(Node *item)
-{
-	if (IsA(item, RangeTblRef))
-		return bms_make_singleton(((RangeTblRef *) item)->rtindex);
-	return bms_join(entries_of(castNode(JoinExpr, item)->larg), entries_of(castNode(JoinExpr, item)->rarg));
 }
 
 static List *equalities_of(const Level *level, Node *item);
@@ -94,6 +86,7 @@ equalities_of_entry(const Level *level, int number)
 	else
 		return NIL;
 	spell_out_grouping(inner.query);
+	simplify_joins(&inner);
 
 	KnownOutput *known = palloc(sizeof(KnownOutput));
 
@@ -468,6 +461,7 @@ walk_query(Level level, int entry)
 	check_stack_depth();
 	CHECK_FOR_INTERRUPTS();
 	spell_out_grouping(query);
+	simplify_joins(&level);
 
 	List *equalities = equalities_of(&level, (Node *) query->jointree);
 	List *impacts = walk_input(&level);

@@ -15,6 +15,7 @@
 #include "readers/view.h"
 #include "readers/view_batches.h"
 #include "readers/view_indexes.h"
+#include "util/inheritance.h"
 
 /* Looking rows up costs more for each than reading all, but is cheaper up to one in this many. */
 #define SHARE_TO_LOOK_UP 3
@@ -366,6 +367,28 @@ begin_pass(const Load *load, ViewPosition *position, const Inspection *inspectio
 			.base = position->base, .signature = traces_signature(load), .horizons = inspection->horizons};
 }
 
+/*
+ * Deals with a table that was attached after the snapshot. Queries read it as the snapshot shows it, and
+ * nothing has captured what happened to it between the two. So the next run starts again with the whole view.
+ * A transaction's own snapshot can be much older than the run, and then it is better to fail.
+ */
+static void
+check_attached_tables(Reading *reading, ViewPosition *position)
+{
+	each (Watched, table, traced_view(reading->load)->tables)
+	{
+		if (!has_gained_descendants(table->relid, view_snapshot(reading)))
+			continue;
+		if (IsolationUsesXactSnapshot())
+			load_error(reading->load->name, ERRCODE_T_R_SERIALIZATION_FAILURE, "Retry in a new transaction.",
+					   "a table was attached to %s after this transaction took its snapshot",
+					   relation_label(table->relid));
+		position->signature = list_make1("void");
+		reading->more |= reading->outline.limited;
+		reading->withholds = true;
+	}
+}
+
 /* Delivers the rows of a pass or of its next batch, and moves the position. */
 static void
 view_read(Reading *reading, Shard *shard)
@@ -389,6 +412,8 @@ view_read(Reading *reading, Shard *shard)
 	else
 		finished = read_all(reading, shard, affected);
 	affected_end(affected);
+	if (inspection->route != READ_CARRIED)
+		check_attached_tables(reading, position);
 
 	/* A pass that began under an earlier snapshot leaves the changes since then to the next. */
 	bool is_overtaken = inspection->resumes && inspection->changed != NIL;

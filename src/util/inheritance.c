@@ -7,9 +7,9 @@
 
 #include "util/inheritance.h"
 
-/* Follows pg_inherits from `relid`, up or down, without locking any table. */
+/* Follows pg_inherits from `relid`, up or down, without locking any table. A NULL snapshot is the latest. */
 static List *
-with_relatives(Oid relid, bool upwards)
+with_relatives(Oid relid, bool upwards, Snapshot snapshot)
 {
 	Relation inherits = table_open(InheritsRelationId, AccessShareLock);
 	List *found = list_make1_oid(relid);
@@ -24,7 +24,7 @@ with_relatives(Oid relid, bool upwards)
 					BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(list_nth_oid(found, i)));
 
 		SysScanDesc scan = systable_beginscan(
-			inherits, upwards ? InheritsRelidSeqnoIndexId : InheritsParentIndexId, true, NULL, 1, &key);
+			inherits, upwards ? InheritsRelidSeqnoIndexId : InheritsParentIndexId, true, snapshot, 1, &key);
 
 		while ((tuple = systable_getnext(scan)) != NULL)
 		{
@@ -42,7 +42,7 @@ with_relatives(Oid relid, bool upwards)
 List *
 with_ancestors(Oid relid)
 {
-	return with_relatives(relid, true);
+	return with_relatives(relid, true, NULL);
 }
 
 /*
@@ -51,5 +51,13 @@ with_ancestors(Oid relid)
 List *
 with_descendants(Oid relid)
 {
-	return with_relatives(relid, false);
+	return with_relatives(relid, false, NULL);
+}
+
+/* Says whether the relation has a partition or child, at any depth, that it did not have for the snapshot. */
+bool
+has_gained_descendants(Oid relid, Snapshot snapshot)
+{
+	return has_subclass(relid) &&
+		   list_difference_oid(with_descendants(relid), with_relatives(relid, false, snapshot)) != NIL;
 }

@@ -4,5 +4,6 @@
 
 extern List *with_ancestors(Oid relid);
 extern List *with_descendants(Oid relid);
+extern bool has_gained_descendants(Oid relid, Snapshot snapshot);
 
 #endif

@@ -211,6 +211,23 @@ SELECT step('total');
 TRUNCATE tally;
 SELECT step('total'), step('total'), drop_load('total');
 
+-- The library of version 0.1.0, which a writer may still have loaded, needs all key_columns to exist.
+CREATE TABLE slotted (note text, a int, b int, c int);
+CREATE VIEW slots AS SELECT slots, key_columns FROM delta_load.capture WHERE source = 'slotted'::regclass;
+CREATE VIEW slot_total AS SELECT 1 AS id, count(*) FROM slotted;
+CREATE VIEW slot_b AS SELECT DISTINCT b FROM slotted;
+CREATE VIEW slot_c AS SELECT DISTINCT c FROM slotted;
+SELECT define('slot_total', '{id}'), rows('slots');
+ALTER TABLE slotted RENAME a TO z;
+TABLE slots;
+ALTER TABLE slotted DROP z;
+TABLE slots;
+SELECT define('slot_b', '{b}'), define('slot_c', '{c}'), drop_load('slot_b');
+ALTER TABLE slotted RENAME c TO y;
+TABLE slots;
+INSERT INTO slotted VALUES ('', 1, 2);
+SELECT step('slot_total');
+
 -- Each table takes the rights of capture, and of reading just the captured columns.
 CREATE ROLE regress_watcher;
 GRANT USAGE ON SCHEMA delta_load TO regress_watcher;
@@ -241,6 +258,10 @@ SELECT try($$SELECT keys FROM delta_load.shadow$$);
 SELECT try($$SELECT untrack('staff', 'secrets')$$);
 SELECT step('teams');
 RESET ROLE;
+CREATE SCHEMA closed;
+ALTER TABLE staff SET SCHEMA closed;
+SELECT try($$SELECT go('teams')$$);
+ALTER TABLE closed.staff SET SCHEMA public;
 ALTER TABLE staff ENABLE ROW LEVEL SECURITY;
 SELECT try($$SELECT go('teams')$$);
 SELECT try($$SELECT count(*) FROM changes('teams')$$);

@@ -125,6 +125,7 @@ ALTER TABLE delta_load.shard_position
 -- A table may have a watch for the loads of views, beside the capture by its key.
 ALTER TABLE delta_load.capture
     ADD for_views boolean NOT NULL DEFAULT false,
+    ADD slots text[],
     DROP CONSTRAINT capture_source_key,
     ADD CONSTRAINT capture_source_key UNIQUE (source, for_views);
 ALTER TABLE delta_load.capture_reader ADD of_view boolean NOT NULL DEFAULT false, ADD columns text[];
@@ -599,7 +600,8 @@ COMMENT ON FUNCTION delta_load.captures IS 'Internal: the rows of delta_load.tra
 COMMENT ON FUNCTION delta_load.tracked_sources IS 'Internal: the rows of delta_load.tracked that have a key.';
 COMMENT ON COLUMN delta_load.tracked.key_columns IS 'The key that is recorded for a change; NULL in a row for views.';
 COMMENT ON COLUMN delta_load.tracked.view_columns IS 'The columns that are recorded for the loads of views instead.';
-COMMENT ON COLUMN delta_load.capture.key_columns IS 'The columns that are recorded. An empty name is a vacant place.';
+COMMENT ON COLUMN delta_load.capture.key_columns IS 'The columns that are recorded, and a stand-in for each vacant slot.';
+COMMENT ON COLUMN delta_load.capture.slots IS 'The columns that are recorded for views. An empty name is a vacant slot.';
 COMMENT ON COLUMN delta_load.capture.for_views IS 'It records what the loads of views need, and not a key.';
 COMMENT ON COLUMN delta_load.capture_reader.of_view IS 'The source of the load is a view that reads the table.';
 COMMENT ON COLUMN delta_load.capture_reader.columns IS 'The columns that such a load needs.';

@@ -26,7 +26,7 @@ static bool
 records_any(const Capture *capture, const List *columns)
 {
 	each (char, name, columns)
-		if (has_text(capture->key_columns, name))
+		if (has_text(slots_of(capture), name))
 			return true;
 	return false;
 }
@@ -99,7 +99,7 @@ watches_follow_renamed_label(void)
 	{
 		bool concerned = false;
 
-		each (char, name, capture->key_columns)
+		each (char, name, slots_of(capture))
 		{
 			Oid type = get_atttype(capture->source, get_attnum(capture->source, name));
 

@@ -18,6 +18,7 @@
 #include "capture/buffer.h"
 #include "capture/keys.h"
 #include "capture/shadow.h"
+#include "capture/slots.h"
 #include "capture/trim.h"
 
 #define KEYS_PER_ENTRY 200
@@ -221,7 +222,7 @@ layout_for(const Capture *capture, Relation relation)
 {
 	KeyLayout layout = {.capture_id = capture->capture_id, .shadow = capture->shadow, .prints_alike = true};
 
-	each (char, name, capture->key_columns)
+	each (char, name, slots_of(capture))
 	{
 		AttrNumber number = get_attnum(RelationGetRelid(relation), name);
 		bool is_varlena;
@@ -242,7 +243,7 @@ layout_for(const Capture *capture, Relation relation)
 		layout.prints_alike &= type_is_integer(type) || type == TEXTOID || type == VARCHAROID ||
 							   type == UUIDOID || type == NUMERICOID;
 	}
-	layout.width = list_length(capture->key_columns);
+	layout.width = list_length(slots_of(capture));
 	return layout;
 }
 

@@ -6,10 +6,9 @@
 #include "util/inheritance.h"
 
 static const Field capture_fields[] = {
-	FIELD(Capture, INT4, capture_id), FIELD(Capture, OID, source),
-	FIELD(Capture, OID, shadow),      FIELD(Capture, LIST, key_columns),
-	FIELD(Capture, TEXT, retention),  FIELD(Capture, BOOL, explicit),
-	FIELD(Capture, BOOL, for_views),  {NULL, 0, 0},
+	FIELD(Capture, INT4, capture_id),  FIELD(Capture, OID, source),     FIELD(Capture, OID, shadow),
+	FIELD(Capture, LIST, key_columns), FIELD(Capture, TEXT, retention), FIELD(Capture, BOOL, explicit),
+	FIELD(Capture, BOOL, for_views),   FIELD(Capture, LIST, slots),     {NULL, 0, 0},
 };
 
 static const Field subscription_fields[] = {

@@ -24,6 +24,7 @@ typedef struct Capture
 	char *retention;   /* how long unread entries are kept; NULL for no limit */
 	bool explicit;     /* started by track(), so it outlives its subscribers */
 	bool for_views;    /* it is a watch */
+	List *slots;       /* of a watch; see slots.c */
 } Capture;
 
 /* A subscriber to a capture: a row of delta_load.capture_reader. Only a run of its load changes it. */

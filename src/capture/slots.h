@@ -4,9 +4,11 @@
 
 #include "capture/capture.h"
 
-/* Stands in a watch's key_columns for a column that is no longer recorded. No column has this name. */
+/* Stands in a watch's slots for a column that is no longer recorded. No column has this name. */
 #define VACANT_SLOT ""
 
+extern List *slots_of(const Capture *capture);
+extern void slots_set(Capture *watch, List *slots);
 extern List *recorded_columns(const Capture *capture);
 extern void slots_add(Capture *watch, const List *columns);
 extern void slots_vacate(Capture *watch, const char *column);

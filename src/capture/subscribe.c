@@ -80,6 +80,10 @@ Datum
 delta_load_capture_subscribe(PG_FUNCTION_ARGS)
 {
 	PreventCommandIfReadOnly("capture_subscribe()");
+
+	/* Whoever stops a capture locks the source before LOCK_CAPTURE. */
+	if (capture_of(PG_GETARG_OID(0)))
+		LockRelationOid(PG_GETARG_OID(0), AccessShareLock);
 	catalog_lock(LOCK_CAPTURE, PG_GETARG_OID(0), ShareLock, true);
 
 	Call call = checked_call(fcinfo);

@@ -8,6 +8,7 @@
 
 #include "capture/buffer.h"
 #include "capture/install.h"
+#include "capture/locking.h"
 #include "capture/roster.h"
 #include "capture/shadow.h"
 #include "capture/slots.h"
@@ -266,7 +267,7 @@ try_to_stop(Capture *capture)
 }
 
 /* Says whether the capture ends with its last subscriber, if the current role removes that one. */
-bool
+static bool
 capture_stops_when_unread(const Capture *capture)
 {
 	/* A role that may only read the table must not lock it exclusively. */
@@ -298,12 +299,37 @@ capture_leave(Capture *capture, const char *reader_id, bool wait)
 		shadow_trim(capture, PG_INT64_MAX);
 }
 
-/* Does the same for the capture of a table by its key, if there is one. */
+/*
+ * Locks the source exclusively, for stopping its capture. Whoever defines a load holds the source as it waits
+ * for LOCK_CAPTURE, so the caller's hold of that is given up meanwhile, and it has to read the capture again.
+ */
+void
+lock_for_stop(Oid source)
+{
+	catalog_unlock(LOCK_CAPTURE, source, ExclusiveLock);
+	lock_gently(source, AccessExclusiveLock);
+	catalog_lock(LOCK_CAPTURE, source, ExclusiveLock, true);
+}
+
+/* Says whether the capture ends if the current role removes this subscriber. */
+bool
+capture_ends_without(const Capture *capture, const char *reader_id)
+{
+	return subscription_of(capture, reader_id) && list_length(subscriptions_of(capture)) == 1 &&
+		   capture_stops_when_unread(capture);
+}
+
+/* Removes a subscriber from the capture of a table by its key, if there is one. */
 void
 capture_release(Oid source, const char *reader_id, bool wait)
 {
 	Capture *capture = capture_of(source) ? locked_capture(source) : NULL;
 
+	if (capture && wait && capture_ends_without(capture, reader_id))
+	{
+		lock_for_stop(source);
+		capture = capture_of(source);
+	}
 	if (capture)
 		capture_leave(capture, reader_id, wait);
 }
@@ -364,14 +390,21 @@ extend_key(Capture *capture, List *key)
 			errhint("First give the new key to each load's key_columns, and to its target's unique index."));
 }
 
+/* Says whether nobody can rely on the key of a capture. */
+static bool
+key_is_unused(const Capture *capture)
+{
+	return subscriptions_of(capture) == NIL ||
+		   !has_all_texts(column_names(columns_of_relation(capture->source)), capture->key_columns);
+}
+
 /*
  * Extends the key of a capture, or stops the capture if nobody can rely on its key, so that it starts anew.
  */
 static void
 change_key(Capture *capture, List *key)
 {
-	if (subscriptions_of(capture) == NIL ||
-		!has_all_texts(column_names(columns_of_relation(capture->source)), capture->key_columns))
+	if (key_is_unused(capture))
 		capture_stop(capture);
 	else if (has_all_texts(key, capture->key_columns))
 		extend_key(capture, key);
@@ -396,6 +429,13 @@ delta_load_track(PG_FUNCTION_ARGS)
 
 	if (capture)
 		check_may_change(capture);
+	if (capture && key && !same_texts(checked_key(source, key), capture->key_columns) &&
+		key_is_unused(capture))
+	{
+		lock_for_stop(source);
+		if ((capture = capture_of(source)) != NULL)
+			check_may_change(capture);
+	}
 	if (capture && capture->retention && retention == NULL)
 		ereport(NOTICE,
 				errmsg("the retention of %s was %s, and is now unlimited", relation_label(source),

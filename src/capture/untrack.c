@@ -82,6 +82,24 @@ stop_capture(Capture *capture)
 	capture_stop(capture);
 }
 
+/* Says whether the call will stop one of the captures. It refuses a caller that may not do so. */
+static bool
+will_stop(const List *captures, const char *name)
+{
+	each (Capture, capture, captures)
+	{
+		Subscription *named = name ? subscriber_called(capture, name) : NULL;
+
+		if (name && named == NULL)
+			continue;
+		check_may_change(capture);
+		if (named == NULL || !named->of_view)
+			refuse_local_loads(capture, named ? list_make1(named) : subscriptions_of(capture));
+		return named == NULL || capture_ends_without(capture, named->reader_id);
+	}
+	return false;
+}
+
 /*
  * Stops the capture by the table's key, or else its watch. Given a name, it only removes that subscriber,
  * such as a load of a server that no longer exists.
@@ -93,6 +111,8 @@ delta_load_untrack(PG_FUNCTION_ARGS)
 	char *name = PG_ARGISNULL(1) ? NULL : TextDatumGetCString(PG_GETARG_DATUM(1));
 
 	catalog_lock(LOCK_CAPTURE, source, ExclusiveLock, true);
+	if (will_stop(captures_on(source), name))
+		lock_for_stop(source);
 
 	List *captures = captures_on(source);
 

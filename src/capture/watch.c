@@ -1,6 +1,7 @@
 /* Subscribing the load of a view to its tables. It runs as the caller. watch.h describes the functions. */
 #include "delta_load.h"
 
+#include "catalog/pg_namespace.h"
 #include "utils/rls.h"
 
 #include "capture/install.h"
@@ -50,6 +51,14 @@ merged_tables(const List *tables)
 void
 watch_check_rights(const Watched *table)
 {
+	Oid schema = get_rel_namespace(table->relid);
+
+	/* A view reaches its tables without this right, which is one way of keeping a role from them. */
+	if (!may_use_schema(schema, GetUserId()))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied to read the changes of %s", relation_label(table->relid)),
+				errhint("Grant USAGE on schema %s to the load's owner.",
+						quote_identifier(get_namespace_name(schema))));
 	if (may_read_columns(table->relid, table->columns))
 		return;
 	if (check_enable_rls(table->relid, InvalidOid, true) == RLS_ENABLED)
@@ -87,7 +96,7 @@ check_watchable(const Watched *table)
 static bool
 serves(const Capture *capture, const Watched *table)
 {
-	if (capture == NULL || !has_all_texts(capture->key_columns, table->columns))
+	if (capture == NULL || !has_all_texts(slots_of(capture), table->columns))
 		return false;
 	if (capture->for_views)
 		return true;
@@ -131,7 +140,8 @@ provide_watch(const Watched *table)
 	if (watch == NULL)
 	{
 		watch = palloc(sizeof(Capture));
-		*watch = (Capture){.source = table->relid, .key_columns = list_make1(VACANT_SLOT), .for_views = true};
+		*watch = (Capture){.source = table->relid, .for_views = true};
+		slots_set(watch, list_make1(VACANT_SLOT));
 		capture_create(watch);
 	}
 	slots_add(watch, table->columns);
@@ -188,7 +198,7 @@ lock_ending_captures(const char *reader_id, const List *sources)
 	{
 		Capture *capture = capture_subscribed(source, reader_id);
 
-		if (capture && list_length(subscriptions_of(capture)) == 1 && capture_stops_when_unread(capture))
+		if (capture && capture_ends_without(capture, reader_id))
 			ending = lappend_oid(ending, source);
 	}
 	lock_together(ending, AccessExclusiveLock);

@@ -5,10 +5,10 @@
  * be unique or NOT NULL, and there may be none. All views share one watch of a table, which is a capture
  * apart from the one by its key; that one is used instead if it has the columns.
  *
- * All functions act as the current role, which should be the load's owner. It needs SELECT on the columns,
- * and no row security may apply to it. To start a watch or add a column, it also has to own the table or
- * have TRIGGER on it. The caller holds the lock of the load whose reader_id it passes. Columns go by their
- * present names. Horizons are texts, each of which is valid for one table only.
+ * All functions act as the current role, which should be the load's owner. It needs USAGE on the schema and
+ * SELECT on the columns, and no row security may apply to it. To start a watch or add a column, it also has
+ * to own the table or have TRIGGER on it. The caller holds the lock of the load whose reader_id it passes.
+ * Columns go by their present names. Horizons are texts, each of which is valid for one table only.
  */
 #ifndef DELTA_LOAD_CAPTURE_WATCH_H
 #define DELTA_LOAD_CAPTURE_WATCH_H

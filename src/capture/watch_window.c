@@ -10,6 +10,7 @@
 #include "capture/keys.h"
 #include "capture/roster.h"
 #include "capture/shadow.h"
+#include "capture/slots.h"
 #include "capture/subscribe.h"
 #include "capture/watch.h"
 
@@ -58,7 +59,7 @@ begin_pass(const Capture *capture, const char *reader_id, const Watched *table, 
 		Oid type = column_base_type(table->relid, name);
 		Oid input;
 
-		reader->slot = text_position_in(capture->key_columns, name);
+		reader->slot = text_position_in(slots_of(capture), name);
 		Assert(reader->slot >= 0);
 		getTypeInputInfo(recorded_type(capture, type), &input, &reader->input_parameter);
 		fmgr_info(input, &reader->input);
@@ -166,7 +167,7 @@ checked_capture(const char *reader_id, const Watched *table)
 	Subscription *subscription = capture ? subscription_of(capture, reader_id) : NULL;
 
 	if (subscription == NULL || !has_all_texts(subscription->columns, table->columns) ||
-		!has_all_texts(capture->key_columns, table->columns))
+		!has_all_texts(slots_of(capture), table->columns))
 		return NULL;
 	each (char, name, table->columns)
 		if (get_attnum(table->relid, name) == InvalidAttrNumber)

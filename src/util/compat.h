@@ -22,6 +22,7 @@
 #define owns_relation(relid, role) pg_class_ownercheck(relid, role)
 #define may_execute(function, role) (pg_proc_aclcheck(function, role, ACL_EXECUTE) == ACLCHECK_OK)
 #define may_connect(database, role) (pg_database_aclcheck(database, role, ACL_CONNECT) == ACLCHECK_OK)
+#define may_use_schema(schema, role) (pg_namespace_aclcheck(schema, role, ACL_USAGE) == ACLCHECK_OK)
 #define may_use_server(server, role) (pg_foreign_server_aclcheck(server, role, ACL_USAGE) == ACLCHECK_OK)
 #define insert_index_entries(info, slot, estate, update, which)                                              \
 	ExecInsertIndexTuples(info, slot, estate, update, false, NULL, NIL)
@@ -40,6 +41,8 @@ typedef bool UpdatedIndexes;
 	(object_aclcheck(DatabaseRelationId, database, role, ACL_CONNECT) == ACLCHECK_OK)
 #define may_use_server(server, role)                                                                         \
 	(object_aclcheck(ForeignServerRelationId, server, role, ACL_USAGE) == ACLCHECK_OK)
+#define may_use_schema(schema, role)                                                                         \
+	(object_aclcheck(NamespaceRelationId, schema, role, ACL_USAGE) == ACLCHECK_OK)
 #define insert_index_entries(info, slot, estate, update, which)                                              \
 	ExecInsertIndexTuples(info, slot, estate, update, false, NULL, NIL, (which) == TU_Summarizing)
 #define needs_index_entries(which) ((which) != TU_None)

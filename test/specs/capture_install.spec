@@ -18,6 +18,8 @@ session b
 step define  { SELECT delta_load.create_load('t', 's', 't', delta_type => 'trigger', write_mode => 'append'); }
 step run     { SELECT status, rows_inserted FROM delta_load.run('t'); }
 step drop    { SELECT delta_load.drop_load('t'); }
+step track   { SELECT delta_load.track('s'); }
+step untrack { SELECT delta_load.untrack('s'); }
 step b_begin { BEGIN; }
 step b_drop  { SET LOCAL client_min_messages = warning; DROP TABLE s; }
 step b_end   { COMMIT; }
@@ -35,6 +37,10 @@ permutation define run a_partition drop c_write a_more a_commit tracked
 # Two loads start the same capture, or one starts as the last one ends.
 permutation b_begin define c_define b_end c_run c_write c_run tracked
 permutation define b_begin drop c_define b_end c_run c_write c_run tracked
+
+# A load is defined while the end of the capture waits for a writer.
+permutation define a_parent drop c_define a_commit c_run c_write c_run tracked
+permutation track a_parent untrack c_define a_commit c_run c_write c_run tracked
 
 # The view survives a source that goes while it is read.
 permutation define b_begin b_drop tracked b_end

@@ -162,3 +162,16 @@ UPDATE loads SET source = 'rated';
 SELECT go('rated', true) IS NOT NULL, same('rated', 'rated_copy'), watched();
 DROP VIEW rated;
 SELECT count(*), watched() FROM loads;
+
+-- Columns that are traced may be widened, and the target follows.
+CREATE VIEW grown AS SELECT s.id, s.region, r.rate FROM sale s JOIN region r ON r.id = s.region;
+SELECT create_load('grown', 'grown', 'grown_copy', 'trigger', key_columns => '{id}', by_name => true, enable_reload => true),
+       go('grown') IS NOT NULL;
+DROP VIEW grown, fact, totals CASCADE;
+ALTER TABLE sale ALTER id TYPE bigint, ALTER region TYPE bigint;
+CREATE VIEW grown AS SELECT s.id, s.region, r.rate FROM sale s JOIN region r ON r.id = s.region;
+INSERT INTO sale VALUES (9000000000, 0, 0);
+CALL sync('grown');
+UPDATE region SET rate = 7 WHERE id = 0;
+SELECT go('grown'), same('grown', 'grown_copy');
+SELECT pg_typeof(id), pg_typeof(region) FROM grown_copy LIMIT 1;

@@ -4,6 +4,7 @@
  */
 #include "delta_load.h"
 
+#include "catalog/state.h"
 #include "load/values.h"
 #include "readers/facets.h"
 
@@ -11,6 +12,33 @@ static bool
 compares_bytes(Oid collation)
 {
 	return !OidIsValid(collation) || get_collation_isdeterministic(collation);
+}
+
+/*
+ * Says whether the view's column has outgrown the target's since the last run, so that the next one widens
+ * that before it reads (run/drift.c). The load has to resolve until then.
+ */
+static bool
+awaits_widening(const Load *load, const Column *mapped, const Column *stored)
+{
+	Column old = *mapped;
+
+	if (!same_text(load->def->on_schema_change, "add") || !type_widens(stored, mapped))
+		return false;
+
+	/* Of several copies of a column, only the first is widened. */
+	each (Column, earlier,
+		  list_truncate(list_copy(load->map.mapped), column_index(load->map.mapped, mapped->name)))
+		if (same_text(earlier->plain, mapped->plain))
+			return false;
+
+	State *state = record_find_one(&state_type, "state_pkey", Int32GetDatum(load->def->load_id));
+
+	each (char, name, state ? state->shape_names : NIL)
+		if (same_text(name, mapped->plain))
+			return parse_known_type(list_nth(state->shape_types, index_of(name)), &old.type, &old.typmod) &&
+				   type_widens(&old, stored);
+	return false;
 }
 
 /*
@@ -23,9 +51,12 @@ arrives_unchanged(const Load *load, int index)
 	Column *mapped = list_nth(load->map.mapped, index);
 	Column *stored = list_nth(load->map.stored, index);
 
+	if (mapped->plain == NULL || !type_is_sortable(mapped->type) ||
+		!(type_widens(mapped, stored) || awaits_widening(load, mapped, stored)))
+		return false;
+
 	/* Values pass between the two types as text, which a float4 would not survive. */
-	if (mapped->plain == NULL || !type_is_sortable(mapped->type) || !type_widens(mapped, stored) ||
-		(mapped->type == FLOAT4OID && stored->type != FLOAT4OID))
+	if (mapped->type == FLOAT4OID && stored->type != FLOAT4OID)
 		return false;
 	if (mapped->collation != stored->collation &&
 		!(compares_bytes(mapped->collation) && compares_bytes(stored->collation)))

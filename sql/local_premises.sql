@@ -41,8 +41,12 @@ CREATE VIEW constant AS SELECT 1 AS id, 2::bigint AS n;
 CREATE FUNCTION twice(int) RETURNS int IMMUTABLE RETURN 2 * $1;
 CREATE VIEW calling AS SELECT id, n, twice(id) FROM parts;
 CREATE TABLE computed (id int PRIMARY KEY, n bigint NOT NULL, g int GENERATED ALWAYS AS (id + 1) STORED);
+CREATE TABLE steady (id int PRIMARY KEY, n bigint NOT NULL, a char(2), b bytea, c interval, d text[], e json);
+CREATE TABLE unsteady (id int PRIMARY KEY, n bigint NOT NULL, a money[]);
+CREATE TABLE named (id int PRIMARY KEY, n bigint NOT NULL, a regtype[]);
 
 SELECT source, keys, same, kinds
 FROM (VALUES ('"Other"."a b"'::regclass, '{id}'::name[]), ('parts', '{id}'), ('parts', '{id,n}'), ('parent', '{id}'),
              ('inner_view', '{id}'), ('joined', '{id}'), ('joined', '{n,id}'), ('family', '{id}'), ('constant', '{id}'),
-             ('calling', '{id}'), ('computed', '{id}')) AS cases(source, keys), both_ways(source, keys);
+             ('calling', '{id}'), ('computed', '{id}'), ('steady', '{id}'), ('unsteady', '{id}'),
+             ('named', '{id}')) AS cases(source, keys), both_ways(source, keys);

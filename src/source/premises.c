@@ -10,6 +10,7 @@
 #include "catalog/namespace.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/cash.h"
+#include "utils/syscache.h"
 
 #include "catalog/query.h"
 #include "source/local_premises.h"
@@ -187,17 +188,36 @@ real_names(const Source *source, const List *local_names)
 	return names;
 }
 
-/* Says whether any of the columns may have a type that types_sql has something to say about. */
+/* Says whether types_sql has nothing to say about a type: a built-in base type, or an array of one. */
+static bool
+type_prints_steadily(Oid type)
+{
+	if (!OidIsValid(type) || type >= FirstGenbkiObjectId || type == MONEYOID)
+		return false;
+
+	HeapTuple tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(type));
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for type %u", type);
+
+	Form_pg_type form = (Form_pg_type) GETSTRUCT(tuple);
+	bool is_plain =
+		form->typtype == TYPTYPE_BASE && strncmp(NameStr(form->typname), "reg", strlen("reg")) != 0;
+	Oid element = form->typelem;
+
+	ReleaseSysCache(tuple);
+	return is_plain && (!OidIsValid(element) || type_prints_steadily(element));
+}
+
+/* Says whether any of the columns of a local source may have a type that types_sql is needed for. */
 static bool
 types_matter(const Source *source, const List *column_names)
 {
 	each (char, name, column_names)
 	{
 		ColumnFacts *facts = source_facts(source, name);
-		Oid type = facts ? facts->base_type : InvalidOid;
 
-		if (!type_is_integer(type) && !type_is_clock(type) && type != NUMERICOID && type != FLOAT8OID &&
-			type != BOOLOID && type != TEXTOID && type != VARCHAROID && type != UUIDOID && type != JSONBOID)
+		if (facts == NULL || !type_prints_steadily(facts->base_type))
 			return true;
 	}
 	return false;

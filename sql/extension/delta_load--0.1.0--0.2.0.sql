@@ -84,6 +84,7 @@ ALTER TABLE delta_load.definition
     ADD valid_from text,
     ADD first_valid_from timestamptz,
     ADD follow jsonb,
+    ADD publication text,
     ADD given_options text[],
     ADD made_target boolean NOT NULL DEFAULT false,
     ADD source_binding text[],
@@ -283,6 +284,7 @@ BEGIN
                 'valid_from text DEFAULT NULL',
                 'first_valid_from timestamptz DEFAULT NULL',
                 'follow jsonb DEFAULT NULL',
+                'publication text DEFAULT NULL',
                 'or_replace boolean DEFAULT false'])
         ) AS gains (name, added)
         JOIN pg_proc p ON proname = name AND pronamespace = 'delta_load'::regnamespace
@@ -364,7 +366,7 @@ SELECT name,
        partition_column, partition_bounds, on_schema_change,
        need_reload OR unfinished IS NOT DISTINCT FROM 'reload' AS need_reload, enable_reload, schedule, active,
        owner, search_path, time_zone, date_order, load_group, by_name, max_rejects, valid_from, first_valid_from,
-       follow
+       follow, publication
 FROM delta_load.own_definitions() JOIN delta_load.own_states() USING (load_id);
 
 CREATE TRIGGER check_groups AFTER UPDATE OF owner ON delta_load.loads
@@ -564,6 +566,8 @@ COMMENT ON COLUMN delta_load.definition.first_valid_from IS
 COMMENT ON COLUMN delta_load.loads.follow IS 'For trigger on a view: which of its rows a change to a table affects.';
 COMMENT ON COLUMN delta_load.definition.follow IS
     'For trigger on a view: which of its rows a change to a table affects.';
+COMMENT ON COLUMN delta_load.loads.publication IS 'For logical: the publication on the source''s server.';
+COMMENT ON COLUMN delta_load.definition.publication IS 'For logical: the publication on the source''s server.';
 COMMENT ON COLUMN delta_load.shard_position.horizons IS 'For each table of a view, the changes that have been delivered.';
 COMMENT ON COLUMN delta_load.shard_position.next_horizons IS 'What they become after the batches that are under way.';
 

@@ -18,6 +18,7 @@ typedef enum OptionGroup
 	FOR_COMPARING = 1 << 7,      /* writers that compare a row with the target's */
 	FOR_VERSIONS = 1 << 8,       /* writers that keep a version for each change */
 	FOR_VIEWS = 1 << 9,          /* readers that capture the tables of a view */
+	FOR_PUBLICATIONS = 1 << 10,  /* readers of another server's write-ahead log */
 } OptionGroup;
 
 /* What changing an option means for a load that has run. */

@@ -59,4 +59,5 @@ OPTION(max_rejects,         INT8, NULL,      NULL,                         FOR_A
 OPTION(valid_from,          TEXT, NULL,      NULL,                         FOR_VERSIONS,       CHANGES_ROWS)
 OPTION(first_valid_from,    TEXT, NULL,      NULL,                         FOR_VERSIONS,       CHANGES_LATER_RUNS)
 OPTION(follow,              TEXT, NULL,      NULL,                         FOR_VIEWS,          CHANGES_ROWS)
+OPTION(publication,         TEXT, NULL,      NULL,                         FOR_PUBLICATIONS,   CHANGES_POSITION)
 /* clang-format on */

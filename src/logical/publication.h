@@ -1,0 +1,59 @@
+/* What a publication on another server says about one source. Publications are only ever read. */
+#ifndef DELTA_LOAD_LOGICAL_PUBLICATION_H
+#define DELTA_LOAD_LOGICAL_PUBLICATION_H
+
+#include "source/source.h"
+
+/* A table that holds rows of the source. */
+typedef struct PublishedTable
+{
+	Oid relid;
+	char *name;        /* qualified and quoted */
+	char *links;       /* the xmin of each row of pg_inherits above it, from the top down */
+	List *routes;      /* texts: the reasons why it is published. One that ends never returns. */
+	char *file;        /* its relfilenode, if it could get another without a word in the log; else NULL */
+	char *toast;       /* the OID of its TOAST table, or "0" */
+	bool may_unlog;    /* the server would let it be made unlogged */
+	bool hides_truncate; /* the log may not show its truncation */
+	char *entered;     /* the newest xid among those that its routes depend on */
+} PublishedTable;
+
+typedef struct Publication
+{
+	char *name;    /* as the server has it, unquoted; as it was typed if there is none */
+	char *stamp;   /* NULL if there is none. Once this has changed, older WAL may fail to decode. */
+	List *relids;  /* OIDs on that server: the source, and its partitions and children at all levels */
+	List *above;   /* OIDs of the tables of which the source is a partition */
+	List *key;     /* the server's names of the columns that the log has for each change; may be NIL */
+	char *problem; /* why the log cannot serve this source, or NULL. `key` is then only a guess. */
+	char *remedy;  /* a hint for that, with the statement to run */
+	List *tables;  /* PublishedTable, by OID */
+	List *open;    /* texts: the xids that were open for the snapshot */
+} Publication;
+
+/* What a load knows of the time since it stored a fingerprint. */
+typedef struct Past
+{
+	List *fingerprint; /* NIL in a first load or reload */
+	uint64 floor;      /* the xmin of a snapshot under which that fingerprint held, or 0 */
+	bool truncated;    /* the log shows a TRUNCATE of the source since */
+} Past;
+
+/* Whether the log has all that happened to the source in that time. */
+typedef struct Continuity
+{
+	char *gap;         /* why changes may be missing from it, or NULL. A problem counts too. */
+	bool emptied;      /* rows may have gone without a trace, so keys have to be compared */
+	List *joined;      /* PublishedTable: the new partitions or children that have rows */
+	List *fingerprint; /* texts, to be stored with the position; they stay the same while nothing happens */
+} Continuity;
+
+/* The source need not be described yet for asking. `typed` is the option as the user gave it. */
+extern void publication_ask_ahead(const Source *source, const char *typed);
+extern Publication *publication_describe(const Source *source, const char *typed);
+extern void publication_require(const Publication *publication, const char *load_name);
+
+/* `publication` was described under the run's snapshot. After DDL this may ask the source about its rows. */
+extern Continuity publication_continuity(const Publication *publication, const Source *source, Past past);
+
+#endif

@@ -28,18 +28,21 @@ static void
 refuse_local_loads(const Capture *capture, const List *subscriptions)
 {
 	List *loads = possible_subscribers(capture);
+	Definition *first = NULL;
 
 	each (Subscription, subscription, subscriptions)
 	{
 		Definition *def = load_of_subscription(loads, subscription);
 
-		if (def)
-			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-					errmsg("%s reads the changes of %s",
-						   may_administer(def) ? psprintf("load \"%s\"", def->name) : "another role's load",
-						   relation_label(capture->source)),
-					errhint("Drop the load first, or give it another delta_type."));
+		if (def && (first == NULL || strcmp(def->name, first->name) < 0))
+			first = def;
 	}
+	if (first)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("%s reads the changes of %s",
+					   may_administer(first) ? psprintf("load \"%s\"", first->name) : "another role's load",
+					   relation_label(capture->source)),
+				errhint("Drop the load first, or give it another delta_type."));
 }
 
 /* Removes one subscriber. The load of a view can be removed although it is local. */

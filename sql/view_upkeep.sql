@@ -175,3 +175,19 @@ CALL sync('grown');
 UPDATE region SET rate = 7 WHERE id = 0;
 SELECT go('grown'), same('grown', 'grown_copy');
 SELECT pg_typeof(id), pg_typeof(region) FROM grown_copy LIMIT 1;
+
+-- A renamed label changes the text that a view makes of it, by a cast or from a whole row. A new label changes nothing.
+CREATE TYPE stage AS ENUM ('open', 'paid');
+CREATE TABLE bill (id int PRIMARY KEY, stage stage);
+INSERT INTO bill VALUES (1, 'open');
+CREATE VIEW cast_label AS SELECT id, stage::text FROM bill;
+CREATE VIEW row_label AS SELECT id, b::text AS whole FROM bill b;
+CREATE VIEW no_label AS SELECT id, 1 AS one FROM bill;
+SELECT count(create_load(name, name::regclass, name || '_copy', 'trigger', key_columns => '{id}')), count(go(name))
+FROM unnest('{cast_label, row_label, no_label}'::text[]) AS name;
+ALTER TYPE stage ADD VALUE 'void';
+SELECT count(go(name)) FROM loads WHERE name LIKE '%label';
+SELECT count(*) FROM loads WHERE need_reload;
+ALTER TYPE stage RENAME VALUE 'open' TO 'due';
+SELECT count(go(name)) FROM loads WHERE name LIKE '%label';
+SELECT name, state(name) FROM loads WHERE name LIKE '%label' ORDER BY name;

@@ -1,7 +1,8 @@
 /*
  * Planning the statement in premises.c takes a new backend longer than moving a thousand rows. For ordinary
  * tables and views of this server, the same rows are put together here. They are stored, so both ways have to
- * agree in every byte. Users' functions, generated columns and foreign tables are left to the statement.
+ * agree in every byte. Users' functions and types, generated columns and foreign tables are left to the
+ * statement.
  *
  * Like a statement, this reads the catalogs under one snapshot. A premise counts as changed only if two of
  * its parts differ, so a change that showed in one part before the other would go unnoticed.
@@ -144,6 +145,15 @@ has_generated_column(Oid relid)
 		each (FormData_pg_attribute, column, rows_about(AttributeRelationId, AttributeRelidNumIndexId, relid))
 			if (column->attgenerated)
 				return true;
+	return false;
+}
+
+static bool
+has_users_type(Oid relid)
+{
+	each (FormData_pg_attribute, column, rows_about(AttributeRelationId, AttributeRelidNumIndexId, relid))
+		if (column->atttypid >= FirstNormalObjectId)
+			return true;
 	return false;
 }
 
@@ -297,7 +307,8 @@ find_all(Findings *findings, const List *behind)
 		each (FormData_pg_class, relation, rows_about(RelationRelationId, ClassOidIndexId, relid))
 		{
 			CHECK_FOR_INTERRUPTS();
-			if (relation->relkind == RELKIND_FOREIGN_TABLE || has_generated_column(relid))
+			if (relation->relkind == RELKIND_FOREIGN_TABLE || has_generated_column(relid) ||
+				(findings->is_view && has_users_type(relid)))
 				return false;
 			if (relation->relkind == RELKIND_VIEW)
 				add_view(findings, relid);

@@ -45,16 +45,24 @@ static const char *const surroundings_sql =
 	"    WHERE classid = 'pg_rewrite'::regclass AND objid = ANY (ARRAY(SELECT oid FROM views))), "
 	"  calls AS (SELECT refclassid, refobjid FROM mentions WHERE refobjsubid = 0), ";
 
-/* The CTE "types": those that the wanted columns are made of, each with the names of those columns. */
+/*
+ * The CTE "types": those that the wanted columns are made of, each with the names of those columns. "used"
+ * also has those of the columns that views read, without a name. A reference to a whole row reads all
+ * columns.
+ */
 static const char *const used_types_sql =
-	"  used(attname, typid) AS (TABLE wanted UNION SELECT attname, next FROM used, LATERAL ( "
+	"  inner_types(typid) AS (SELECT atttypid FROM pg_attribute WHERE attrelid = ANY (ARRAY(TABLE behind)) "
+	"    AND EXISTS (TABLE views) AND attnum > 0 AND ((attrelid, attnum) IN (SELECT refobjid, refobjsubid FROM mentions) "
+	"      OR EXISTS (SELECT FROM views WHERE strpos(ev_action::text, ':varattno 0 ') > 0))), "
+	"  used(attname, typid) AS (TABLE wanted UNION SELECT NULL, typid FROM inner_types "
+	"    UNION SELECT attname, next FROM used, LATERAL ( "
 	"      SELECT unnest(ARRAY[typbasetype, typelem]) FROM pg_type WHERE oid = typid "
 	"      UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = typid "
 	"      UNION ALL SELECT refobjid FROM pg_depend WHERE classid = 'pg_type'::regclass AND objid = typid "
 	"        AND refclassid = classid "
 	"      UNION ALL SELECT atttypid FROM pg_type t, pg_attribute WHERE t.oid = typid AND attrelid = typrelid "
 	"        AND attnum > 0) AS step(next) WHERE next <> 0), "
-	"  types AS (SELECT typid, array_agg(attname) AS columns FROM used GROUP BY typid), ";
+	"  types AS (SELECT typid, array_agg(attname) AS columns FROM used WHERE attname IS NOT NULL GROUP BY typid), ";
 
 /*
  * The views behind the source, the functions that they call, and generated columns. How these print depends
@@ -111,10 +119,16 @@ static const char *const rewrites_sql =
 	"        AND (a.attname = w.attname OR (root.relkind = 'v' AND a.attname <> ALL ($2::text::name[])))) AS v(versions) "
 	"  WHERE files IS NOT NULL AND ($4::bool OR root.relkind = 'v') ";
 
-/* What the text of the columns' values depends on. All labels of a type share one name. */
+/*
+ * What the text of the columns' values depends on. All labels of a type share one name. A view may turn a
+ * label that it reads into text, and so into any of its values.
+ */
 static const char *const types_sql =
 	"SELECT 't', 'label ' || e.oid, md5(enumlabel), enumlabel::text, 'label ' || typid::regtype, md5(enumlabel), columns, "
 	"    format('a label of type %s was renamed', typid::regtype) FROM types JOIN pg_enum e ON enumtypid = typid "
+	"UNION ALL SELECT 'v', 'inner label ' || e.oid, md5(enumlabel), enumlabel::text, 'inner label ' || typid::regtype, "
+	"    md5(enumlabel), NULL, format('a label of type %s, which the view reads, was renamed', typid::regtype) "
+	"  FROM used JOIN pg_enum e ON enumtypid = typid WHERE attname IS NULL "
 	"UNION ALL SELECT 't', 'composite ' || typid, fields, fields, 'composite ' || typid::regtype, names, columns, "
 	"    format('the fields of type %s were changed', typid::regtype) "
 	"  FROM types, LATERAL (SELECT typrelid FROM pg_type WHERE oid = typid AND typtype = 'c' OFFSET 0) AS t, LATERAL ( "
@@ -258,7 +272,7 @@ premises_of(const Source *source, const char *label, const List *column_names, c
 	List *premises = NIL;
 
 	if (with_types || !local_premise_rows(source->relid, columns, key, &rows))
-		rows = ask(source, premises_sql(with_types),
+		rows = ask(source, premises_sql(with_types || source->is_view),
 				   TEXTS(texts_to_literal(list_make1(source->name)), texts_to_literal(columns),
 						 texts_to_literal(key), source->remote ? "t" : "f", database));
 	each (char *, row, rows)

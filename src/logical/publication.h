@@ -4,18 +4,29 @@
 
 #include "source/source.h"
 
-/* A table that holds rows of the source. */
+/* The source, or one of its partitions or children. */
 typedef struct PublishedTable
 {
 	Oid relid;
-	char *name;        /* qualified and quoted */
-	char *links;       /* the xmin of each row of pg_inherits above it, from the top down */
-	List *routes;      /* texts: the reasons why it is published. One that ends never returns. */
-	char *file;        /* its relfilenode, if it could get another without a word in the log; else NULL */
-	char *toast;       /* the OID of its TOAST table, or "0" */
-	bool may_unlog;    /* the server would let it be made unlogged */
+	char *name;      /* qualified and quoted */
+	char kind;       /* its relkind */
+	bool is_partition;
+	bool is_logged;
+	char *links;     /* the xmin of each row of pg_inherits above it */
+	char *file;      /* its relfilenode */
+	char *toast;     /* the OID of its TOAST table, or "0" */
+	bool logs_all;   /* its replica identity is FULL */
+	List *identity;  /* else the columns of its replica identity */
+	List *generated; /* its generated columns, which the log lacks */
+
+	/* What the publication says about it. */
+	List *routes;        /* texts: the reasons why it is published. One that has ended never returns. */
+	bool is_named;       /* the publication names this very table, which then cannot be made unlogged */
+	bool is_above;       /* the publication covers a table of which the source is a partition */
+	char *filtered;      /* the table whose row filter applies to it, or NULL */
+	List *left_out;      /* the columns that a column list leaves out */
 	bool hides_truncate; /* the log may not show its truncation */
-	char *entered;     /* the newest xid among those that its routes depend on */
+	bool is_recent;      /* a transaction is open that is older than a link or a route */
 } PublishedTable;
 
 typedef struct Publication
@@ -27,8 +38,7 @@ typedef struct Publication
 	List *key;     /* the server's names of the columns that the log has for each change; may be NIL */
 	char *problem; /* why the log cannot serve this source, or NULL. `key` is then only a guess. */
 	char *remedy;  /* a hint for that, with the statement to run */
-	List *tables;  /* PublishedTable, by OID */
-	List *open;    /* texts: the xids that were open for the snapshot */
+	List *tables;  /* PublishedTable: those that hold rows, by OID */
 } Publication;
 
 /* What a load knows of the time since it stored a fingerprint. */

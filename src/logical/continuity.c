@@ -8,6 +8,7 @@
  */
 #include "delta_load.h"
 
+#include "catalog/query.h"
 #include "logical/publication.h"
 #include "source/xids.h"
 
@@ -54,7 +55,7 @@ table_item(const PublishedTable *table)
 
 /* Returns the key's columns by their numbers, which a new name does not change. */
 static char *
-key_item(const Publication *publication, const Source *source)
+key_item(const Published *publication, const Source *source)
 {
 	List *numbers = NIL;
 
@@ -129,7 +130,7 @@ follow_rewritten(Continuity *continuity, const Source *source, const PublishedTa
 
 /* Looks at a table that the fingerprint has too, as `then`. */
 static void
-follow_known(Continuity *continuity, const Publication *publication, const Source *source,
+follow_known(Continuity *continuity, const Published *publication, const Source *source,
 			 const PublishedTable *table, const List *then, Past past)
 {
 	bool stayed = false;
@@ -147,7 +148,7 @@ follow_known(Continuity *continuity, const Publication *publication, const Sourc
 
 /* Goes through the tables of both times in the order of their OIDs. One that has gone took its rows along. */
 static void
-follow_tables(Continuity *continuity, const Publication *publication, const Source *source, Past past)
+follow_tables(Continuity *continuity, const Published *publication, const Source *source, Past past)
 {
 	int next = AT_FIRST_TABLE;
 
@@ -184,7 +185,7 @@ follow_tables(Continuity *continuity, const Publication *publication, const Sour
  * rows.
  */
 static char *
-early_writers(const Publication *publication, const Source *source)
+early_writers(const Published *publication, const Source *source)
 {
 	List *relids = NIL;
 	List *writers = NIL;
@@ -201,7 +202,7 @@ early_writers(const Publication *publication, const Source *source)
 
 /* Compares a publication, as the run's snapshot shows it, with a stored fingerprint. */
 Continuity
-publication_continuity(const Publication *publication, const Source *source, Past past)
+publication_continuity(const Published *publication, const Source *source, Past past)
 {
 	Continuity continuity = {.fingerprint = past.fingerprint};
 

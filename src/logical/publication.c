@@ -9,6 +9,7 @@
 #include "catalog/pg_class.h"
 #include "utils/varlena.h"
 
+#include "catalog/query.h"
 #include "logical/publication.h"
 
 /*
@@ -109,7 +110,7 @@ enum
 /* What is needed to judge a publication, and no longer. */
 typedef struct Judging
 {
-	Publication *publication;
+	Published *publication;
 	const Source *source;
 	PublishedTable *root; /* the source itself */
 	List *keyed;          /* PublishedTable: those whose replica identity has to hold the key */
@@ -372,7 +373,7 @@ refuses_publication(const Judging *judging)
 static bool
 refuses_selection(const Judging *judging)
 {
-	const Publication *publication = judging->publication;
+	const Published *publication = judging->publication;
 	const char *name = publication->name;
 	char *problem = NULL;
 
@@ -398,10 +399,10 @@ refuses_selection(const Judging *judging)
 }
 
 /* Says what a publication has of a described source. Whatever is wrong with it is returned, not raised. */
-Publication *
+Published *
 publication_describe(const Source *source, const char *typed)
 {
-	Publication *publication = palloc0(sizeof(Publication));
+	Published *publication = palloc0(sizeof(Published));
 	Judging judging = {.publication = publication, .source = source};
 
 	publication->name = as_identifier(typed);
@@ -453,7 +454,7 @@ publication_describe(const Source *source, const char *typed)
 
 /* Raises the publication's problem, if it has one. */
 void
-publication_require(const Publication *publication, const char *load_name)
+publication_require(const Published *publication, const char *load_name)
 {
 	if (publication->problem)
 		load_error(load_name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, publication->remedy, "%s",

@@ -29,7 +29,8 @@ typedef struct PublishedTable
 	bool is_recent;      /* a transaction is open that is older than a link or a route */
 } PublishedTable;
 
-typedef struct Publication
+/* The server has taken the name Publication for its own. */
+typedef struct Published
 {
 	char *name;    /* as the server has it, unquoted; as it was typed if there is none */
 	char *stamp;   /* NULL if there is none. Once this has changed, older WAL may fail to decode. */
@@ -39,7 +40,7 @@ typedef struct Publication
 	char *problem; /* why the log cannot serve this source, or NULL. `key` is then only a guess. */
 	char *remedy;  /* a hint for that, with the statement to run */
 	List *tables;  /* PublishedTable: those that hold rows, by OID */
-} Publication;
+} Published;
 
 /* What a load knows of the time since it stored a fingerprint. */
 typedef struct Past
@@ -60,10 +61,10 @@ typedef struct Continuity
 
 /* The source need not be described yet for asking. `typed` is the option as the user gave it. */
 extern void publication_ask_ahead(const Source *source, const char *typed);
-extern Publication *publication_describe(const Source *source, const char *typed);
-extern void publication_require(const Publication *publication, const char *load_name);
+extern Published *publication_describe(const Source *source, const char *typed);
+extern void publication_require(const Published *publication, const char *load_name);
 
 /* `publication` was described under the run's snapshot. After DDL this may ask the source about its rows. */
-extern Continuity publication_continuity(const Publication *publication, const Source *source, Past past);
+extern Continuity publication_continuity(const Published *publication, const Source *source, Past past);
 
 #endif

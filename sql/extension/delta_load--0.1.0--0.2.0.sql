@@ -186,6 +186,37 @@ CREATE TABLE delta_load.note (
 CREATE INDEX note_load_id ON delta_load.note (load_id);
 SELECT pg_catalog.pg_extension_config_dump('delta_load.note', '');
 
+-- A replication slot on another server, and the loads that read it. See src/logical/members.h.
+CREATE TABLE delta_load.feed (
+    feed_id integer PRIMARY KEY,
+    token text NOT NULL,
+    server text NOT NULL,
+    owner oid NOT NULL,
+    era bigint NOT NULL,
+    gap text,
+    slot_name text,
+    source_system text,
+    timeline text,
+    decoded_to pg_lsn,
+    restart_lsn pg_lsn,
+    wal_held bigint NOT NULL,
+    wal_limit bigint NOT NULL,
+    measured_at timestamptz,
+    left_slot text,
+    left_at pg_lsn
+);
+SELECT pg_catalog.pg_extension_config_dump('delta_load.feed', '');
+
+CREATE TABLE delta_load.feed_member (
+    load_id integer NOT NULL,
+    shard delta_load.relation NOT NULL,
+    feed_id integer NOT NULL,
+    era bigint NOT NULL,
+    PRIMARY KEY (load_id, shard)
+);
+CREATE INDEX feed_member_feed_id ON delta_load.feed_member (feed_id);
+SELECT pg_catalog.pg_extension_config_dump('delta_load.feed_member', '');
+
 CREATE TABLE delta_load.mirror (
     mirror_id integer PRIMARY KEY,
     name text NOT NULL UNIQUE,
@@ -389,12 +420,29 @@ WITH member AS (
                'group "' || load_group || '" is not consistent: ' || min('load "' || name || '" ' || lag)
                || CASE WHEN count(lag) > 1 THEN ' (1 of ' || count(lag) || ' such members)' ELSE '' END END AS group_lag
     FROM member GROUP BY load_group
+), slots AS MATERIALIZED (
+    SELECT load_id, sum(wal_held) FILTER (WHERE slot_name IS NOT NULL)::bigint AS wal_held,
+           string_agg(slot_name, ', ' ORDER BY feed_id) AS slot_name,
+           min(gap) FILTER (WHERE followed NOT IN (0, era)) AS slot_gap,
+           string_agg(nullif(concat_ws('; ',
+               CASE WHEN wal_held >= wal_limit OR feed_id NOT IN (
+                        SELECT feed_id FROM delta_load.feed_member JOIN delta_load.definition USING (load_id) WHERE active)
+                    THEN 'replication slot "' || slot_name || '" holds ' || pg_size_pretty(wal_held) || ' of WAL on server "'
+                         || server || '" as of ' || measured_at::timestamptz(0) || ', and more until it is read' END,
+               'its former replication slot "' || left_slot || '" still holds WAL on server "' || server
+                   || '", and should be dropped there unless another database reads it'), ''),
+               '; ' ORDER BY feed_id) AS slot_problem
+    FROM (SELECT DISTINCT ON (load_id, feed_id) load_id, feed_id, era AS followed
+          FROM delta_load.feed_member ORDER BY load_id, feed_id, era) AS membership
+         JOIN delta_load.feed USING (feed_id)
+    GROUP BY load_id
 )
 SELECT name,
        CASE WHEN load_id IN (SELECT load_id FROM delta_load.running_loads()) AND failures = 0 THEN 'running'
             WHEN NOT active THEN 'paused'
             WHEN ownerless OR missing IS NOT NULL OR (failures > 0 AND NOT position_lost) THEN 'failing'
-            WHEN need_reload OR unfinished = 'reload' OR (replaced IS NOT NULL AND started AND delta_type <> 'full') THEN 'needs reload'
+            WHEN need_reload OR slot_gap IS NOT NULL OR unfinished = 'reload'
+                 OR (replaced IS NOT NULL AND started AND delta_type <> 'full') THEN 'needs reload'
             WHEN NOT started THEN 'new'
             ELSE 'ok' END AS state,
        nullif(concat_ws('; ',
@@ -406,7 +454,8 @@ SELECT name,
                || CASE WHEN mine
                   THEN ': ' || regexp_replace(split_part(last_error, E'\n', 1), '^(?=.{201})(.{1,200}) .*', '\1 ...')
                   ELSE '' END END,
-           CASE WHEN need_reload THEN reload_reason END,
+           CASE WHEN need_reload THEN reload_reason ELSE slot_gap END,
+           slot_problem,
            CASE WHEN NOT by_name THEN nullif(concat_ws('; ',
                'its source was renamed, and another table has the name '
                    || delta_load.name_taken_from(source, source_names) || ' now',
@@ -429,8 +478,11 @@ SELECT name,
            coalesce(group_next_run, delta_load.next_run(schedule, last_run, failures, last_failure))::timestamptz(0) END
            AS next_run,
        CASE WHEN mine THEN last_error END AS last_error,
-       greatest(fresh_as_of, delta_load.checked_as_of(load_id, last_run)) AS fresh_as_of
-FROM delta_load.definition JOIN delta_load.state USING (load_id) LEFT JOIN whole_group USING (load_group),
+       greatest(fresh_as_of, delta_load.checked_as_of(load_id, last_run)) AS fresh_as_of,
+       wal_held,
+       slot_name
+FROM delta_load.definition JOIN delta_load.state USING (load_id) LEFT JOIN whole_group USING (load_group)
+     LEFT JOIN slots USING (load_id),
      LATERAL (SELECT pg_has_role(owner, 'USAGE') AS mine,
                      NOT EXISTS (SELECT FROM pg_roles WHERE oid = owner) AS ownerless) AS rights,
      LATERAL (SELECT string_agg('its ' || option || ' ' ||
@@ -491,7 +543,8 @@ DECLARE
         'delta_load.checked_as_of(integer, timestamptz)', 'delta_load.captures()',
         'delta_load.bound_table(text[], oid, oid)', 'delta_load.binding_problem(text[], oid, oid)',
         'delta_load.scheduler_problem(oid)', 'delta_load.name_taken_from(oid, text[])'];
-    new_tables regclass[] := '{delta_load.note, delta_load.logged_delete, delta_load.mirror, delta_load.mirror_member,
+    new_tables regclass[] := '{delta_load.feed, delta_load.feed_member,
+                               delta_load.note, delta_load.logged_delete, delta_load.mirror, delta_load.mirror_member,
                                delta_load.reject, delta_load.rejects, delta_load.version_date,
                                delta_load.mirrors, delta_load.known_key}';
     overloads regprocedure[] := ARRAY[
@@ -581,6 +634,8 @@ COMMENT ON COLUMN delta_load.definition.target_binding IS 'The same for the targ
 COMMENT ON COLUMN delta_load.state.edited_from IS 'The options before the edits that can still be taken back.';
 COMMENT ON COLUMN delta_load.state.out_of_step IS 'Why the target may show another state than the rest of its group.';
 COMMENT ON COLUMN delta_load.status.fresh_as_of IS 'The target has all that was committed before this time.';
+COMMENT ON COLUMN delta_load.status.wal_held IS 'The bytes of WAL that the source kept for the load when it was last asked.';
+COMMENT ON COLUMN delta_load.status.slot_name IS 'The replication slot of a logical load.';
 COMMENT ON COLUMN delta_load.state.fresh_as_of IS 'As in status, but without what idle runs have found since.';
 COMMENT ON COLUMN delta_load.state.batches_as_of IS 'What fresh_as_of will be after the batches that are due.';
 COMMENT ON COLUMN delta_load.state.source_names IS 'The qualified names that the source has had.';
@@ -664,6 +719,8 @@ COMMENT ON FUNCTION delta_load.create_mirror IS 'Defines a group of loads that k
 COMMENT ON FUNCTION delta_load.drop_mirror IS 'Drops a mirror with its loads and foreign tables. The targets stay.';
 
 COMMENT ON VIEW delta_load.mirrors IS 'The mirrors, their arguments, and the tables that they could not take.';
+COMMENT ON TABLE delta_load.feed IS 'Internal: a replication slot on another server, and how far it has been decoded.';
+COMMENT ON TABLE delta_load.feed_member IS 'Internal: the loads that read each replication slot.';
 COMMENT ON TABLE delta_load.mirror IS 'Internal: the arguments of each mirror, and what it knows of its source.';
 COMMENT ON TABLE delta_load.mirror_member IS 'Internal: each table of a mirror, whether or not it has a load.';
 COMMENT ON COLUMN delta_load.mirrors.name IS 'The name of the mirror and of its group.';

@@ -31,6 +31,7 @@
 #include "catalog/lock.h"
 #include "catalog/note.h"
 #include "catalog/query.h"
+#include "logical/retire.h"
 #include "run/registry.h"
 #include "util/inheritance.h"
 
@@ -182,6 +183,8 @@ object_accessed(ObjectAccessType access, Oid class, Oid id, int column, void *ar
 		next_hook(access, class, id, column, arg);
 	if (access != OAT_DROP && access != OAT_POST_ALTER)
 		return;
+	if (access == OAT_DROP && column == 0)
+		feeds_before_drop(class, id);
 	if (class == RelationRelationId && access == OAT_DROP && column == 0)
 	{
 		if (!(((ObjectAccessDrop *) arg)->dropflags & PERFORM_DELETION_INTERNAL))

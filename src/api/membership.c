@@ -4,22 +4,13 @@
  */
 #include "delta_load.h"
 
-#include "common/hashfn.h"
-
 #include "api/membership.h"
 #include "catalog/group.h"
 #include "catalog/lock.h"
 #include "load/graph.h"
 #include "load/links.h"
+#include "logical/members.h"
 #include "writers/ordinary.h"
-
-/* Keeps other transactions from giving a name to a load or a group until this one has ended. */
-void
-lock_name(const char *name)
-{
-	catalog_lock(LOCK_NAME, hash_bytes((const unsigned char *) name, (int) strlen(name)), ExclusiveLock,
-				 true);
-}
 
 /* Returns the other load that has exactly this name, or NULL. */
 static Definition *
@@ -189,6 +180,8 @@ membership_check(const Definition *def, const Definition *before)
 void
 membership_follow_edit(const Definition *def, const Definition *before, State *state)
 {
+	if (!same_text(def->load_group, before->load_group))
+		feeds_follow_group(def, state);
 	if (def->load_group == NULL)
 		state->out_of_step = NULL;
 	else if (state->started &&

@@ -4,7 +4,6 @@
 
 #include "catalog/state.h"
 
-extern void lock_name(const char *name);
 extern Definition *claim_load_name(const char *name);
 extern void claim_names(const Definition *def, const Definition *before);
 extern void membership_check(const Definition *def, const Definition *before);

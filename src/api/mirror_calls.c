@@ -1,6 +1,7 @@
 /* create_mirror and drop_mirror. */
 #include "delta_load.h"
 
+#include "catalog/lock.h"
 #include "catalog/namespace.h"
 #include "foreign/foreign.h"
 #include "utils/guc.h"

@@ -1,6 +1,8 @@
 /* The locks that guard loads and captures, and the one that shows a restore. */
 #include "delta_load.h"
 
+#include "common/hashfn.h"
+
 #include "catalog/lock.h"
 #include "catalog/record.h"
 
@@ -59,6 +61,14 @@ catalog_lock_is_mine(LockKind kind, uint32 id, LOCKMODE mode)
 	LOCKTAG tag = lock_tag(kind, id);
 
 	return lock_held_by_me(&tag, mode);
+}
+
+/* Keeps other transactions from giving a name to a load or a group until this one has ended. */
+void
+lock_name(const char *name)
+{
+	catalog_lock(LOCK_NAME, hash_bytes((const unsigned char *) name, (int) strlen(name)), ExclusiveLock,
+				 true);
 }
 
 /*

@@ -14,12 +14,14 @@ typedef enum LockKind
 	LOCK_RUNNING, /* shared, and in the way of nobody: shows a process that it is inside a run of a load */
 	LOCK_NAME, /* exclusive: giving a name to a load or a group, or changing who is in the group; by its hash
 				*/
+	LOCK_FEED, /* exclusive: using a replication slot, or changing who reads it */
 } LockKind;
 
 extern bool catalog_lock(LockKind kind, uint32 id, LOCKMODE mode, bool wait);
 extern bool catalog_lock_is_free(LockKind kind, uint32 id);
 extern void catalog_unlock(LockKind kind, uint32 id, LOCKMODE mode);
 extern bool catalog_lock_is_mine(LockKind kind, uint32 id, LOCKMODE mode);
+extern void lock_name(const char *name);
 extern void restore_begins(void);
 extern bool restore_is_under_way(void);
 

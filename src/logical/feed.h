@@ -2,9 +2,10 @@
  * A feed is one replication slot on another server, and how far it has been decoded. The loads of a group
  * that read that server share one. Callers act as the load's owner and hold the load's lock.
  *
- * A reader calls, for each shard: feed_open() and, if it starts from scratch, feed_subscribe(), both before
- * the snapshots; feed_gap() once all runs of the scope have done that; feed_set_decoded() in the transaction
- * that queues the keys; and feed_confirm() after the commit. logical/members.h has the calls for definitions.
+ * A reader calls, for each shard: feed_mend() from its own mend(); feed_open() and, if it starts from
+ * scratch, feed_subscribe(), both before the snapshots; feed_gap() once all runs of the scope have done that;
+ * feed_set_decoded() in the transaction that queues the keys; and feed_confirm() after the commit.
+ * feed_close() is for its end(). logical/members.h has the calls for definitions.
  */
 #ifndef DELTA_LOAD_LOGICAL_FEED_H
 #define DELTA_LOAD_LOGICAL_FEED_H
@@ -29,11 +30,14 @@ typedef struct Feed
 } Feed;
 
 extern Feed *feed_open(const Definition *def, const Source *source, bool moves);
+extern void feed_close(Feed *feed);
+extern void feed_mend(const Definition *def, const Source *source);
 extern void feed_subscribe(Feed *feed, const Definition *def, const Source *source);
 extern const char *feed_gap(const Feed *feed, const Definition *def, const Source *source);
 extern List *feed_subscribers(const Feed *feed);
 extern bool feed_is_worth_moving(const Feed *feed, XLogRecPtr lsn);
 extern void feed_set_decoded(Feed *feed, XLogRecPtr lsn);
 extern void feed_confirm(const Definition *def, const Source *source);
+extern bool feeds_measure(const Definition *def);
 
 #endif

@@ -41,6 +41,8 @@ typedef struct FeedMember
 	int64 era; /* the feed's when the load last started from scratch; 0 if it has yet to */
 } FeedMember;
 
+#define FEED_WAS_SWITCHED "it has moved to another replication slot"
+
 extern const RecordType feed_type;
 extern const RecordType feed_member_type;
 

@@ -90,8 +90,8 @@ close_with_memory(void *remote)
  * Closes the connections of a subtransaction. Ids only rise, so this takes in those that have committed into
  * it.
  */
-static void
-close_since(SubTransactionId first)
+void
+remotes_close_since(SubTransactionId first)
 {
 	dlist_mutable_iter iter;
 
@@ -109,14 +109,14 @@ transaction_event(XactEvent event, void *arg)
 {
 	if (event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_PARALLEL_PRE_COMMIT &&
 		event != XACT_EVENT_PRE_PREPARE)
-		close_since(InvalidSubTransactionId);
+		remotes_close_since(InvalidSubTransactionId);
 }
 
 static void
 subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
 {
 	if (event == SUBXACT_EVENT_ABORT_SUB)
-		close_since(id);
+		remotes_close_since(id);
 }
 
 /*
@@ -377,6 +377,13 @@ Remote *
 remote_connect(Oid relid, Connections *connections)
 {
 	return remote_connect_to_server(GetForeignTable(relid)->serverid, connections);
+}
+
+/* Returns the name of the foreign server, for messages. */
+const char *
+remote_server_name(const Remote *remote)
+{
+	return remote->server_name;
 }
 
 /* Makes an empty set of connections in the current memory context. */

@@ -58,8 +58,8 @@ pass_scram_through(List *options, const ForeignServer *server, const UserMapping
  * Says whether the login needs no password. With SCRAM keys, which only pass_scram_through() can add, libpq
  * itself refuses any other way in.
  */
-static bool
-is_exempt(const List *options, const UserMapping *mapping)
+bool
+credentials_are_waived(const List *options, const UserMapping *mapping)
 {
 	DefElem *required = find_option(mapping->options, "password_required");
 
@@ -80,7 +80,7 @@ List *
 credentials_offer(List *options, const ForeignServer *server, const UserMapping *mapping)
 {
 	options = pass_scram_through(options, server, mapping);
-	if (!is_exempt(options, mapping) && !has_password(options) && !client_delegated_gss())
+	if (!credentials_are_waived(options, mapping) && !has_password(options) && !client_delegated_gss())
 		ereport(ERROR, errcode(ERRCODE_S_R_E_PROHIBITED_SQL_STATEMENT_ATTEMPTED),
 				errmsg("password is required for server \"%s\"", server->servername),
 				errdetail("Non-superusers must provide a password in the user mapping."));
@@ -93,8 +93,8 @@ credentials_offer(List *options, const ForeignServer *server, const UserMapping 
 void
 credentials_check_used(PGconn *conn, const List *options, const UserMapping *mapping)
 {
-	if (is_exempt(options, mapping) || (has_password(options) && PQconnectionUsedPassword(conn)) ||
-		used_delegated_gss(conn))
+	if (credentials_are_waived(options, mapping) ||
+		(has_password(options) && PQconnectionUsedPassword(conn)) || used_delegated_gss(conn))
 		return;
 	ereport(
 		ERROR, errcode(ERRCODE_S_R_E_PROHIBITED_SQL_STATEMENT_ATTEMPTED),

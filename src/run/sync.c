@@ -11,6 +11,7 @@
 #include "catalog/group.h"
 #include "catalog/lock.h"
 #include "catalog/reject.h"
+#include "logical/feed.h"
 #include "monitor/freshness.h"
 #include "monitor/progress.h"
 #include "run/group.h"
@@ -82,6 +83,8 @@ count_failure(int32 load_id, TimestampTz started_at, const char *message, bool l
 	state->last_failure = GetCurrentTimestamp();
 	state->last_error = record.error;
 	record_save(&state_type, state);
+	if (def->load_group == NULL)
+		(void) feeds_measure(def);
 }
 
 /* Counts a failure for all active members of a group. It is logged for the culprit, or for all if that is 0.
@@ -97,6 +100,9 @@ count_group_failure(const char *group, int32 culprit, TimestampTz started_at, co
 	each (Definition, def, members)
 		if (def->active)
 			count_failure(def->load_id, started_at, message, culprit == 0 || culprit == def->load_id);
+	each (Definition, def, members)
+		if (!feeds_measure(def))
+			break;
 }
 
 /* Records the failure of a scheduled run, which was that of a whole group if the load is in one. */

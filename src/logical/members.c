@@ -1,0 +1,235 @@
+/*
+ * The stored feeds, and which loads belong to each. A feed comes with its first member and goes with its
+ * last.
+ *
+ * A definition only checks that a slot could be made, and commits the token from which its name follows. The
+ * first run makes it. So a load that never runs holds no WAL, and a slot that a crash leaves behind has a
+ * name by which the next run or the drop of the load finds it.
+ */
+#include "delta_load.h"
+
+#include "access/xlog.h"
+#include "foreign/fdwapi.h"
+#include "foreign/foreign.h"
+
+#include "catalog/group.h"
+#include "catalog/lock.h"
+#include "catalog/query.h"
+#include "logical/members.h"
+#include "logical/retire.h"
+#include "logical/slot.h"
+
+static const Field feed_fields[] = {
+	FIELD(FeedRow, INT4, feed_id),
+	FIELD(FeedRow, TEXT, token),
+	FIELD(FeedRow, TEXT, server),
+	FIELD(FeedRow, OID, owner),
+	FIELD(FeedRow, INT8, era),
+	FIELD(FeedRow, TEXT, gap),
+	FIELD(FeedRow, TEXT, slot_name),
+	FIELD(FeedRow, TEXT, source_system),
+	FIELD(FeedRow, TEXT, timeline),
+	FIELD(FeedRow, TEXT, decoded_to),
+	FIELD(FeedRow, TEXT, restart_lsn),
+	FIELD(FeedRow, INT8, wal_held),
+	FIELD(FeedRow, INT8, wal_limit),
+	FIELD(FeedRow, TIME, measured_at),
+	FIELD(FeedRow, TEXT, left_slot),
+	FIELD(FeedRow, TEXT, left_at),
+	{NULL, 0, 0},
+};
+const RecordType feed_type = {"feed", sizeof(FeedRow), feed_fields};
+
+static const Field member_fields[] = {
+	FIELD(FeedMember, INT4, load_id),
+	FIELD(FeedMember, OID, shard),
+	FIELD(FeedMember, INT4, feed_id),
+	FIELD(FeedMember, INT8, era),
+	{NULL, 0, 0},
+};
+const RecordType feed_member_type = {"feed_member", sizeof(FeedMember), member_fields};
+
+/*
+ * Locks a feed until the transaction ends, and returns its row. Returns NULL if it is gone, or if it is busy
+ * and `wait` is not set. A standby allows no such lock, and runs no load that could be in the way.
+ */
+FeedRow *
+feed_locked(int32 feed_id, bool wait)
+{
+	if (!RecoveryInProgress() && !catalog_lock(LOCK_FEED, feed_id, ExclusiveLock, wait))
+		return NULL;
+	return record_find_one(&feed_type, "feed_pkey", Int32GetDatum(feed_id));
+}
+
+/* Returns the FeedMembers of a feed. */
+List *
+feed_members(int32 feed_id)
+{
+	return record_find(&feed_member_type, "feed_member_feed_id", Int32GetDatum(feed_id));
+}
+
+/* Returns the FeedMembers of a load. The catalog of 0.1.0 has none. */
+List *
+memberships_of(int32 load_id)
+{
+	if (!catalog_has("feed_member_pkey"))
+		return NIL;
+	return record_find(&feed_member_type, "feed_member_pkey", Int32GetDatum(load_id));
+}
+
+/* Returns the FeedMember for one shard of a load, or NULL. */
+FeedMember *
+membership_of(int32 load_id, Oid shard)
+{
+	each (FeedMember, member, memberships_of(load_id))
+		if (member->shard == shard)
+			return member;
+	return NULL;
+}
+
+/* Returns the server of a foreign table, or InvalidOid if the table is gone. */
+static Oid
+server_of(Oid shard)
+{
+	return get_rel_relkind(shard) == RELKIND_FOREIGN_TABLE ? GetForeignServerIdByRelId(shard) : InvalidOid;
+}
+
+/* Returns the feed through which a load reads a server, locked, or NULL. */
+static FeedRow *
+feed_of_load(int32 load_id, Oid server)
+{
+	each (FeedMember, member, memberships_of(load_id))
+		if (server_of(member->shard) == server)
+			return feed_locked(member->feed_id, true);
+	return NULL;
+}
+
+/* Does the same for the other loads of a load's group. */
+static FeedRow *
+feed_of_group(const Definition *def, Oid server)
+{
+	if (def->load_group == NULL)
+		return NULL;
+	lock_name(def->load_group);
+	each (Definition, fellow, group_members(def->load_group))
+	{
+		FeedRow *row = fellow->load_id == def->load_id ? NULL : feed_of_load(fellow->load_id, server);
+
+		if (row)
+			return row;
+	}
+	return NULL;
+}
+
+static FeedRow *
+create_feed(const Definition *def, Oid server)
+{
+	FeedRow *row = palloc(sizeof(FeedRow));
+	uint32 random[2];
+
+	if (!pg_strong_random(random, sizeof(random)))
+		elog(ERROR, "could not generate a name for a replication slot");
+	*row = (FeedRow){.feed_id = (int32) catalog_next("object_ids"),
+					 .token = psprintf("%08x%08x", random[0], random[1]),
+					 .server = GetForeignServer(server)->servername,
+					 .owner = def->owner,
+					 .era = 1};
+	catalog_lock(LOCK_FEED, row->feed_id, ExclusiveLock, true);
+	record_save(&feed_type, row);
+	return row;
+}
+
+/* Returns the membership of a shard. A new one is in the feed that its load or group has, or in a new feed.
+ */
+FeedMember *
+feed_join(const Definition *def, Oid shard)
+{
+	FeedMember *member = membership_of(def->load_id, shard);
+
+	if (member)
+		return member;
+
+	Oid server = GetForeignServerIdByRelId(shard);
+	FeedRow *row = feed_of_group(def, server);
+
+	if (row == NULL)
+		row = feed_of_load(def->load_id, server);
+	if (row == NULL)
+		row = create_feed(def, server);
+	member = palloc(sizeof(FeedMember));
+	*member = (FeedMember){.load_id = def->load_id, .shard = shard, .feed_id = row->feed_id};
+	record_save(&feed_member_type, member);
+	return member;
+}
+
+/* Ends a membership, and with the last one the feed. A partial restore may have left out a member's load. */
+static void
+leave(FeedMember *member)
+{
+	FeedRow *row = feed_locked(member->feed_id, true);
+	Oid server = server_of(member->shard);
+
+	record_delete(&feed_member_type, member);
+	if (row == NULL)
+		return;
+	each (FeedMember, other, feed_members(row->feed_id))
+		if (other->load_id == member->load_id || definition_by_id(other->load_id) ||
+			TransactionIdIsCurrentTransactionId(other->stored.xmin))
+			return;
+	each (FeedMember, orphan, feed_members(row->feed_id))
+		record_delete(&feed_member_type, orphan);
+	feed_retire(row, server);
+	record_delete(&feed_type, row);
+}
+
+/* Takes one shard of a load out of its feed, or with InvalidOid all. The caller holds the load's lock. */
+void
+feeds_leave(const Definition *def, Oid shard)
+{
+	each (FeedMember, member, memberships_of(def->load_id))
+		if (!OidIsValid(shard) || member->shard == shard)
+			leave(member);
+}
+
+/*
+ * Gives each shard of a load that is being defined or edited its feed, and takes former shards out of theirs.
+ * Refuses a server on which the feed could have no slot.
+ */
+void
+feeds_define(const Definition *def, const List *sources)
+{
+	List *shards = NIL;
+
+	each (Source, source, sources)
+	{
+		FeedRow *row = feed_locked(feed_join(def, source->relid)->feed_id, true);
+		bool is_first = list_length(feed_members(row->feed_id)) == 1;
+
+		slot_check_server(source->remote, is_first && row->slot_name == NULL, def->name);
+		shards = lappend_oid(shards, source->relid);
+	}
+	each (FeedMember, member, memberships_of(def->load_id))
+		if (!list_member_oid(shards, member->shard))
+			leave(member);
+}
+
+/*
+ * Follows a load into another group. It keeps its feed, and so loses nothing, unless that group reads the
+ * same server through another. A load that leaves a group thus goes on sharing that group's slot.
+ */
+void
+feeds_follow_group(const Definition *def, State *state)
+{
+	each (FeedMember, member, memberships_of(def->load_id))
+	{
+		Oid server = server_of(member->shard);
+		FeedRow *row = OidIsValid(server) ? feed_of_group(def, server) : NULL;
+
+		if (row == NULL || row->feed_id == member->feed_id)
+			continue;
+		if (member->era != 0)
+			state_doubt(state, FEED_WAS_SWITCHED);
+		leave(member);
+		(void) feed_join(def, member->shard);
+	}
+}

@@ -120,6 +120,7 @@ ALTER TABLE delta_load.shard_position
     ADD long_tail text,
     ADD sighting text[],
     ADD remainder text[],
+    ADD published text[],
     ADD horizons text[],
     ADD next_horizons text[];
 
@@ -157,6 +158,31 @@ CREATE TABLE delta_load.known_key (
     PRIMARY KEY (load_id, digest)
 );
 SELECT pg_catalog.pg_extension_config_dump('delta_load.known_key', '');
+
+-- These two are not dumped: a restored copy has no slot, and has to be reloaded.
+CREATE TABLE delta_load.feed_interest (
+    load_id integer NOT NULL,
+    shard oid NOT NULL,
+    feed_id integer NOT NULL,
+    era bigint NOT NULL,
+    origin text NOT NULL,
+    publication text NOT NULL,
+    stamp text NOT NULL,
+    key_names text[] NOT NULL,
+    key_numbers text[] NOT NULL,
+    PRIMARY KEY (load_id, shard)
+);
+
+-- src/logical/key_queue.c finds these columns by their position.
+CREATE TABLE delta_load.queued_keys (
+    load_id integer NOT NULL,
+    shard oid NOT NULL,
+    netted boolean NOT NULL,
+    place bigint NOT NULL,
+    changes text NOT NULL
+);
+CREATE INDEX queued_keys_order ON delta_load.queued_keys (load_id, shard, netted, place);
+ALTER TABLE delta_load.queued_keys ALTER changes SET STORAGE EXTERNAL, REPLICA IDENTITY FULL;
 
 ALTER TABLE delta_load.run_log ADD rows_rejected bigint NOT NULL DEFAULT 0;
 
@@ -546,7 +572,8 @@ DECLARE
     new_tables regclass[] := '{delta_load.feed, delta_load.feed_member,
                                delta_load.note, delta_load.logged_delete, delta_load.mirror, delta_load.mirror_member,
                                delta_load.reject, delta_load.rejects, delta_load.version_date,
-                               delta_load.mirrors, delta_load.known_key}';
+                               delta_load.mirrors, delta_load.known_key,
+                               delta_load.feed_interest, delta_load.queued_keys}';
     overloads regprocedure[] := ARRAY[
         'delta_load.set_watermark(text, "any", anycompatible, regclass)',
         'delta_load.set_watermark(text, "char", text, regclass)'] || ARRAY(
@@ -705,6 +732,23 @@ COMMENT ON COLUMN delta_load.reject.names IS 'The names of those columns.';
 COMMENT ON COLUMN delta_load.reject.texts IS 'Their values.';
 COMMENT ON COLUMN delta_load.reject.ranks IS 'The start and end of its period, and the values that order it.';
 
+COMMENT ON TABLE delta_load.feed_interest IS 'Internal: what a logical load wants of its slot.';
+COMMENT ON COLUMN delta_load.feed_interest.load_id IS 'The load.';
+COMMENT ON COLUMN delta_load.feed_interest.shard IS 'Its foreign table.';
+COMMENT ON COLUMN delta_load.feed_interest.feed_id IS 'The feed.';
+COMMENT ON COLUMN delta_load.feed_interest.era IS 'The feed''s era when the load joined.';
+COMMENT ON COLUMN delta_load.feed_interest.origin IS 'The remote cluster, database and table.';
+COMMENT ON COLUMN delta_load.feed_interest.publication IS 'The publication''s name.';
+COMMENT ON COLUMN delta_load.feed_interest.stamp IS 'The publication''s version.';
+COMMENT ON COLUMN delta_load.feed_interest.key_names IS 'The remote names of the key''s columns.';
+COMMENT ON COLUMN delta_load.feed_interest.key_numbers IS 'Their numbers.';
+COMMENT ON TABLE delta_load.queued_keys IS 'Internal: the changed keys that a logical load has yet to deliver.';
+COMMENT ON COLUMN delta_load.queued_keys.load_id IS 'The load.';
+COMMENT ON COLUMN delta_load.queued_keys.shard IS 'Its foreign table.';
+COMMENT ON COLUMN delta_load.queued_keys.netted IS 'The keys are the rest of a window that is read in batches.';
+COMMENT ON COLUMN delta_load.queued_keys.place IS 'The order in which the entries are read.';
+COMMENT ON COLUMN delta_load.queued_keys.changes IS 'The changes, a line for each.';
+COMMENT ON COLUMN delta_load.shard_position.published IS 'For logical: how the source was published at the last run.';
 COMMENT ON TABLE delta_load.known_key IS 'Internal: the keys that an xmin load has given its command.';
 COMMENT ON COLUMN delta_load.known_key.load_id IS 'The load.';
 COMMENT ON COLUMN delta_load.known_key.digest IS 'A hash of the spelling.';

@@ -89,7 +89,7 @@ key_type(const Load *load, const Source *source, const char *name)
  * Returns SQL that turns `text` into a value of a key column's type. The regclass of a dropped relation comes
  * as an OID, which its input function accepts and a cast from text does not.
  */
-static char *
+char *
 key_value(const Load *load, const Source *source, const char *name, const char *text)
 {
 	char *type = key_type(load, source, name);
@@ -262,19 +262,19 @@ netted_rows(const Netting *netting, const CapturePosition *position, const char 
 }
 
 /*
- * Returns the condition that the key of a scan's row has not changed since a horizon. The scan reads the
- * source itself, or netted_rows().
+ * Returns the condition that the key of a scan's row is not among `keys`, a query for changed keys. The scan
+ * reads the source itself, or netted_rows().
  *
  *     NOT EXISTS (SELECT FROM (<changed keys>) AS later WHERE source.id = later.changed_id)
  */
 char *
-unchanged_since(const Netting *netting, const SourceScan *scan, const char *since)
+not_among_keys(const Netting *netting, const SourceScan *scan, const char *keys)
 {
 	char *alias = netting->load->source.alias;
 	char *later = name_outside("later", list_make1(alias));
 
 	return psprintf("NOT EXISTS (\n  SELECT FROM (\n    %s) AS %s\n  WHERE %s)",
-					changed_keys(netting, scan->params, since, NULL, false), later,
+					keys, later,
 					same_key(netting, alias, scan->from ? netting->changed : netting->key, later, false));
 }
 

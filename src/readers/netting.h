@@ -19,11 +19,12 @@ typedef struct Netting
 
 extern Netting netting_of(const Load *load, const Source *source);
 extern List *changed_order(const Netting *netting);
+extern char *key_value(const Load *load, const Source *source, const char *name, const char *text);
 extern char *changed_keys(const Netting *netting, Params *params, const char *from, const char *to,
 						  bool with_texts);
 extern char *listed_keys(const Netting *netting, Params *params, const List *arrays);
 extern char *netted_rows(const Netting *netting, const CapturePosition *position, const char *keys);
-extern char *unchanged_since(const Netting *netting, const SourceScan *scan, const char *since);
+extern char *not_among_keys(const Netting *netting, const SourceScan *scan, const char *keys);
 extern char *listed_changes(const Load *load, const Source *source, Params *params, const char *since);
 
 #endif

@@ -55,7 +55,7 @@ key_sources(const Load *load)
 }
 
 /* Says whether a deleted row of which only the columns `key` are left tells the load all that it needs. */
-static bool
+bool
 key_suffices(const Load *load, const List *key)
 {
 	return load->map.key == NIL || !load->policy.needs_deleted_keys || has_all_texts(key, key_sources(load));

@@ -18,6 +18,7 @@ typedef struct CapturePosition
 
 extern void trigger_resolve(Load *load);
 extern List *key_sources(const Load *load);
+extern bool key_suffices(const Load *load, const List *key);
 extern void check_tracked_key(const Load *load, const Source *source);
 extern void trigger_define(Load *load);
 extern char *capture_call(const Definition *def, const Source *source, Params *params, const char *function,

@@ -9,10 +9,9 @@
 
 #include "capture/capture.h"
 #include "catalog/query.h"
-#include "load/values.h"
 #include "readers/batching.h"
+#include "readers/key_sweep.h"
 #include "readers/pages.h"
-#include "readers/sweep.h"
 #include "readers/trigger.h"
 #include "readers/unsubscribe.h"
 #include "source/copy.h"
@@ -186,38 +185,8 @@ trigger_inspect(Reading *reading, Shard *shard)
 static void
 leave_out_changed(Reading *reading, const Netting *netting, Sweep *sweep, const char *since)
 {
-	/* Most write modes can take a row again in a later batch, though not twice within one delta. */
-	if (!reading->load->policy.doubles_repeats && reading->outline.limited)
-		return;
-	sweep->scan.where = unchanged_since(netting, &sweep->scan, since);
-	sweep->partial_view = true;
-}
-
-/* Reads the next batch of the sweep's scan in the order of the key. Returns whether that was the last. */
-static bool
-sweep_by_key(Reading *reading, Shard *shard, const Netting *netting, Sweep *sweep)
-{
-	sweep->once = true;
-	sweep->scan.values =
-		sweep->scan.from ? changed_order(netting) : batch_order(reading->load, shard->source, netting->key);
-	each (Column, value, sweep->scan.values)
-		sweep->scan.has_nulls |= source_may_be_null(shard->source, value->plain);
-
-	/* Keys with a NULL have come before any mark, and the end of a page has dropped their digests. */
-	if (sweep->scan.from && sweep->scan.has_nulls && swept_position(shard)->mark)
-	{
-		sweep->scan.where =
-			sql_and(sweep->scan.where, psprintf("NOT (%s)", sql_any_null(sweep->scan.values)));
-		sweep->scan.has_nulls = false;
-	}
-	return sweep_read(reading, shard, sweep);
-}
-
-/* Says whether an earlier batch has stopped in the middle of a sweep. */
-static bool
-is_mid_sweep(const CapturePosition *position)
-{
-	return position->sweep.mark || position->sweep.ledger_rows > 0;
+	if (must_leave_out_changed(reading))
+		leave_out_keys(netting, sweep, changed_keys(netting, sweep->scan.params, since, NULL, false));
 }
 
 /*
@@ -236,13 +205,7 @@ read_all_rows(Reading *reading, Shard *shard, const Window *window)
 		position->capture_from = window->read_to;
 	if (overtaken)
 		leave_out_changed(reading, &netting, &sweep, position->capture_from);
-	position->capture_inexact |= overtaken;
-	position->sweep.swept = true;
-	if (reading->outline.limited || is_mid_sweep(position))
-		position->sweep.swept = sweep_by_key(reading, shard, &netting, &sweep);
-	else if (!reading->skipping)
-		scan_all_to_sink(reading, &sweep.scan);
-	reading->more |= overtaken && reading->outline.limited;
+	sweep_all_rows(reading, shard, &netting, &sweep, overtaken);
 }
 
 /* Says whether the source has changed since the end of the window that is under way. */
@@ -293,26 +256,14 @@ read_window(Reading *reading, Shard *shard, const Window *window)
 	char *to = position->capture_to ? position->capture_to : window->read_to;
 	bool needs_batches =
 		reading->outline.limited && window->changes > reading->budget && !reading->load->policy.ranks_rows;
-	char *found = sql_column(reading->load->source.alias, netting.found);
 	bool sweeps = needs_batches || is_mid_sweep(position);
 	bool paged = sweeps && backlog && page_prepare(&backlog->page, carried, reading, &netting, position, to);
 	bool finished = true;
 
-	sweep.scan.from =
-		netted_rows(&netting, position,
+	scan_changed_rows(&sweep.scan, &netting, position,
 					paged ? listed_keys(&netting, sweep.scan.params, backlog->page.arrays)
 						  : changed_keys(&netting, sweep.scan.params, position->capture_from, to, false));
-	sweep.scan.extras[EXTRA_GONE] = psprintf("%s IS NULL", found);
-
-	/* A key did not exist before the window if its inserts and deletes alone explain whether it does now. */
-	if (!reading->load->policy.finds_by_key)
-		sweep.scan.extras[EXTRA_UNBORN] = psprintf("(%s IS NOT NULL)::int OPERATOR(pg_catalog.=) %s", found,
-												   sql_column(reading->load->source.alias, netting.net));
-
-	/* That tells what the target has only if the target was exactly as of the window's start. */
-	reading->outline.nets_exactly = !position->capture_inexact && !position->sweep.base.emptied &&
-									!reading->state->need_reload && !overtaken &&
-									!reading->load->policy.finds_by_key && !reading->sink->wants_all_pending;
+	reading->outline.nets_exactly = nets_exactly(reading, position, overtaken);
 	if (overtaken)
 		leave_out_changed(reading, &netting, &sweep, to);
 

@@ -5,6 +5,7 @@
 #include "delta_load.h"
 
 #include "readers/full.h"
+#include "readers/logical.h"
 #include "readers/temporal.h"
 #include "readers/trigger.h"
 #include "readers/values.h"
@@ -22,7 +23,7 @@
  */
 static const Reader *const readers[] = {
 	&full_reader,    &watermark_reader, &distinct_reader, &run_id_reader,
-	&trigger_reader, &temporal_reader,  &xmin_reader,
+	&trigger_reader, &temporal_reader,  &xmin_reader, &logical_reader,
 };
 
 /* If the source is a view, these take the place of the readers of the same names. */

@@ -54,7 +54,8 @@ typedef struct Reading
 	bool resumes_pass;      /* it goes on with a pass whose earlier rows may have changed since */
 	bool withholds;         /* it leaves committed rows for a later run, though no batch is due */
 	bool took_batches;      /* it has noted batches as loaded, though they may have had no rows */
-	bool acts_after_commit; /* its after_commit() has work to do */
+	bool acts_after_commit; /* its after_commit() has work to do, unless the run was idle */
+	bool acts_when_idle;    /* ...or even then */
 	List *holders;          /* what holds the marks back, in words */
 } Reading;
 

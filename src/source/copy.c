@@ -52,6 +52,7 @@ typedef struct Copy
 	Decoder *current; /* NULL between fields */
 	Row row;
 	MemoryContext context;
+	bool is_bytes; /* the one column is a bytea on the other server too */
 
 	/* Only for remote_copy_all(). */
 	Spool *encoded; /* gets the bytes of each row, which are decoded afterwards */
@@ -102,13 +103,14 @@ binary_decoding(Oid type, int32 typmod)
 /* Returns what to select for the column. The casts change no value; they make sure of the form on the wire.
  */
 static char *
-prepare_decoder(Decoder *decoder, const Source *source, const Column *column)
+prepare_decoder(Decoder *decoder, const Copy *copy, const Column *column)
 {
+	const Source *source = copy->source;
 	const char *name = quote_identifier(column->name);
 	ColumnFacts *facts = column->plain ? source_facts(source, column->plain) : NULL;
 	int32 typmod = column->typmod;
 	Oid type = getBaseTypeAndTypmod(column->type, &typmod);
-	bool same_type = facts ? facts->base_type == type : type == BOOLOID;
+	bool same_type = facts ? facts->base_type == type : type == BOOLOID || copy->is_bytes;
 	bool binary = same_type && has_portable_binary(type);
 	Oid function;
 
@@ -450,7 +452,7 @@ run_copy(Copy copy, const char *sql, const List *columns, RowCallback on_row, vo
 	copy.row = make_row(copy.width);
 	each (Column, column, columns)
 	{
-		outputs = lappend(outputs, prepare_decoder(&copy.decoders[index_of(column)], source, column));
+		outputs = lappend(outputs, prepare_decoder(&copy.decoders[index_of(column)], &copy, column));
 		copy.has_domains |= copy.decoders[index_of(column)].is_domain;
 	}
 	remote_start_copy(
@@ -476,7 +478,14 @@ remote_copy(const Source *source, const char *sql, const List *columns, RowCallb
 	run_copy((Copy){.source = source, .width = list_length(columns)}, sql, columns, on_row, arg);
 }
 
-/* Does the same, and does `meanwhile`, if given, between sending the query and taking its first row. */
+/* Does the same for a query whose only output is the bytea "data". */
+void
+remote_copy_bytes(const Source *source, const char *sql, RowCallback on_row, void *arg)
+{
+	run_copy((Copy){.source = source, .width = 1, .is_bytes = true}, sql, list_make1(make_column("data", BYTEAOID)), on_row, arg);
+}
+
+/* Does what remote_copy() does, and does `meanwhile`, if given, between sending the query and taking its first row. */
 void
 remote_copy_during(const Source *source, const char *sql, const List *columns, RowCallback on_row, void *arg,
 				   const Meanwhile *meanwhile)

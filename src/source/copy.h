@@ -14,6 +14,7 @@ extern void remote_copy_all(const Source *source, const char *sql, Spool *rows,
 							UndecodedCallback on_undecoded, void *arg);
 extern void remote_copy(const Source *source, const char *sql, const List *columns, RowCallback on_row,
 						void *arg);
+extern void remote_copy_bytes(const Source *source, const char *sql, RowCallback on_row, void *arg);
 extern void remote_copy_during(const Source *source, const char *sql, const List *columns, RowCallback on_row,
 							   void *arg, const Meanwhile *meanwhile);
 

@@ -40,7 +40,7 @@ typedef struct Source
 	List *unique_keys; /* lists of names; only those that admit no NULL */
 	List *indexed;     /* the leading columns of b-tree indexes */
 	bool has_expression_index;
-	List *tracked_key;      /* set by the trigger reader */
+	List *tracked_key;      /* set by the readers that learn of changed keys */
 	char *shipped_filter;   /* the part of the filter that its server applies; see filter.c */
 	bool filter_is_shipped; /* that part is the whole filter */
 } Source;

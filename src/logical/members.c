@@ -164,7 +164,7 @@ feed_join(const Definition *def, Oid shard)
 
 /* Ends a membership, and with the last one the feed. A partial restore may have left out a member's load. */
 static void
-leave(FeedMember *member)
+leave(const Definition *def, FeedMember *member)
 {
 	FeedRow *row = feed_locked(member->feed_id, true);
 	Oid server = server_of(member->shard);
@@ -178,6 +178,7 @@ leave(FeedMember *member)
 			return;
 	each (FeedMember, orphan, feed_members(row->feed_id))
 		record_delete(&feed_member_type, orphan);
+	row->owner = def->owner;
 	feed_retire(row, server);
 	record_delete(&feed_type, row);
 }
@@ -188,7 +189,7 @@ feeds_leave(const Definition *def, Oid shard)
 {
 	each (FeedMember, member, memberships_of(def->load_id))
 		if (!OidIsValid(shard) || member->shard == shard)
-			leave(member);
+			leave(def, member);
 }
 
 /*
@@ -210,7 +211,7 @@ feeds_define(const Definition *def, const List *sources)
 	}
 	each (FeedMember, member, memberships_of(def->load_id))
 		if (!list_member_oid(shards, member->shard))
-			leave(member);
+			leave(def, member);
 }
 
 /*
@@ -229,7 +230,7 @@ feeds_follow_group(const Definition *def, State *state)
 			continue;
 		if (member->era != 0)
 			state_doubt(state, FEED_WAS_SWITCHED);
-		leave(member);
+		leave(def, member);
 		(void) feed_join(def, member->shard);
 	}
 }

@@ -1,6 +1,6 @@
 /*
- * Dropping the slot of a feed that goes. That happens once the commit is certain, with the login of the role
- * that last used the feed. Whatever stands in the way gives a warning with the statement to run.
+ * Dropping the slot of a feed that goes. That happens once the commit is certain, with the login of the last
+ * member's owner. Whatever stands in the way gives a warning with the statement to run.
  */
 #include "delta_load.h"
 

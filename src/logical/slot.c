@@ -11,6 +11,7 @@
 #include "common/hashfn.h"
 #include "foreign/foreign.h"
 #include "storage/latch.h"
+#include "storage/proc.h"
 #include "utils/pg_lsn.h"
 #include "utils/wait_event.h"
 
@@ -72,11 +73,18 @@ enum
 	FIT_SLOTS
 };
 
-/* The transactions that have written, and whether the server is this very one, given its start as $1. */
+/* The transactions that have written, and whether the server started at $1 with the identifier $2. */
 static const char *const writers_sql =
 	"SELECT transactionid, coalesce('process ' || pid, 'a prepared one'), "
 	"(SELECT system_identifier::text FROM pg_control_system()) = $2 AND pg_postmaster_start_time() = $1::timestamptz "
 	"FROM pg_locks WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock' AND granted ORDER BY pid";
+
+enum
+{
+	WRITER_XID,
+	WRITER_NAME,
+	WRITER_IS_HERE
+};
 
 /* Converts a position in the log from its text form. NULL gives InvalidXLogRecPtr. */
 XLogRecPtr
@@ -218,39 +226,59 @@ slot_check_server(Remote *remote, bool needs_room, const char *load)
 			row[FIT_MAX_SLOTS]);
 }
 
+/* Returns the rows of writers_sql. */
+static List *
+open_writers(Remote *remote)
+{
+	return remote_query(remote, writers_sql,
+						TEXTS(datum_to_text(TimestampTzGetDatum(PgStartTime), TIMESTAMPTZOID),
+							  int_text((int64) GetSystemIdentifier())));
+}
+
 /*
- * Says which transactions a new slot will wait for. If the source is a database of this very server, it waits
- * for them here, where a deadlock with them is detected, and refuses to wait for the caller's own.
+ * Waits for the writers of a source in this very cluster. One of them may be waiting for our locks, and only a
+ * wait in this process lets the server detect that deadlock. After a long wait there may be new ones.
  */
 static void
-await_writers(Remote *remote, const char *load)
+await_writers_here(Remote *remote, const List *writers)
 {
-	List *writers = remote_query(remote, writers_sql,
-								 TEXTS(datum_to_text(TimestampTzGetDatum(PgStartTime), TIMESTAMPTZOID),
-									   int_text((int64) GetSystemIdentifier())));
+	while (writers)
+	{
+		TimestampTz start = GetCurrentTimestamp();
+
+		each (char *, writer, writers)
+			XactLockTableWait(DatumGetTransactionId(text_to_datum(writer[WRITER_XID], XIDOID)), NULL, NULL,
+							  XLTW_None);
+		writers = TimestampDifferenceExceeds(start, GetCurrentTimestamp(), DeadlockTimeout) ? open_writers(remote) : NIL;
+	}
+}
+
+/* Says which transactions a new slot will wait for, and refuses to wait for the caller's own. */
+static void
+announce_wait(Remote *remote, const char *load)
+{
+	List *writers = open_writers(remote);
 	List *names = NIL;
 
 	if (writers == NIL)
 		return;
 
-	bool is_this_server = is_true(((char **) linitial(writers))[2]);
+	bool is_this_server = is_true(((char **) linitial(writers))[WRITER_IS_HERE]);
 
 	if (is_this_server && TransactionIdIsValid(GetTopTransactionIdIfAny()))
-		load_error(
-			load, ERRCODE_ACTIVE_SQL_TRANSACTION,
-			"Commit first, and then CALL delta_load.sync(). For a reload, set enable_reload before that.",
-			"its new replication slot would wait for this very transaction, which has written, since server "
-			"\"%s\" is in the same cluster",
-			remote_server_name(remote));
+		load_error(load, ERRCODE_ACTIVE_SQL_TRANSACTION,
+				   "Commit first, and then CALL delta_load.sync(). For a reload, set enable_reload before that.",
+				   "its new replication slot would wait for this very transaction, which has written, since server "
+				   "\"%s\" is in the same cluster",
+				   remote_server_name(remote));
 	each (char *, writer, writers)
-		names = add_text_once(names, list_length(names) < MAX_NAMED_BLOCKERS ? writer[1] : "and more");
+		names = add_text_once(names, list_length(names) < MAX_NAMED_BLOCKERS ? writer[WRITER_NAME] : "and more");
 	load_report(NOTICE, load, ERRCODE_SUCCESSFUL_COMPLETION,
 				"The wait holds nobody up on that server, and can be cancelled.",
 				"its new replication slot waits for the open transactions of server \"%s\" (%s)",
 				remote_server_name(remote), join_texts(names, ", "));
 	if (is_this_server)
-		each (char *, writer, writers)
-			XactLockTableWait(DatumGetTransactionId(text_to_datum(writer[0], XIDOID)), NULL, NULL, XLTW_None);
+		await_writers_here(remote, writers);
 }
 
 /* Says whether this transaction may have written to another server, in a session of postgres_fdw. */
@@ -287,7 +315,7 @@ slot_create(Remote *remote, Oid server_id, const char *slot, const char *load)
 	Assert(!remote_has_begun(remote));
 	remote_send_queued(remote);
 	slot_check_server(remote, true, load);
-	await_writers(remote, load);
+	announce_wait(remote, load);
 
 	Errand undo =
 		slot_drop_errand(login_prepare(server_id, GetUserId()), remote_server_name(remote), slot, NULL);

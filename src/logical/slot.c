@@ -236,8 +236,8 @@ open_writers(Remote *remote)
 }
 
 /*
- * Waits for the writers of a source in this very cluster. One of them may be waiting for our locks, and only a
- * wait in this process lets the server detect that deadlock. After a long wait there may be new ones.
+ * Waits for the writers of a source in this very cluster. One of them may be waiting for our locks, and only
+ * a wait in this process lets the server detect that deadlock. After a long wait there may be new ones.
  */
 static void
 await_writers_here(Remote *remote, const List *writers)
@@ -249,7 +249,9 @@ await_writers_here(Remote *remote, const List *writers)
 		each (char *, writer, writers)
 			XactLockTableWait(DatumGetTransactionId(text_to_datum(writer[WRITER_XID], XIDOID)), NULL, NULL,
 							  XLTW_None);
-		writers = TimestampDifferenceExceeds(start, GetCurrentTimestamp(), DeadlockTimeout) ? open_writers(remote) : NIL;
+		writers = TimestampDifferenceExceeds(start, GetCurrentTimestamp(), DeadlockTimeout)
+					  ? open_writers(remote)
+					  : NIL;
 	}
 }
 
@@ -266,13 +268,15 @@ announce_wait(Remote *remote, const char *load)
 	bool is_this_server = is_true(((char **) linitial(writers))[WRITER_IS_HERE]);
 
 	if (is_this_server && TransactionIdIsValid(GetTopTransactionIdIfAny()))
-		load_error(load, ERRCODE_ACTIVE_SQL_TRANSACTION,
-				   "Commit first, and then CALL delta_load.sync(). For a reload, set enable_reload before that.",
-				   "its new replication slot would wait for this very transaction, which has written, since server "
-				   "\"%s\" is in the same cluster",
-				   remote_server_name(remote));
+		load_error(
+			load, ERRCODE_ACTIVE_SQL_TRANSACTION,
+			"Commit first, and then CALL delta_load.sync(). For a reload, set enable_reload before that.",
+			"its new replication slot would wait for this very transaction, which has written, since server "
+			"\"%s\" is in the same cluster",
+			remote_server_name(remote));
 	each (char *, writer, writers)
-		names = add_text_once(names, list_length(names) < MAX_NAMED_BLOCKERS ? writer[WRITER_NAME] : "and more");
+		names =
+			add_text_once(names, list_length(names) < MAX_NAMED_BLOCKERS ? writer[WRITER_NAME] : "and more");
 	load_report(NOTICE, load, ERRCODE_SUCCESSFUL_COMPLETION,
 				"The wait holds nobody up on that server, and can be cancelled.",
 				"its new replication slot waits for the open transactions of server \"%s\" (%s)",
@@ -360,10 +364,12 @@ slot_drop_errand(const Login *login, const char *server, const char *slot, const
 	return (Errand){
 		.login = login,
 		.on_commit = true,
-		.sql = psprintf("SELECT 'The foreign server leads elsewhere than when the slot was made.' "
-						"FROM (SELECT count(pg_drop_replication_slot(slot_name)) FROM pg_replication_slots "
-						"WHERE slot_name = %s) AS dropped WHERE count = 0 AND " SYSTEM_SQL " <> %s",
-						quote_literal_cstr(slot), system ? quote_literal_cstr(system) : "NULL"),
+		.sql = psprintf(
+			"SELECT CASE count(pg_drop_replication_slot(slot_name)) WHEN 0 THEN "
+			"(SELECT 'The foreign server leads elsewhere than when the slot was made.' WHERE " SYSTEM_SQL
+			" <> %s) END "
+			"FROM pg_replication_slots WHERE slot_name = %s",
+			system ? quote_literal_cstr(system) : "NULL", quote_literal_cstr(slot)),
 		.message = psprintf("could not drop replication slot \"%s\" on server \"%s\"", slot, server),
 		.hint = psprintf("It keeps that server from removing WAL, so %s", slot_drop_hint(slot))};
 }

@@ -122,7 +122,7 @@ send_errand(PGconn *conn, const char *sql)
 	}
 	if (PQresultStatus(result) != PGRES_TUPLES_OK)
 		problem = result ? pchomp(PQresultErrorMessage(result)) : "The server did not answer.";
-	else if (PQntuples(result) > 0)
+	else if (!PQgetisnull(result, 0, 0))
 		problem = pstrdup(PQgetvalue(result, 0, 0));
 	PQclear(result);
 	return problem;

@@ -9,7 +9,7 @@ typedef struct Errand
 {
 	const Login *login;
 	bool on_commit;  /* it is for a commit; otherwise for a rollback, also to a savepoint */
-	const char *sql; /* returns no row if it has succeeded, and else one with the reason */
+	const char *sql; /* returns one value: NULL if it has succeeded, and else the reason */
 
 	/* The warning if it fails. Without a message there is none. */
 	const char *message;

@@ -778,7 +778,7 @@ COMMENT ON COLUMN delta_load.mirrors.write_mode IS 'What its loads get; NULL for
 COMMENT ON COLUMN delta_load.mirrors.deletes IS 'What its loads get.';
 COMMENT ON COLUMN delta_load.mirrors.max_delete_fraction IS 'What its loads get.';
 COMMENT ON COLUMN delta_load.mirrors.batch_size IS 'What its loads get.';
-COMMENT ON COLUMN delta_load.mirrors.publication IS 'Reserved for the delta type logical.';
+COMMENT ON COLUMN delta_load.mirrors.publication IS 'For logical: the publication on the source''s server.';
 COMMENT ON COLUMN delta_load.mirrors.schedule IS 'How often it follows the schema and runs.';
 COMMENT ON COLUMN delta_load.mirrors.owner IS 'The role that it acts as.';
 COMMENT ON COLUMN delta_load.mirrors.set_aside IS 'For each table that is not being mirrored, the reason.';
@@ -797,7 +797,7 @@ COMMENT ON COLUMN delta_load.mirror.write_mode IS 'What its loads get; NULL for 
 COMMENT ON COLUMN delta_load.mirror.deletes IS 'What its loads get.';
 COMMENT ON COLUMN delta_load.mirror.max_delete_fraction IS 'What its loads get.';
 COMMENT ON COLUMN delta_load.mirror.batch_size IS 'What its loads get.';
-COMMENT ON COLUMN delta_load.mirror.publication IS 'Reserved for the delta type logical.';
+COMMENT ON COLUMN delta_load.mirror.publication IS 'For logical: the publication on the source''s server.';
 COMMENT ON COLUMN delta_load.mirror.schedule IS 'How often it follows the schema and runs.';
 COMMENT ON COLUMN delta_load.mirror.owner IS 'The role that it acts as.';
 COMMENT ON COLUMN delta_load.mirror.search_path IS 'What its loads get.';

@@ -84,14 +84,16 @@ check_options(Mirror *mirror)
 {
 	Definition *def = mirror_template(mirror);
 
-	if (mirror->publication)
-		mirror_error(mirror, ERRCODE_FEATURE_NOT_SUPPORTED, "Remove publication.",
-					 "publication is for delta_type logical, which this version does not have");
-
 	/* The checks of a load want a source and a key, and look at neither. */
 	def->source = RelationRelationId;
 	def->key_columns = list_make1("key");
 	options_normalize(def);
+	if (def->publication && def->delta_type == NULL)
+		def->delta_type = linitial(reader_names(FOR_PUBLICATIONS));
+	if (def->publication == NULL && has_text(reader_names(FOR_PUBLICATIONS), def->delta_type))
+		mirror_error(mirror, ERRCODE_INVALID_PARAMETER_VALUE,
+					 "Set publication to the name of one in the source's database.",
+					 "delta_type %s needs a publication", def->delta_type);
 	mirror->delta_type = def->delta_type;
 	mirror->write_mode = def->write_mode;
 	mirror->deletes = def->deletes;
@@ -100,7 +102,8 @@ check_options(Mirror *mirror)
 	if (!writer_named(def->write_mode)->writes_target)
 		mirror_error(mirror, ERRCODE_INVALID_PARAMETER_VALUE, "Choose another write_mode.",
 					 "write_mode %s keeps no copy", def->write_mode);
-	def->delta_type = linitial(exact_reader_names(false, true));
+	if (def->publication == NULL)
+		def->delta_type = linitial(exact_reader_names(false, true));
 	options_check(def);
 }
 

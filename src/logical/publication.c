@@ -353,6 +353,7 @@ refuses_publication(const Judging *judging)
 	const char *name = judging->publication->name;
 	char *missing = missing_tables(judging);
 
+	judging->publication->is_unusable = judging->publication->stamp == NULL || (judging->omitted && !missing);
 	if (judging->publication->stamp == NULL)
 		return refuse(judging, psprintf("publication \"%s\" does not exist in the source's database", name),
 					  judging->similar
@@ -457,6 +458,6 @@ void
 publication_require(const Published *publication, const char *load_name)
 {
 	if (publication->problem)
-		load_error(load_name, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, publication->remedy, "%s",
+		load_error(load_name, publication->is_unusable ? ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE : ERRCODE_UNFIT_FOR_PUBLICATION, publication->remedy, "%s",
 				   publication->problem);
 }

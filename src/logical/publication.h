@@ -4,6 +4,9 @@
 
 #include "source/source.h"
 
+/* What publication_require() raises if the problem lies with one source, and others may do. */
+#define ERRCODE_UNFIT_FOR_PUBLICATION ERRCODE_INVALID_TABLE_DEFINITION
+
 /* The source, or one of its partitions or children. */
 typedef struct PublishedTable
 {
@@ -39,6 +42,7 @@ typedef struct Published
 	List *key;     /* the server's names of the columns that the log has for each change; may be NIL */
 	char *problem; /* why the log cannot serve this source, or NULL. `key` is then only a guess. */
 	char *remedy;  /* a hint for that, with the statement to run */
+	bool is_unusable; /* the problem lies in the publication, and no other source could use it either */
 	List *tables;  /* PublishedTable: those that hold rows, by OID */
 } Published;
 

@@ -187,7 +187,8 @@ take_table(Pass *pass, const RemoteTable *table, const Member *before, bool run_
 	if (error)
 	{
 		/* An option that does not suit a working load is the caller's mistake. */
-		if (pass->is_defining && definition_by_id(before->load_id) && before->problem == NULL)
+		if (pairing.concerns_all ||
+			(pass->is_defining && definition_by_id(before->load_id) && before->problem == NULL))
 			ReThrowError(error);
 		problem = problem_in(error);
 		pairing.member = record_copy(&member_type, before);

@@ -71,6 +71,22 @@ static const char *const parts_sql =
 	"    WHERE datname = current_database())";
 
 /*
+ * The CTE "publishing": what bears on whether the publication $6 serves a table. It need only change when the
+ * verdict of logical/publication.c may, and stays the same when a partition is added that is like the others.
+ */
+static const char *const publishing_sql =
+	"publishing(relid, state) AS (SELECT top, md5(string_agg(DISTINCT concat_ws(' ', relreplident, relpersistence,"
+	"      ARRAY(SELECT indkey::text FROM pg_index WHERE indrelid = m.oid AND indisreplident),"
+	"      ARRAY(SELECT oid FROM pg_publication_rel WHERE prrelid = m.oid AND prpubid = ANY (ids) ORDER BY 1),"
+	"      ARRAY(SELECT objid FROM pg_depend WHERE classid = to_regclass('pg_catalog.pg_publication_namespace')"
+	"        AND refobjid = ANY (ids) ORDER BY 1), ids), ','))"
+	"    FROM (SELECT ARRAY(SELECT oid FROM pg_publication WHERE lower(pubname) = lower(btrim($6::text, '\"'))"
+	"        ORDER BY 1) OFFSET 0) AS p(ids),"
+	"      (SELECT oid, oid FROM chosen UNION SELECT ancestor, relid FROM ancestors) AS t(top, part),"
+	"      LATERAL (SELECT oid, relreplident, relpersistence FROM pg_class WHERE oid = part OFFSET 0) AS m"
+	"    GROUP BY top)";
+
+/*
  * Rows for the CTE "facts", about types. Each has a section, an owner, a kind and a place, by which they are
  * ordered, then a name, the type, modifier and collation that it refers to, and some items.
  */
@@ -103,8 +119,9 @@ static const char *const table_facts_sql =
 	"    (relkind IN ('r', 'p', 'm') AND has_table_privilege(c.oid, 'SELECT'))::text,"
 	"    EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT pg_is_in_recovery() AND tgfoid IN ("
 	"      SELECT p.oid FROM pg_proc p, pg_namespace n"
-	"      WHERE proname = 'capture_change' AND n.oid = pronamespace AND nspname = 'delta_load') OFFSET 0)::text]"
-	"  FROM chosen c, here "
+	"      WHERE proname = 'capture_change' AND n.oid = pronamespace AND nspname = 'delta_load') OFFSET 0)::text,"
+	"    state]"
+	"  FROM chosen c LEFT JOIN publishing ON relid = c.oid, here "
 	"UNION ALL SELECT 2, relname::text, 'c', attnum, attname::text, atttypid, atttypmod, attcollation,"
 	"    ARRAY[format_type(atttypid, atttypmod), readable::text] FROM columns JOIN chosen ON oid = attrelid "
 	"UNION ALL SELECT 2, relname::text, 'k', CASE WHEN indisprimary THEN 0 ELSE indexrelid::int8 END, NULL,"
@@ -252,7 +269,8 @@ add_table_fact(Inventory *inventory, char **row)
 							   .origin = linitial(items),
 							   .obstacle = lsecond(items),
 							   .shows_xids = same_text(lthird(items), "true"),
-							   .is_tracked = same_text(lfourth(items), "true")};
+							   .is_tracked = same_text(lfourth(items), "true"),
+.publishing = list_nth(items, 4)};
 	else if (row[AT_KIND][0] == 'k')
 		table->keys = lappend(table->keys, items);
 	else
@@ -302,12 +320,13 @@ Inventory *
 inventory_take(const Mirror *mirror, const char *known_hash)
 {
 	Connections *connections = connections_create();
-	char *sql = psprintf("WITH RECURSIVE %s, %s, facts AS (%s UNION ALL %s), %s", chosen_sql, parts_sql,
+	char *sql = psprintf("WITH RECURSIVE %s, %s, %s, facts AS (%s UNION ALL %s), %s", chosen_sql, parts_sql,
+mirror->publication ? publishing_sql : "publishing(relid, state) AS (SELECT 0::oid, NULL::text)",
 						 type_facts_sql, table_facts_sql, result_sql);
 	List *rows = remote_query(
 		remote_connect_to_server(usable_server(mirror), connections), sql,
 		TEXTS(mirror->source_schema, mirror->tables ? like_patterns(mirror->tables, false) : "{%}",
-			  like_patterns(mirror->except_tables, false), like_patterns(mirror->tables, true), known_hash));
+			  like_patterns(mirror->except_tables, false), like_patterns(mirror->tables, true), known_hash, mirror->publication));
 
 	connections_close(connections);
 

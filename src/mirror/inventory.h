@@ -45,6 +45,7 @@ typedef struct RemoteTable
 	char *obstacle;  /* why its rows cannot be read, or NULL */
 	bool shows_xids; /* the role may read its rows' system columns */
 	bool is_tracked;
+	char *publishing; /* changes when the mirror's publication may begin or cease to serve it; or NULL */
 	List *columns; /* RemoteColumn */
 	List *keys;    /* a List of column names for each, the primary key first */
 } RemoteTable;

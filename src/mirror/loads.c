@@ -9,6 +9,7 @@
 
 #include "catalog/query.h"
 #include "load/writer.h"
+#include "logical/publication.h"
 #include "mirror/ddl.h"
 #include "mirror/loads.h"
 #include "run/registry.h"
@@ -20,12 +21,12 @@ static const struct
 	Oid type;
 } options[] = {{"delta_type", TEXTOID}, {"write_mode", TEXTOID},
 			   {"deletes", TEXTOID},    {"max_delete_fraction", FLOAT8OID},
-			   {"batch_size", INT8OID}, {"schedule", INTERVALOID}};
+			   {"batch_size", INT8OID}, {"schedule", INTERVALOID}, {"publication", TEXTOID}};
 
 /* What a mirror wants of one load. */
 typedef struct Wish
 {
-	const Pairing *pairing;
+	Pairing *pairing;
 	Definition *def;   /* its delta_type is the one being tried */
 	List *delta_types; /* to try in turn */
 } Wish;
@@ -33,9 +34,9 @@ typedef struct Wish
 static List *
 options_of(const Definition *def)
 {
-	return lappend(
+	return list_concat(
 		list_make5(def->delta_type, def->write_mode, def->deletes, def->max_delete_fraction, def->batch_size),
-		def->schedule);
+		list_make2(def->schedule, def->publication));
 }
 
 char *
@@ -97,7 +98,7 @@ key_for(const Pairing *pairing)
 
 /* Adapts the mirror's options to one table. Without a key, rows can neither be found again nor marked. */
 static Wish
-wish_for(const Pairing *pairing)
+wish_for(Pairing *pairing)
 {
 	const RemoteTable *table = pairing->table;
 	Definition *def = mirror_template(pairing->mirror);
@@ -128,38 +129,61 @@ intent_of(const Wish *wish)
 {
 	List *parts = list_concat(options_of(wish->def), wish->delta_types);
 
-	/* A delta type that the mirror names may depend on the table being tracked. */
+	/* A delta type that the mirror names may depend on the table being tracked or published. */
+	parts = lappend(parts, wish->pairing->table->publishing);
 	parts = lappend(parts, wish->pairing->table->is_tracked ? "tracked" : NULL);
 	return texts_to_literal(
 		lappend(parts, wish->def->key_columns ? texts_to_literal(wish->def->key_columns) : NULL));
 }
 
-/* Runs `action` with each delta type in turn, until one works. The last one's error is raised. */
+/* Says whether a load was refused a publication for a reason that lies in its own table or options. */
+static bool
+is_about_table(const ErrorData *error)
+{
+	return error->sqlerrcode == ERRCODE_UNFIT_FOR_PUBLICATION ||
+		   error->sqlerrcode == ERRCODE_INVALID_PARAMETER_VALUE ||
+		   error->sqlerrcode == ERRCODE_FEATURE_NOT_SUPPORTED;
+}
+
+/*
+ * Runs `action` with each delta type in turn, until one works. The last one's error is raised. So is one
+ * about the publication or its slot, since the user would not want every table to be read in a slower way.
+ */
 static void
 try_delta_types(Wish *wish, void (*action)(void *))
 {
-	const Pairing *pairing = wish->pairing;
+	Pairing *pairing = wish->pairing;
+	const Mirror *mirror = pairing->mirror;
+	ErrorData *first_error = NULL;
 	char *first_problem = NULL;
 
 	each (char, name, wish->delta_types)
 	{
-		char *problem = NULL;
+		ErrorData *error = NULL;
 
 		wish->def->delta_type = name;
+		wish->def->publication = same_text(name, mirror->delta_type) ? mirror->publication : NULL;
 		if (name == llast(wish->delta_types))
 			action(wish);
 		else
-			problem = problem_of(action, wish);
-		if (problem == NULL)
+			error = try_in_subtransaction(action, wish);
+		if (error == NULL)
 			break;
+
+		char *problem = problem_in(error);
+
 		first_problem = first_problem ? first_problem : problem;
+		first_error = first_error ? first_error : error;
 	}
-	if (first_problem)
-		ereport(NOTICE,
-				errmsg("mirror \"%s\": table \"%s\" gets delta_type %s, since it cannot have %s",
-					   pairing->mirror->name, pairing->table->name, wish->def->delta_type,
-					   (char *) linitial(wish->delta_types)),
-				errdetail_internal("%s", first_problem));
+	if (first_error == NULL)
+		return;
+	pairing->concerns_all = mirror->publication && !is_about_table(first_error);
+	if (pairing->concerns_all)
+		ReThrowError(first_error);
+	ereport(NOTICE,
+			errmsg("mirror \"%s\": table \"%s\" gets delta_type %s, since it cannot have %s", mirror->name,
+				   pairing->table->name, wish->def->delta_type, (char *) linitial(wish->delta_types)),
+			errdetail_internal("%s", first_problem));
 }
 
 static char *
@@ -265,7 +289,12 @@ load_rename_key(Pairing *pairing, const List *key)
 static bool
 is_unedited(const Pairing *pairing, int index)
 {
-	return same_text(list_nth(options_of(pairing->def), index), list_nth(pairing->member->given, index));
+	const List *given = pairing->member->given;
+
+	/* A publication goes with its delta type. */
+	if (same_text(options[index].name, "publication") && !same_text(pairing->def->delta_type, linitial(given)))
+		return false;
+	return same_text(list_nth(options_of(pairing->def), index), list_nth(given, index));
 }
 
 /* Says whether the load is to get another key, which it does not if a user has chosen the present one. */
@@ -278,13 +307,27 @@ changes_key(const Wish *wish)
 		   (wish->def->key_columns || wish->pairing->member->made_target);
 }
 
+/* An edit that changes no option checks nothing, so this asks whether the publication still serves. */
+static void
+check_publication(const Definition *def)
+{
+	Connections *connections = connections_create();
+	Published *publication = publication_describe(source_describe(def->source, connections), def->publication);
+
+	connections_close(connections);
+	publication_require(publication, def->name);
+}
+
 static void
 apply_wish(void *arg)
 {
 	const Wish *wish = arg;
+	const Definition *def = wish->pairing->def;
 	Params *params = make_params(false);
 	List *assignments = NIL;
 
+	if (def->publication && same_text(def->publication, wish->def->publication))
+		check_publication(def);
 	each (char, value, options_of(wish->def))
 		if (is_unedited(wish->pairing, index_of(value)))
 			assignments = lappend(assignments, psprintf("%s = %s", options[index_of(value)].name,

@@ -13,6 +13,7 @@ typedef struct Pairing
 	Definition *def;   /* the member's load, or NULL */
 	bool run_follows;  /* the group can be run before this transaction commits */
 	bool needs_run;    /* the target must not be seen before it has reloaded */
+	bool concerns_all; /* the error that was raised is not about this table */
 	bool added_labels; /* an enum of the target has gained a label */
 } Pairing;
 

@@ -142,6 +142,7 @@ mirror_template(const Mirror *mirror)
 						.deletes = mirror->deletes,
 						.max_delete_fraction = mirror->max_delete_fraction,
 						.batch_size = mirror->batch_size,
+						.publication = mirror->publication,
 						.schedule = mirror->schedule,
 						.active = true,
 						.owner = mirror->owner,

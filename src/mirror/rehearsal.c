@@ -6,6 +6,7 @@
 
 #include "foreign/foreign.h"
 
+#include "logical/publication.h"
 #include "mirror/rehearsal.h"
 #include "remote/preview.h"
 #include "remote/query.h"
@@ -30,6 +31,8 @@ ask_about(const Mirror *mirror, const RemoteTable *table, Remote *remote, Oid su
 		names = lappend(names, column->name);
 	}
 	source_ask_about(&source);
+	if (mirror->publication)
+		publication_ask_ahead(&source, mirror->publication);
 	(void) premises_of(&source, "", names, table->keys ? linitial(table->keys) : NIL, source_ask_alike);
 }
 

@@ -28,7 +28,7 @@ sub mirror ($options = '', $name = 'm', $schema = 'public') {
 
 $db->refuses(mirror(), qr/permission denied for foreign server/, 'the server must be usable', user => 'bob');
 $db->refuses(mirror(@$_[ 1 .. $#$_ ]), qr/$$_[0]/, $$_[0], %ann)
-  for [ 'delta_type logical', ", publication => 'p'" ], [ 'invalid value for delta_type', ", delta_type => 'x'" ],
+  for [ 'needs a publication', ", delta_type => 'logical'" ], [ 'invalid value for delta_type', ", delta_type => 'x'" ],
   [ 'batch_size must be', ', batch_size => 0' ], [ 'has no schema', '', 'm', 'missing' ];
 
 $db->sql(mirror() . "; CALL delta_load.sync('m')", %ann);

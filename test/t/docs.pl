@@ -14,7 +14,7 @@ my ($shared) = run_command([ 'pg_config', '--sharedir' ]);
 my $has_cron = -e "$shared/extension/pg_cron.control";
 
 my $node   = DeltaLoad->launch('main');
-my $source = DeltaLoad->launch('source', extension => 0);
+my $source = DeltaLoad->launch('source', extension => 0, conf => ['wal_level = logical']);
 $source->sql('CREATE DATABASE shop');
 if ($has_cron) {
     $node->append_conf('postgresql.conf', join "\n", "shared_preload_libraries = 'pg_cron'",

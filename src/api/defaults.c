@@ -82,7 +82,9 @@ static List *
 default_key(Load *load, const Reader *reader, const Writer *writer)
 {
 	Source *first = linitial(load->source.shards);
-	List *tracked = first->primary_key == NIL || reader->uses_capture ? tracked_key(first) : NIL;
+	List *tracked = reader->default_key
+						? reader->default_key(load)
+						: (first->primary_key == NIL || reader->uses_capture ? tracked_key(first) : NIL);
 	List *offered = offered_columns(load);
 	Oid target = writer->writes_target ? load->def->target : InvalidOid;
 	List *key = carried_key(load, tracked ? tracked : first->primary_key, offered, target);

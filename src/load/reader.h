@@ -34,8 +34,11 @@ typedef struct Reader
 	bool (*is_implied)(const Definition *def);
 	bool (*suits)(const Load *load);
 
+	/* Returns the source columns for a load that names no key, if they may differ from the primary key. */
+	List *(*default_key)(const Load *load);
+
 	/* Asks a remote source ahead what resolve() will ask. The source is not described yet. */
-	void (*ask_for_resolve)(const Source *source);
+	void (*ask_for_resolve)(const Definition *def, const Source *source);
 
 	/* Finds its columns, and has no effect outside `load`. */
 	void (*resolve)(Load *load);

@@ -20,10 +20,12 @@
 typedef struct Decoding
 {
 	bool has_tried_step;
+	char *known_stamp;        /* of a publication for which the feed need not catch up */
 	bool has_asked;           /* the questions for the next snapshot are queued */
 	SourceSnapshot *snapshot; /* up to which all is decoded; NULL if that is still to do */
-	List *joined;             /* Interest: those that have started in this scope, without a queue */
-	XLogRecPtr skip_to;       /* if valid, the only interests have begun after this place in the log */
+	bool has_joiners;         /* a load has joined without a queue since that was last done */
+	bool joiners_wait;        /* the feed has passed commits without them */
+	XLogRecPtr skip_to;       /* if valid, all interests have begun after this place in the log */
 } Decoding;
 
 /* Returns the present stamps of all publications, and the tables whose changes count for each table in $1. */
@@ -38,8 +40,31 @@ static const char *const routes_sql =
 	"SELECT 0::oid, ARRAY(SELECT oid || ':' || xmin::text FROM pg_publication)::text "
 	"UNION ALL SELECT root, array_agg(relid)::text FROM (TABLE down UNION TABLE up) AS tree GROUP BY root";
 
-/* The feeds whose last step in this process has caught up. Their next run goes ahead whatever is left. */
-static List *caught_up_feeds;
+/* What this process remembers of a feed from one transaction to the next. It only saves work. */
+typedef struct Recall
+{
+	int32 feed_id;
+	bool has_caught_up; /* by its last step, so its next run goes ahead whatever is left */
+	char *empty_peek;   /* describes the last peek if that found nothing and was not stored; else NULL */
+} Recall;
+
+static List *recalls; /* in TopMemoryContext */
+
+static Recall *
+recall_of(const Feed *feed)
+{
+	each (Recall, recall, recalls)
+		if (recall->feed_id == feed->row->feed_id)
+			return recall;
+
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	Recall *added = palloc(sizeof(Recall));
+
+	*added = (Recall){.feed_id = feed->row->feed_id};
+	recalls = lappend(recalls, added);
+	MemoryContextSwitchTo(caller);
+	return added;
+}
 
 static Decoding *
 decoding_of(Feed *feed)
@@ -104,7 +129,8 @@ peek(const Feed *feed, const Source *source, const List *interests, LogEnd end, 
 		if (!has_text(stamps, interest->stamp))
 			continue;
 		publications = add_text_once(publications, quote_identifier(interest->publication));
-		writers = lappend(writers, queue_writer((KeyQueue){interest->load_id, interest->shard, unstored}, false));
+		writers =
+			lappend(writers, queue_writer((KeyQueue){interest->load_id, interest->shard, unstored}, false));
 		each (char, relid, answer_for(routes, interest_table(interest)))
 			stream_route(stream, relid ? atooid(relid) : InvalidOid, interest->key_names, llast(writers));
 	}
@@ -143,19 +169,17 @@ bool
 decoding_step(Feed *feed, const Source *source, const Published *joining)
 {
 	Decoding *decoding = decoding_of(feed);
-	int32 feed_id = feed->row->feed_id;
 
-	if (feed->decoded_to == InvalidXLogRecPtr)
-		return false;
-	if (list_member_int(caught_up_feeds, feed_id))
+	if (feed->decoded_to == InvalidXLogRecPtr || feed->has_moved || recall_of(feed)->has_caught_up)
 		return false;
 
-	bool has_to_catch_up = joining && lacks_publication(interests_in(feed), joining);
+	bool has_to_catch_up = joining && !same_text(joining->stamp, decoding->known_stamp) &&
+						   lacks_publication(interests_in(feed), joining);
+	bool may_be_large = !decoding->has_tried_step && feed->row->wal_held >= (int64) LARGE_BACKLOG_BYTES;
 
-	if (!has_to_catch_up && decoding->has_tried_step)
-		return false;
 	decoding->has_tried_step = true;
-	if (feed->has_moved || (!has_to_catch_up && log_end_now(source) < feed->decoded_to + LARGE_BACKLOG_BYTES))
+	decoding->known_stamp = joining ? joining->stamp : decoding->known_stamp;
+	if (!has_to_catch_up && !(may_be_large && log_end_now(source) >= feed->decoded_to + LARGE_BACKLOG_BYTES))
 		return false;
 	remote_begin(source->remote, NIL, NULL);
 
@@ -167,23 +191,28 @@ decoding_step(Feed *feed, const Source *source, const Published *joining)
 	if (reached <= feed->decoded_to)
 		return false;
 	feed_set_decoded(feed, reached);
-	if (reached == end.lsn)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
-
-		caught_up_feeds = lappend_int(caught_up_feeds, feed_id);
-		MemoryContextSwitchTo(caller);
-	}
+	recall_of(feed)->has_caught_up = reached == end.lsn;
 	return true;
 }
 
-static bool
-has_just_joined(const Decoding *decoding, const Interest *interest)
+/* Looks at the interests that the first load to join finds. `wanted` is its own. */
+static void
+note_first_joiner(Feed *feed, const Source *source, const Interest *wanted)
 {
-	each (Interest, joined, decoding->joined)
-		if (joined->load_id == interest->load_id && joined->shard == interest->shard)
-			return true;
-	return false;
+	Decoding *decoding = decoding_of(feed);
+	List *earlier = interests_in(feed);
+	bool is_alone = true;
+
+	each (Interest, interest, earlier)
+		is_alone &= (interest->load_id == wanted->load_id && interest->shard == wanted->shard) ||
+					(same_text(interest->publication, wanted->publication) &&
+					 !same_text(interest->stamp, wanted->stamp));
+	decoding->has_joiners = true;
+	decoding->joiners_wait = earlier != NIL;
+
+	/* Nobody needs the older log, which the load's publication may not be able to decode. */
+	if (earlier && is_alone)
+		decoding->skip_to = log_end_now(source);
 }
 
 /*
@@ -203,38 +232,19 @@ decoding_join(Feed *feed, const Definition *def, const Source *source, const Pub
 
 	feed_subscribe(feed, def, source);
 
-	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(feed));
 	Interest *wanted = interest_wanted(feed, def, source, publication);
 
-	MemoryContextSwitchTo(caller);
 	if (was_served && interest_goes_on(stored, wanted))
-	{
 		queue_clear_netted(queue);
-		interest_save(wanted, stored);
-		return;
+	else
+	{
+		if (!decoding->has_joiners)
+			note_first_joiner(feed, source, wanted);
+		if (decoding->joiners_wait)
+			await_writers(source, publication->relids, def->name);
+		queue_clear(queue);
 	}
-
-	List *earlier = NIL;
-	bool is_alone = true;
-
-	each (Interest, interest, interests_in(feed))
-		if (!has_just_joined(decoding, interest))
-		{
-			earlier = lappend(earlier, interest);
-			is_alone &= (interest->load_id == def->load_id && interest->shard == source->relid) ||
-(same_text(interest->publication, wanted->publication) && !same_text(interest->stamp, wanted->stamp));
-		}
-
-	/* Nobody needs the older log, which the load's publication may not be able to decode. */
-	if (earlier && is_alone && decoding->skip_to == InvalidXLogRecPtr && decoding->joined == NIL)
-		decoding->skip_to = log_end_now(source);
-	if (earlier || decoding->skip_to != InvalidXLogRecPtr)
-		await_writers(source, publication->relids, def->name);
-	queue_clear(queue);
 	interest_save(wanted, stored);
-	caller = MemoryContextSwitchTo(GetMemoryChunkContext(feed));
-	decoding->joined = lappend(decoding->joined, wanted);
-	MemoryContextSwitchTo(caller);
 }
 
 /* Is called for each member whenever the scope has begun a new snapshot. Only the first call asks. */
@@ -252,8 +262,36 @@ decoding_ask_ahead(Feed *feed, const Source *source)
 }
 
 /*
+ * Queues the commits up to `end` for all members. While little WAL has been written, and none for them,
+ * nothing is stored. The same peek is not repeated then, since each leaves lines in the source's server log.
+ */
+static void
+decode_for_all(Feed *feed, const Source *source, LogEnd end)
+{
+	Recall *recall = recall_of(feed);
+	List *interests = interests_in(feed);
+	StringInfo asked = makeStringInfo();
+
+	appendStringInfo(asked, "%s %s %X/%X", feed->row->slot_name, feed->row->decoded_to,
+					 LSN_FORMAT_ARGS(end.lsn));
+	each (Interest, interest, interests)
+		appendStringInfo(asked, " %s %s", interest->origin, interest->stamp);
+
+	bool has_queued = !same_text(asked->data, recall->empty_peek) &&
+					  peek(feed, source, interests, end, 0, NULL)->has_queued;
+
+	if (recall->empty_peek)
+		pfree(recall->empty_peek);
+	recall->empty_peek = NULL;
+	if (has_queued || feed_is_worth_moving(feed, end.lsn))
+		feed_set_decoded(feed, end.lsn);
+	else
+		recall->empty_peek = MemoryContextStrdup(TopMemoryContext, asked->data);
+}
+
+/*
  * Queues all commits that the scope's snapshot of the server sees, unless another member has done so, and
- * returns that snapshot. While little WAL has been written, and none for the members, nothing is stored.
+ * returns that snapshot.
  *
  * A run that only looks passes its queue, and finds the new changes in the spool of that.
  */
@@ -283,11 +321,11 @@ decode_to_snapshot(Feed *feed, const Source *source, KeyQueue *looker)
 		if (decoding->skip_to > feed->decoded_to)
 			feed_set_decoded(feed, decoding->skip_to);
 	}
-	else if (end.lsn > feed->decoded_to && (peek(feed, source, interests_in(feed), end, 0, NULL)->has_queued ||
-											feed_is_worth_moving(feed, end.lsn)))
-		feed_set_decoded(feed, end.lsn);
+	else if (end.lsn > feed->decoded_to)
+		decode_for_all(feed, source, end);
 	MemoryContextDelete(MemoryContextSwitchTo(caller));
-	caught_up_feeds = list_delete_int(caught_up_feeds, feed->row->feed_id);
+	recall_of(feed)->has_caught_up = false;
+	decoding->has_joiners = false;
 	decoding->snapshot = end.snapshot;
 	return end.snapshot;
 }

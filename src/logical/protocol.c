@@ -20,6 +20,7 @@ typedef struct Route
 	QueueWriter *writer;
 	int places[MAX_KEY_COLUMNS]; /* of the key's columns among the table's; -1 if the log lacks one */
 	bool identifies;             /* updates and deletes come with the old key */
+	bool has_whole_rows;         /* the replica identity is FULL, so the key may hold a NULL */
 	uint64 gap_xid;              /* the last transaction for which a gap was queued */
 } Route;
 
@@ -41,11 +42,13 @@ check_message(bool holds)
 Stream *
 stream_create(XLogRecPtr from, LogEnd end)
 {
-	HASHCTL control = {.keysize = sizeof(Oid), .entrysize = sizeof(LoggedTable), .hcxt = CurrentMemoryContext};
+	HASHCTL control = {
+		.keysize = sizeof(Oid), .entrysize = sizeof(LoggedTable), .hcxt = CurrentMemoryContext};
 	Stream *stream = palloc(sizeof(Stream));
 
 	*stream = (Stream){.from = from, .end = end};
-	stream->tables = hash_create("delta_load logged tables", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	stream->tables =
+		hash_create("delta_load logged tables", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	return stream;
 }
 
@@ -109,6 +112,7 @@ place_key(Route *route, const LogicalRepRelation *relation)
 	List *missing = NIL;
 
 	route->identifies = true;
+	route->has_whole_rows = relation->replident == REPLICA_IDENTITY_FULL;
 	each (char, name, route->key_names)
 	{
 		int place = relation->natts - 1;
@@ -124,7 +128,7 @@ place_key(Route *route, const LogicalRepRelation *relation)
 			left = bms_del_member(left, place);
 		}
 	}
-	if (list_length(missing) == 1 && bms_num_members(left) == 1 && relation->replident != REPLICA_IDENTITY_FULL)
+	if (list_length(missing) == 1 && bms_num_members(left) == 1 && !route->has_whole_rows)
 		route->places[linitial_int(missing)] = bms_singleton_member(left);
 }
 
@@ -163,11 +167,13 @@ queue_change(Stream *stream, Route *route, KeyChange *change, ChangeKind kind)
 
 /*
  * Takes the key from a row. A toasted value that an update has left alone is only in the row `before`, which
- * may be NULL. Returns false if a value is missing: the columns of a key are NOT NULL, so a NULL means that a
- * partition had another replica identity than the table in whose name it is sent.
+ * may be NULL. Returns false if a value is missing: the columns of an index that identifies rows are NOT
+ * NULL, so a NULL there means that a partition had another replica identity than the table in whose name it
+ * is sent.
  */
 static bool
-read_key(const Route *route, const LogicalRepTupleData *row, const LogicalRepTupleData *before, KeyChange *key)
+read_key(const Route *route, const LogicalRepTupleData *row, const LogicalRepTupleData *before,
+		 KeyChange *key)
 {
 	key->width = list_length(route->key_names);
 	for (int i = 0; i < key->width; i++)
@@ -181,6 +187,10 @@ read_key(const Route *route, const LogicalRepTupleData *row, const LogicalRepTup
 			before && row->colstatus[place] == LOGICALREP_COLUMN_UNCHANGED ? before : row;
 
 		check_message(from->colstatus[place] != LOGICALREP_COLUMN_BINARY);
+		key->values[i] = NULL;
+		key->lengths[i] = -1;
+		if (from->colstatus[place] == LOGICALREP_COLUMN_NULL && route->has_whole_rows)
+			continue;
 		if (from->colstatus[place] != LOGICALREP_COLUMN_TEXT)
 			return false;
 		key->values[i] = from->colvalues[place].data;
@@ -194,7 +204,8 @@ static bool
 spelled_alike(const KeyChange *a, const KeyChange *b)
 {
 	for (int i = 0; i < a->width; i++)
-		if (a->lengths[i] != b->lengths[i] || memcmp(a->values[i], b->values[i], a->lengths[i]) != 0)
+		if (a->lengths[i] != b->lengths[i] ||
+			(a->values[i] && memcmp(a->values[i], b->values[i], a->lengths[i]) != 0))
 			return false;
 	return true;
 }
@@ -207,7 +218,8 @@ route_rows(Stream *stream, Route *route, ChangeKind kind, const LogicalRepTupleD
 	KeyChange old_key;
 	KeyChange new_key;
 
-	if ((kind != CHANGE_INSERT && !route->identifies) || (before && !read_key(route, before, NULL, &old_key)) ||
+	if ((kind != CHANGE_INSERT && !route->identifies) ||
+		(before && !read_key(route, before, NULL, &old_key)) ||
 		(after && !read_key(route, after, before, &new_key)))
 		queue_change(stream, route, &(KeyChange){0}, CHANGE_GAP);
 	else if (before && after && !spelled_alike(&old_key, &new_key))
@@ -244,7 +256,8 @@ take_rows(Stream *stream, StringInfo message, ChangeKind kind)
 		(void) logicalrep_read_update(message, &has_before, &before, &after);
 	else
 		(void) logicalrep_read_delete(message, &before);
-	check_message((!has_before || before.ncols == table->width) && (!has_after || after.ncols == table->width));
+	check_message((!has_before || before.ncols == table->width) &&
+				  (!has_after || after.ncols == table->width));
 	each (Route, route, table->routes)
 		route_rows(stream, route, kind, has_before ? &before : NULL, has_after ? &after : NULL);
 }

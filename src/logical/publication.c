@@ -265,6 +265,26 @@ choose_key(const Judging *judging)
 	return guess;
 }
 
+/*
+ * Takes a load's own key instead, if the log has it and the load cannot do with the best one. That is of use
+ * under REPLICA IDENTITY FULL, where the source need not have any key.
+ */
+static void
+consider_own_key(const Judging *judging, OwnKey own)
+{
+	Published *publication = judging->publication;
+
+	each (char, name, own.columns)
+		if (source_facts(judging->source, name) == NULL)
+			return;
+
+	List *key = real_names(judging->source, own.columns);
+
+	if (key && !table_without(judging, key) && !first_among(key, judging->root->generated) &&
+		(publication->key == NIL || (own.is_needed && !has_all_texts(publication->key, key))))
+		publication->key = key;
+}
+
 /* Only a logged, ordinary table leaves its changes in the log. */
 static bool
 refuses_storage(const Judging *judging)
@@ -313,10 +333,11 @@ refuses_key(const Judging *judging)
 	}
 	each (PublishedTable, table, judging->keyed)
 		if (first_among(key, table->generated))
-			return refuse(judging,
-						  psprintf("key column \"%s\" of table %s is generated, so the log lacks it",
-								   first_among(key, table->generated), table->name),
-						  "Give the table a replica identity without generated columns, or use delta type xmin.");
+			return refuse(
+				judging,
+				psprintf("key column \"%s\" of table %s is generated, so the log lacks it",
+						 first_among(key, table->generated), table->name),
+				"Give the table a replica identity without generated columns, or use delta type xmin.");
 	each (char, column, key)
 		if (source_local_name(judging->source, column) == NULL)
 			return refuse(judging,
@@ -363,10 +384,11 @@ refuses_publication(const Judging *judging)
 		return refuse(judging, psprintf("publication \"%s\" does not include %s", name, missing),
 					  advice(psprintf("ALTER PUBLICATION %s ADD TABLE %s;", judging->name, missing)));
 	if (judging->omitted)
-		return refuse(judging, psprintf("publication \"%s\" does not publish %s", name, judging->omitted),
-					  psprintf("Use another publication. Or, if all its tables have a replica identity, run on "
-							   "the source's server: ALTER PUBLICATION %s SET (publish = 'insert, update, delete%s');",
-							   judging->name, judging->version >= 110000 ? ", truncate" : ""));
+		return refuse(
+			judging, psprintf("publication \"%s\" does not publish %s", name, judging->omitted),
+			psprintf("Use another publication. Or, if all its tables have a replica identity, run on "
+					 "the source's server: ALTER PUBLICATION %s SET (publish = 'insert, update, delete%s');",
+					 judging->name, judging->version >= 110000 ? ", truncate" : ""));
 	return false;
 }
 
@@ -388,8 +410,8 @@ refuses_selection(const Judging *judging)
 			problem =
 				psprintf("publication \"%s\" leaves out key column \"%s\" of %s", name, column, table->name);
 		else if (table->is_above && judging->via_root)
-			problem = psprintf("publication \"%s\" publishes %s only as a part of its partitioned table", name,
-							   judging->root->name);
+			problem = psprintf("publication \"%s\" publishes %s only as a part of its partitioned table",
+							   name, judging->root->name);
 		if (problem)
 			return refuse(judging, problem,
 						  psprintf("Use another publication. On the source's server, run: "
@@ -402,6 +424,13 @@ refuses_selection(const Judging *judging)
 /* Says what a publication has of a described source. Whatever is wrong with it is returned, not raised. */
 Published *
 publication_describe(const Source *source, const char *typed)
+{
+	return publication_describe_for(source, typed, (OwnKey){0});
+}
+
+/* Does the same for a load that has a key. */
+Published *
+publication_describe_for(const Source *source, const char *typed, OwnKey own)
 {
 	Published *publication = palloc0(sizeof(Published));
 	Judging judging = {.publication = publication, .source = source};
@@ -433,7 +462,8 @@ publication_describe(const Source *source, const char *typed)
 		PublishedTable *table = table_of(row[0], literal_to_texts(row[1]));
 		bool holds_rows = table->kind != RELKIND_PARTITIONED_TABLE;
 
-		/* A slot may serve several publications, and sends a change under the highest table that any asks for. */
+		/* A slot may serve several publications, and sends a change under the highest table that any asks
+		 * for. */
 		table->hides_truncate =
 			judging.version < 110000 || (table->is_partition && says(facts, AT_ANY_VIA_ROOT));
 		publication->relids = lappend_oid(publication->relids, table->relid);
@@ -448,6 +478,7 @@ publication_describe(const Source *source, const char *typed)
 		elog(ERROR, "remote table %s is missing from its catalog", source->name);
 
 	publication->key = choose_key(&judging);
+	consider_own_key(&judging, own);
 	(void) (refuses_storage(&judging) || refuses_key(&judging) || refuses_publication(&judging) ||
 			refuses_selection(&judging));
 	return publication;
@@ -458,6 +489,8 @@ void
 publication_require(const Published *publication, const char *load_name)
 {
 	if (publication->problem)
-		load_error(load_name, publication->is_unusable ? ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE : ERRCODE_UNFIT_FOR_PUBLICATION, publication->remedy, "%s",
-				   publication->problem);
+		load_error(load_name,
+				   publication->is_unusable ? ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE
+											: ERRCODE_UNFIT_FOR_PUBLICATION,
+				   publication->remedy, "%s", publication->problem);
 }

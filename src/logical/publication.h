@@ -11,8 +11,8 @@
 typedef struct PublishedTable
 {
 	Oid relid;
-	char *name;      /* qualified and quoted */
-	char kind;       /* its relkind */
+	char *name; /* qualified and quoted */
+	char kind;  /* its relkind */
 	bool is_partition;
 	bool is_logged;
 	char *links;     /* the xmin of each row of pg_inherits above it */
@@ -35,16 +35,23 @@ typedef struct PublishedTable
 /* The server has taken the name Publication for its own. */
 typedef struct Published
 {
-	char *name;    /* as the server has it, unquoted; as it was typed if there is none */
-	char *stamp;   /* NULL if there is none. Once this has changed, older WAL may fail to decode. */
-	List *relids;  /* OIDs on that server: the source, and its partitions and children at all levels */
-	List *above;   /* OIDs of the tables of which the source is a partition */
-	List *key;     /* the server's names of the columns that the log has for each change; may be NIL */
-	char *problem; /* why the log cannot serve this source, or NULL. `key` is then only a guess. */
-	char *remedy;  /* a hint for that, with the statement to run */
+	char *name;       /* as the server has it, unquoted; as it was typed if there is none */
+	char *stamp;      /* NULL if there is none. Once this has changed, older WAL may fail to decode. */
+	List *relids;     /* OIDs on that server: the source, and its partitions and children at all levels */
+	List *above;      /* OIDs of the tables of which the source is a partition */
+	List *key;        /* the server's names of the columns that the log has for each change; may be NIL */
+	char *problem;    /* why the log cannot serve this source, or NULL. `key` is then only a guess. */
+	char *remedy;     /* a hint for that, with the statement to run */
 	bool is_unusable; /* the problem lies in the publication, and no other source could use it either */
-	List *tables;  /* PublishedTable: those that hold rows, by OID */
+	List *tables;     /* PublishedTable: those that hold rows, by OID */
 } Published;
+
+/* A load's key_columns, which need not be columns of the source. */
+typedef struct OwnKey
+{
+	List *columns;
+	bool is_needed; /* a delete has to come with them */
+} OwnKey;
 
 /* What a load knows of the time since it stored a fingerprint. */
 typedef struct Past
@@ -66,6 +73,7 @@ typedef struct Continuity
 /* The source need not be described yet for asking. `typed` is the option as the user gave it. */
 extern void publication_ask_ahead(const Source *source, const char *typed);
 extern Published *publication_describe(const Source *source, const char *typed);
+extern Published *publication_describe_for(const Source *source, const char *typed, OwnKey own);
 extern void publication_require(const Published *publication, const char *load_name);
 
 /* `publication` was described under the run's snapshot. After DDL this may ask the source about its rows. */

@@ -1,7 +1,7 @@
 /*
- * Delta type logical: the keys that another server's write-ahead log shows as changed, netted and joined to the
- * source. This file has a run's steps up to the reading, which is in logical_window.c. All of it runs as the
- * load's owner.
+ * Delta type logical: the keys that another server's write-ahead log shows as changed, netted and joined to
+ * the source. This file has a run's steps up to the reading, which is in logical_window.c. All of it runs as
+ * the load's owner.
  */
 #include "delta_load.h"
 
@@ -37,6 +37,47 @@ resolved_publication(const Load *load, const Source *source)
 	elog(ERROR, "%s is not a shard of the load", source->name);
 }
 
+/* Returns the local names of the columns that the log has for each change, or NIL if one has none. */
+static List *
+logged_key(const Source *source, const Published *publication)
+{
+	List *names = NIL;
+
+	each (char, real_name, publication->key)
+		names = lappend(names, source_local_name(source, real_name));
+	return list_member_ptr(names, NULL) ? NIL : names;
+}
+
+static List *
+logical_default_key(const Load *load)
+{
+	Source *source = linitial(load->source.shards);
+
+	return load->def->publication ? logged_key(source, publication_describe(source, load->def->publication))
+								  : NIL;
+}
+
+/* The names in key_columns are spelled as the target has them, or as they were typed. */
+static Published *
+describe_publication(const Load *load, const Source *source)
+{
+	OwnKey own = {.is_needed = load->policy.needs_deleted_keys};
+
+	each (char, name, load->def->key_columns)
+	{
+		Column *column = match_column(load->source.columns, name, load->name, "key_columns");
+
+		own.columns = add_text_once(own.columns, column ? column->name : name);
+	}
+	return publication_describe_for(source, load->def->publication, own);
+}
+
+static void
+logical_ask_for_resolve(const Definition *def, const Source *source)
+{
+	publication_ask_ahead(source, def->publication);
+}
+
 /* Notes the key that the log has for each shard. A run reports what is wrong with a publication as a gap. */
 static void
 logical_resolve(Load *load)
@@ -49,16 +90,12 @@ logical_resolve(Load *load)
 	load->source.change_key = NIL;
 	each (Source, source, load->source.shards)
 	{
-		Published *publication = publication_describe(source, load->def->publication);
+		Published *publication = describe_publication(load, source);
 
 		if (source->remote == NULL)
 			publication_require(publication, load->name);
 		publications = lappend(publications, publication);
-		source->tracked_key = NIL;
-		each (char, real_name, publication->key)
-			source->tracked_key = lappend(source->tracked_key, source_local_name(source, real_name));
-		if (list_member_ptr(source->tracked_key, NULL))
-			source->tracked_key = NIL;
+		source->tracked_key = logged_key(source, publication);
 		each (char, name, source->tracked_key)
 			load->source.change_key = add_text_once(load->source.change_key, name);
 	}
@@ -70,10 +107,11 @@ static void
 check_logged_key(const Load *load, const Source *source)
 {
 	if (!key_suffices(load, source->tracked_key))
-		load_error(load->name, ERRCODE_INVALID_TABLE_DEFINITION,
-				   "Change key_columns, give the table a replica identity that covers them, or set deletes to 'ignore'.",
-				   "a deleted row of %s leaves only (%s) in the log, but key_columns needs (%s)", source->name,
-				   sql_names(source->tracked_key, NULL), sql_names(key_sources(load), NULL));
+		load_error(
+			load->name, ERRCODE_INVALID_TABLE_DEFINITION,
+			"Change key_columns, give the table a replica identity that covers them, or set deletes to 'ignore'.",
+			"a deleted row of %s leaves only (%s) in the log, but key_columns needs (%s)", source->name,
+			sql_names(source->tracked_key, NULL), sql_names(key_sources(load), NULL));
 }
 
 static void
@@ -123,11 +161,13 @@ logical_mend(const Load *load)
 	{
 		const Published *publication = resolved_publication(load, source);
 		Interest *stored = interest_stored(load->def->load_id, source->relid);
-		bool may_join = publication->problem == NULL &&
-						(stored == NULL || (load->def->enable_reload && !same_text(stored->stamp, publication->stamp)));
+		bool may_join =
+			publication->problem == NULL &&
+			(stored == NULL || (load->def->enable_reload && !same_text(stored->stamp, publication->stamp)));
 
 		feed_mend(load->def, source);
-		has_stepped |= decoding_step(feed_open(load->def, source, true), source, may_join ? publication : NULL);
+		has_stepped |=
+			decoding_step(feed_open(load->def, source, true), source, may_join ? publication : NULL);
 	}
 	return has_stepped;
 }
@@ -239,7 +279,7 @@ logical_inspect(Reading *reading, Shard *shard)
 	if (window->feed == NULL)
 		return;
 
-	Published *publication = publication_describe(source, load->def->publication);
+	Published *publication = describe_publication(load, source);
 	const char *gap = lasting_gap(load, shard, publication);
 
 	if (gap && window->from == NULL)
@@ -332,6 +372,8 @@ const Reader logical_reader = {
 	.releases_in_define = true,
 	.position_type = &log_position_type,
 	.is_implied = names_publication,
+	.default_key = logical_default_key,
+	.ask_for_resolve = logical_ask_for_resolve,
 	.resolve = logical_resolve,
 	.define = logical_define,
 	.check_batches = logical_check_batches,

@@ -30,7 +30,8 @@ typedef struct KeyPart
 	Oid io_parameter;
 } KeyPart;
 
-/* A row of the sort has the key's values, the net count, and then spellings. A NULL count leaves a key out. */
+/* A row of the sort has the key's values, the net count, and then spellings. A NULL count leaves a key out.
+ */
 struct KeyList
 {
 	const Netting *netting;
@@ -60,10 +61,10 @@ has_loose_collation(const Source *source, const ColumnFacts *facts, bool may_ask
 static Oid
 comparing_type(const Netting *netting, const char *name, bool may_ask)
 {
-	static const Oid spelled_one_way[] = {TEXTOID,      VARCHAROID,     UUIDOID,  DATEOID, TIMEOID, BOOLOID,
-										  TIMESTAMPOID, TIMESTAMPTZOID, BYTEAOID, OIDOID,  NAMEOID, CHAROID,
-										  INETOID,      CIDROID,        MACADDROID, BITOID, VARBITOID,
-										  INT4ARRAYOID, INT8ARRAYOID,   TEXTARRAYOID};
+	static const Oid spelled_one_way[] = {TEXTOID, VARCHAROID,   UUIDOID,        DATEOID,      TIMEOID,
+										  BOOLOID, TIMESTAMPOID, TIMESTAMPTZOID, BYTEAOID,     OIDOID,
+										  NAMEOID, CHAROID,      INETOID,        CIDROID,      MACADDROID,
+										  BITOID,  VARBITOID,    INT4ARRAYOID,   INT8ARRAYOID, TEXTARRAYOID};
 	static const Oid compared_alike[] = {NUMERICOID, FLOAT4OID, FLOAT8OID, INTERVALOID, BPCHAROID, JSONBOID};
 	ColumnFacts *facts = source_facts(netting->source, name);
 	Oid local = getBaseType(find_column(netting->load->source.columns, name)->type);
@@ -80,7 +81,7 @@ comparing_type(const Netting *netting, const char *name, bool may_ask)
 		if (facts->base_type == compared_alike[i])
 			return facts->base_type;
 
-	/* Beyond ASCII, the two servers may fold case differently; that is left to the source's unique index. */
+	/* This takes for granted that the two databases fold case alike. */
 	if (same_text(unqualified, ".citext") && same_text(strrchr(sql_type(local, -1), '.'), ".citext"))
 		return local;
 	return InvalidOid;
@@ -148,6 +149,11 @@ put_change(KeyList *keys, const KeyChange *change, bool is_left_out)
 	{
 		KeyPart *part = &keys->parts[i];
 		int place = change->kind == CHANGE_NETTED && change->width == keys->width ? i : part->place;
+
+		keys->row.nulls[i] = keys->row.nulls[Max(i, part->spelled_at)] = change->values[place] == NULL;
+		if (change->values[place] == NULL)
+			continue;
+
 		char *spelling = pnstrdup(change->values[place], change->lengths[place]);
 
 		if (part->spelled_at < 0)
@@ -181,8 +187,9 @@ static bool
 is_same_key(const KeyList *keys, Row first)
 {
 	for (int i = 0; i < keys->width; i++)
-		if (keys->parts[i].spelled_at < 0 ? DatumGetInt64(first.values[i]) != DatumGetInt64(keys->ahead.values[i])
-										  : compare_values(keys->parts[i].column, first, keys->ahead, i) != 0)
+		if (keys->parts[i].spelled_at < 0 && !first.nulls[i] && !keys->ahead.nulls[i]
+				? DatumGetInt64(first.values[i]) != DatumGetInt64(keys->ahead.values[i])
+				: compare_values(keys->parts[i].column, first, keys->ahead, i) != 0)
 			return false;
 	return true;
 }
@@ -205,11 +212,20 @@ net_next_key(KeyList *keys)
 	{
 		Form_pg_attribute attribute = TupleDescAttr(keys->sorted->desc, i);
 		int spelled_at = keys->parts[i].spelled_at;
-		char *spelling = spelled_at < 0 ? palloc(MAXINT8LEN + 1) : TextDatumGetCString(keys->ahead.values[spelled_at]);
+
+		key->values[i] = NULL;
+		key->lengths[i] = 0;
+		keys->row.nulls[i] = keys->ahead.nulls[i];
+		if (keys->ahead.nulls[i])
+			continue;
+
+		char *spelling =
+			spelled_at < 0 ? palloc(MAXINT8LEN + 1) : TextDatumGetCString(keys->ahead.values[spelled_at]);
 
 		keys->row.values[i] = datumCopy(keys->ahead.values[i], attribute->attbyval, attribute->attlen);
 		key->values[i] = spelling;
-		key->lengths[i] = spelled_at < 0 ? pg_lltoa(DatumGetInt64(keys->ahead.values[i]), spelling) : (int) strlen(spelling);
+		key->lengths[i] = spelled_at < 0 ? pg_lltoa(DatumGetInt64(keys->ahead.values[i]), spelling)
+										 : (int) strlen(spelling);
 	}
 	MemoryContextSwitchTo(caller);
 	for (bool is_same = true; is_same;)
@@ -238,9 +254,9 @@ static void
 append_item(StringInfo array, const char *value, int length, bool is_number)
 {
 	appendStringInfoCharMacro(array, array->len == 0 ? '{' : ',');
-	if (is_number)
+	if (value == NULL || is_number)
 	{
-		appendBinaryStringInfo(array, value, length);
+		appendBinaryStringInfo(array, value ? value : "NULL", value ? length : (int) strlen("NULL"));
 		return;
 	}
 	appendStringInfoCharMacro(array, '"');

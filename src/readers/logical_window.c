@@ -48,8 +48,8 @@ queue_row(Row row, void *arg)
 
 	for (int i = 0; i < table->width; i++)
 	{
-		change.values[i] = row.nulls[i] ? "" : TextDatumGetCString(row.values[i]);
-		change.lengths[i] = (int) strlen(change.values[i]);
+		change.values[i] = row.nulls[i] ? NULL : TextDatumGetCString(row.values[i]);
+		change.lengths[i] = row.nulls[i] ? 0 : (int) strlen(change.values[i]);
 	}
 	queue_add(table->writer, &change);
 	if (queue_entry_is_full(table->writer))
@@ -70,7 +70,8 @@ window_add_table(LogWindow *window, const Load *load, const Source *source, Oid 
 	each (char, name, source->tracked_key)
 		columns = lappend(columns, make_column(name, TEXTOID));
 	remote_copy(source,
-				psprintf("SELECT %s FROM %s AS source WHERE tableoid = %u", sql_names(source->tracked_key, NULL),
+				psprintf("SELECT %s FROM %s AS source WHERE tableoid = %u",
+						 sql_names(source->tracked_key, NULL),
 						 source_relation_with(source, list_make1("tableoid")), relid),
 				columns, queue_row, &table);
 	queue_flush(table.writer);
@@ -119,7 +120,8 @@ deliver_keys(Reading *reading, Shard *shard, const Netting *netting, KeyList *ke
 		MemoryContext caller = MemoryContextSwitchTo(page_context);
 		SourceScan scan = scan_of(shard->source);
 
-		scan_changed_rows(&scan, netting, capture_position(shard), keys_next_page(keys, scan.params, &budget));
+		scan_changed_rows(&scan, netting, capture_position(shard),
+						  keys_next_page(keys, scan.params, &budget));
 		scan_to_sink(reading, &scan);
 		MemoryContextSwitchTo(caller);
 	}
@@ -186,9 +188,11 @@ explain_window(Reading *reading, Shard *shard, const Netting *netting)
 	KeyList *keys = keys_begin(netting, false);
 	SourceScan scan = scan_of(shard->source);
 
-	explain_line(reading->sink->explanation,
-				 psprintf("The changed keys come from the write-ahead log, and fill the arrays below, up to %d at a time.",
-						  PAGE_KEYS));
+	explain_line(
+		reading->sink->explanation,
+		psprintf(
+			"The changed keys come from the write-ahead log, and fill the arrays below, up to %d at a time.",
+			PAGE_KEYS));
 	scan_changed_rows(&scan, netting, capture_position(shard), keys_in_one_page(keys, scan.params));
 	scan_to_sink(reading, &scan);
 	keys_end(keys);
@@ -254,16 +258,18 @@ pass_listed(Listing *listing)
 	if (listing->rows == NIL)
 		return;
 	each (char, name, source->tracked_key)
-		items = lappend(items, psprintf("%s AS %s",
-										key_value(listing->load, source, name,
-												  psprintf("item[%d]", index_of(name) + 2)),
-										quote_identifier(name)));
-	remote_copy(source,
-				psprintf("SELECT CASE WHEN cardinality(item) > 1 THEN (SELECT to_jsonb(k.*) FROM (SELECT %s) AS k) END AS key,\n"
-						 "  item[1] AS operation\nFROM (SELECT unnest(%s::text[])::text[] OFFSET 0) AS changes (item)",
-						 join_texts(items, ", "), quote_literal_cstr(texts_to_literal(listing->rows))),
-				list_make2(make_column("key", JSONBOID), make_column("operation", TEXTOID)), listing->on_row,
-				listing->arg);
+		items = lappend(
+			items, psprintf("%s AS %s",
+							key_value(listing->load, source, name, psprintf("item[%d]", index_of(name) + 2)),
+							quote_identifier(name)));
+	remote_copy(
+		source,
+		psprintf(
+			"SELECT CASE WHEN cardinality(item) > 1 THEN (SELECT to_jsonb(k.*) FROM (SELECT %s) AS k) END AS key,\n"
+			"  item[1] AS operation\nFROM (SELECT unnest(%s::text[])::text[] OFFSET 0) AS changes (item)",
+			join_texts(items, ", "), quote_literal_cstr(texts_to_literal(listing->rows))),
+		list_make2(make_column("key", JSONBOID), make_column("operation", TEXTOID)), listing->on_row,
+		listing->arg);
 	listing->rows = NIL;
 	MemoryContextReset(listing->context);
 }
@@ -288,7 +294,7 @@ list_change(const KeyChange *change, void *arg)
 	List *texts = list_make1(operation_of(change));
 
 	for (int i = 0; i < change->width; i++)
-		texts = lappend(texts, pnstrdup(change->values[i], change->lengths[i]));
+		texts = lappend(texts, change->values[i] ? pnstrdup(change->values[i], change->lengths[i]) : NULL);
 	listing->rows = lappend(listing->rows, texts_to_literal(texts));
 	MemoryContextSwitchTo(caller);
 	if (list_length(listing->rows) >= LISTED_AT_ONCE)
@@ -300,9 +306,13 @@ void
 window_list_changes(const LogWindow *window, const Load *load, const Source *source, RowCallback on_row,
 					void *arg)
 {
-	Listing listing = {load, source, on_row, arg,
-					   AllocSetContextCreate(CurrentMemoryContext, "delta_load changes", ALLOCSET_DEFAULT_SIZES),
-					   NIL};
+	Listing listing = {
+		load,
+		source,
+		on_row,
+		arg,
+		AllocSetContextCreate(CurrentMemoryContext, "delta_load changes", ALLOCSET_DEFAULT_SIZES),
+		NIL};
 
 	Assert(window->queue.unstored != NULL);
 	if (window->to == NULL)

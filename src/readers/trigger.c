@@ -60,6 +60,12 @@ all_shards_are_tracked(const Load *load)
 	return true;
 }
 
+static void
+trigger_ask_for_resolve(const Definition *def, const Source *source)
+{
+	tracked_key_ask_ahead(source);
+}
+
 static char *
 window_sql(const Reading *reading, const Source *source, Params *params, const char *read_from)
 {
@@ -261,8 +267,8 @@ read_window(Reading *reading, Shard *shard, const Window *window)
 	bool finished = true;
 
 	scan_changed_rows(&sweep.scan, &netting, position,
-					paged ? listed_keys(&netting, sweep.scan.params, backlog->page.arrays)
-						  : changed_keys(&netting, sweep.scan.params, position->capture_from, to, false));
+					  paged ? listed_keys(&netting, sweep.scan.params, backlog->page.arrays)
+							: changed_keys(&netting, sweep.scan.params, position->capture_from, to, false));
 	reading->outline.nets_exactly = nets_exactly(reading, position, overtaken);
 	if (overtaken)
 		leave_out_changed(reading, &netting, &sweep, to);
@@ -348,7 +354,7 @@ const Reader trigger_reader = {
 	.release = trigger_release,
 	.follow_shard = trigger_follow_shard,
 	.sees_deletes = true,
-	.ask_for_resolve = tracked_key_ask_ahead,
+	.ask_for_resolve = trigger_ask_for_resolve,
 	.resolve = trigger_resolve,
 	.define = trigger_define,
 	.check_batches = trigger_check_batches,

@@ -111,7 +111,7 @@ load_ask_ahead(Definition *def, Connections *connections)
 	lock_tables(def);
 	each (Source, source, load_ask_descriptions(def, connections))
 		if (reader->ask_for_resolve)
-			reader->ask_for_resolve(source);
+			reader->ask_for_resolve(def, source);
 }
 
 /*

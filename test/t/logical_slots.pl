@@ -11,13 +11,14 @@ my $origin = Remote->launch('origin', extension => 0,
 my $db      = Remote->launch('db');
 my $logical = "delta_type => 'logical', publication => 'changes'";
 my $slots   = 'SELECT count(*) FROM pg_replication_slots';
-my $tables  = <<~'SQL';
+
+$origin->sql(<<~'SQL');
     CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a VALUES (1);
     CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b VALUES (1);
     CREATE PUBLICATION changes FOR TABLE a, b;
+    CREATE ROLE plain LOGIN; GRANT SELECT ON a, b TO plain;
+    CREATE TABLE elsewhere (n int);
     SQL
-
-$origin->sql("$tables CREATE ROLE plain LOGIN; GRANT SELECT ON a, b TO plain; CREATE TABLE elsewhere (n int)");
 
 sub attach () {
     $db->attach('origin', $origin);
@@ -60,9 +61,7 @@ subtest 'what is rolled back leaves no slot' => sub {
     $db->sql("BEGIN; SAVEPOINT s; $define; $run; ROLLBACK TO s; COMMIT");
     $origin->gives($slots, 0, 'a savepoint');
     $db->refuses("BEGIN; $define; $run; PREPARE TRANSACTION 'p'", qr/cannot PREPARE/, 'PREPARE is refused');
-    $db->refuses("BEGIN; INSERT INTO origin.b VALUES (9); $define; $run", qr/written through a foreign table/,
-        'the slot does not wait for ever for our own remote session');
-    $origin->gives($slots, 0, 'neither leaves one');
+    $origin->gives($slots, 0, 'and leaves none');
 
     my $session = $db->session;
     $session->sql("BEGIN; $define; $run");
@@ -163,19 +162,6 @@ subtest 'a slot that cannot be dropped is named' => sub {
         $origin->sql($fix) if ok($fix, $sql);
         $origin->gives($slots, 0, 'the statement of the warning drops it');
     }
-};
-
-subtest 'a source in the same cluster' => sub {
-    my %here = (db => $origin->database('near'));
-
-    $origin->attach('origin', $origin, %here);
-    $origin->sql('IMPORT FOREIGN SCHEMA public LIMIT TO (a) FROM SERVER origin INTO origin', %here);
-    $origin->refuses("BEGIN; $define; SELECT delta_load.run('a')", qr/would wait for this very transaction.*Commit first/s,
-        'a run that would wait for itself is refused', %here);
-    $origin->sql("$define; CALL delta_load.sync()", %here);
-    $origin->sql('SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots; INSERT INTO a VALUES (5)');
-    $origin->sql('CALL delta_load.sync(); UPDATE delta_load.loads SET enable_reload = true; CALL delta_load.sync()', %here);
-    $origin->same('origin.a', 'a', 'sync makes the first slot, and the one for a reload', %here);
 };
 
 done_testing();

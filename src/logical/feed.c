@@ -102,7 +102,7 @@ note_held_wal(FeedRow *row, const SlotView *view)
 
 	if (row->measured_at && limit == row->wal_limit && (held >= limit) == (row->wal_held >= limit) &&
 		Max(held, row->wal_held) - Min(held, row->wal_held) < WORTH_FREEING &&
-		view->restart_lsn == lsn_from_text(row->restart_lsn))
+ view->restart_lsn < lsn_from_text(row->restart_lsn) + WORTH_FREEING)
 		return;
 	row->wal_held = held;
 	row->wal_limit = limit;
@@ -162,6 +162,25 @@ watch_left_slot(Feed *feed, const char *load)
 		row->left_at = lsn_to_text(view.confirmed_to);
 }
 
+/* Compares the system identifiers with which two values of SlotView.system begin. */
+static bool
+same_cluster(const char *a, const char *b)
+{
+	return a && b && strncmp(a, b, strcspn(a, "/") + 1) == 0;
+}
+
+/* Drops a slot that is not on record: a crashed run has made it, or the server has led elsewhere for a while.
+ */
+static void
+drop_stray_slot(const Feed *feed, const char *load)
+{
+	char *slot = slot_name_here(feed->row->token);
+
+	Assert(feed->row->slot_name == NULL);
+	if (slot_view_when_free(feed->remote, slot, load).exists)
+		slot_drop(feed->remote, slot);
+}
+
 static void
 end_era(FeedRow *row, const char *gap)
 {
@@ -185,6 +204,8 @@ check_slot(OpenFeed *open, const char *load)
 	{
 		leave_slot_behind(open);
 		end_era(row, "this database is a copy or a successor of the one that made its replication slot");
+		if (open->moves)
+			drop_stray_slot(&open->feed, load);
 		return;
 	}
 
@@ -200,13 +221,13 @@ check_slot(OpenFeed *open, const char *load)
 	}
 	if (view.exists && open->moves)
 		slot_drop(remote, row->slot_name);
-	else if (!view.exists &&
-			 !(same_text(view.system, row->source_system) && same_text(view.timeline, row->timeline)))
+	if (!same_cluster(view.system, row->source_system) ||
+		(!view.exists && !same_text(view.timeline, row->timeline)))
 		leave_slot_behind(open);
 	end_era(row, gap);
 }
 
-/* Makes the slot, in place of one that a crashed run may have left. The caller stores the row. */
+/* Makes the slot. The caller stores the row. */
 static void
 make_slot(OpenFeed *open, const char *load)
 {
@@ -215,8 +236,6 @@ make_slot(OpenFeed *open, const char *load)
 	char *slot = slot_name_here(row->token);
 
 	Assert(open->moves && row->slot_name == NULL);
-	if (slot_view_when_free(remote, slot, load).exists)
-		slot_drop(remote, slot);
 	slot_create(remote, open->server, slot, load);
 
 	SlotView view = slot_view(remote, slot, load);
@@ -269,6 +288,8 @@ open_feed(const Definition *def, const Source *source, bool moves, bool wants_sl
 	row->owner = def->owner;
 	if (is_new && row->slot_name)
 		check_slot(open, def->name);
+	else if (is_new && moves)
+		drop_stray_slot(feed, def->name);
 	if (is_new && row->left_slot && moves)
 		watch_left_slot(feed, def->name);
 	feed->decoded_to = lsn_from_text(row->decoded_to);
@@ -393,6 +414,7 @@ feed_set_decoded(Feed *feed, XLogRecPtr lsn)
 	feed->decoded_to = lsn;
 	feed->has_moved = true;
 	row->decoded_to = lsn_to_text(lsn);
+	row->restart_lsn = lsn_to_text(view.restart_lsn);
 	record_save(&feed_type, row);
 	MemoryContextSwitchTo(caller);
 
@@ -420,6 +442,7 @@ catch_up(Remote *remote, int32 feed_id, const char *load)
 	if (view.user_pid == NULL)
 		confirm(remote, row, &view, load);
 	note_held_wal(row, &view);
+	row->restart_lsn = lsn_to_text(view.restart_lsn);
 	if (!record_same(&feed_type, row, before))
 		record_save(&feed_type, row);
 }

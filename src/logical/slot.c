@@ -33,7 +33,7 @@
 /* Columns that not all versions have are read through JSON. pg_control shows a new timeline only later. */
 static const char *const view_sql =
 	"SELECT pg_is_in_recovery(), " SYSTEM_SQL ", left(pg_walfile_name(flushed), 8), flushed, "
-	"(SELECT setting::bigint * 1048576 FROM pg_settings WHERE name = 'max_slot_wal_keep_size'), "
+	"pg_size_bytes(current_setting('max_slot_wal_keep_size', true)), "
 	"slot_name IS NOT NULL, "
 	"restart_lsn IS NULL OR to_jsonb(s) ->> 'wal_status' = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL, "
 	"active_pid, confirmed_flush_lsn, restart_lsn "

@@ -120,8 +120,18 @@ subtest 'other states of the source' => sub {
     $origin->sql('CREATE DATABASE other');
     $origin->sql('CREATE TABLE s (id int PRIMARY KEY); CREATE PUBLICATION changes FOR TABLE s', db => 'other');
     $db->sql("ALTER SERVER origin OPTIONS (SET dbname 'other')");
-    is_loud('', 'a server that leads elsewhere');
+    is_loud('leads to another', 'a server that leads to another database');
     $origin->gives($slots, 1, 'no slot is left over');
+
+    my $stranger = Remote->launch('stranger', extension => 0, allows_streaming => 'logical');
+    my $lead_to  = sub ($node) { 'ALTER SERVER origin OPTIONS (SET port ' . "'${\ $node->port}', SET dbname 'other')" };
+
+    $stranger->sql('CREATE DATABASE other');
+    $stranger->sql('CREATE TABLE s (id int PRIMARY KEY); CREATE PUBLICATION changes FOR TABLE s', db => 'other');
+    like(($db->attempt($lead_to->($stranger) . '; CALL delta_load.sync()'))[2],
+        qr/is left as it is.*pg_drop_replication_slot.*leads to another/s, 'the slot on a former cluster is named');
+    $db->attempt($lead_to->($origin) . "; SELECT delta_load.run('copy')");
+    $origin->gives($slots, 0, 'and dropped when the server leads there again');
 };
 
 done_testing();

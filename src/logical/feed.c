@@ -102,7 +102,7 @@ note_held_wal(FeedRow *row, const SlotView *view)
 
 	if (row->measured_at && limit == row->wal_limit && (held >= limit) == (row->wal_held >= limit) &&
 		Max(held, row->wal_held) - Min(held, row->wal_held) < WORTH_FREEING &&
- view->restart_lsn < lsn_from_text(row->restart_lsn) + WORTH_FREEING)
+		view->restart_lsn < lsn_from_text(row->restart_lsn) + WORTH_FREEING)
 		return;
 	row->wal_held = held;
 	row->wal_limit = limit;

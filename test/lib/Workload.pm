@@ -156,6 +156,8 @@ my %readers = (
     xminsum  => [ events => 'id, amount',  "delta_type => 'xmin'",                           qw(append sum) ],
     xminbare => [ items  => 'version',     q(delta_type => 'xmin', columns => '{"version": "version"}', deletes => 'delete'),
                   'append' ],
+    wal      => [ items  => 'id, version', "delta_type => 'logical'",                        qw(merge history marks log) ],
+    walsum   => [ events => 'id, amount',  "delta_type => 'logical'",                        qw(append sum) ],
     chained  => [ id_append => 'id, amount', "delta_type => 'run_id', delta_column => 'run', queued_only => true", 'sum' ],
 );
 
@@ -173,6 +175,7 @@ sub writing ($mode, $target) {
 
 # from: the schema of the sources. options: a function that returns more options for each load, or ''.
 # xmin: adds such loads. Another server's crash would stop those that keep a log, so it gets none of them.
+# publication: adds logical loads that read it.
 sub define_loads ($self, $set, %options) {
     my $from = $options{from} // 'public';
     my $sql  = "SET client_min_messages = warning; CREATE SCHEMA $set; SET search_path = $from, $set;";
@@ -181,6 +184,8 @@ sub define_loads ($self, $set, %options) {
         my ($source, undef, $reading, @modes) = $readers{$reader}->@*;
         next if $reader eq 'queued' && $from ne 'public';
         next if $reader =~ /^xmin/ && (!$options{xmin} || $reader =~ /log|sum/ && $from ne 'public');
+        next if $reader =~ /^wal/ && !$options{publication};
+        $reading .= ", publication => '$options{publication}'" if $reader =~ /^wal/;
         for my $mode (@modes) {
             my $name = "$set.${reader}_$mode";
             my ($preparation, $writing) = writing($mode, $name);

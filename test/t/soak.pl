@@ -11,7 +11,7 @@ use Workload;
 
 my $seed   = Workload::seed();
 my $wanted = $ENV{SOAK_FAULTS} || 12;
-my $origin = Workload->launch('origin')->create_sources;
+my $origin = Workload->launch('origin', conf => ['wal_level = logical'])->create_sources;
 my $db     = Workload->launch('db', conf => [ "shared_preload_libraries = 'delta_load'", 'delta_load.max_workers = 2' ]);
 
 sub random_options () {
@@ -21,11 +21,12 @@ sub random_options () {
       rand() < 0.3 ? "workers => 2, partition_column => 'amount', partition_bounds => '{100, 500000}'" : ();
 }
 
+$origin->sql('CREATE PUBLICATION changes FOR TABLE events, items');
 $db->create_sources;
 $db->attach('origin', $origin);
 $db->borrow('origin', qw(events items old_items));
 $db->define_loads('near', options => \&random_options, xmin => 1);
-$db->define_loads('far', options => \&random_options, from => 'origin', xmin => 1);
+$db->define_loads('far', options => \&random_options, from => 'origin', xmin => 1, publication => 'changes');
 
 # Only a read of the whole source in one batch is parallel, so these keep parallel workers in play to the end.
 $db->sql("UPDATE delta_load.loads SET workers = 2, batch_size = NULL, schedule = '300 ms' WHERE name ~ 'full_replace'");

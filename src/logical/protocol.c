@@ -133,21 +133,6 @@ place_key(Route *route, const LogicalRepRelation *relation)
 }
 
 static void
-take_relation(Stream *stream, StringInfo message)
-{
-	LoggedTable *table = table_ahead(stream, message);
-
-	if (table == NULL)
-		return;
-
-	LogicalRepRelation *relation = read_relation(message);
-
-	table->width = relation->natts;
-	each (Route, route, table->routes)
-		place_key(route, relation);
-}
-
-static void
 queue_change(Stream *stream, Route *route, KeyChange *change, ChangeKind kind)
 {
 	QueueWriter *writer = route->writer;
@@ -237,6 +222,29 @@ is_new(const Stream *stream)
 {
 	check_message(stream->commit != InvalidXLogRecPtr);
 	return stream->commit >= stream->from && stream->commit < stream->end.lsn;
+}
+
+/*
+ * A partition's changes may be sent in the name of its root, and then only its own description shows that its
+ * replica identity lacks the key. A table is described just before a change to it.
+ */
+static void
+take_relation(Stream *stream, StringInfo message)
+{
+	LoggedTable *table = table_ahead(stream, message);
+
+	if (table == NULL)
+		return;
+
+	LogicalRepRelation *relation = read_relation(message);
+
+	table->width = relation->natts;
+	each (Route, route, table->routes)
+	{
+		place_key(route, relation);
+		if (!route->identifies && is_new(stream))
+			queue_change(stream, route, &(KeyChange){0}, CHANGE_GAP);
+	}
 }
 
 static void

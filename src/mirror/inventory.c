@@ -270,7 +270,7 @@ add_table_fact(Inventory *inventory, char **row)
 							   .obstacle = lsecond(items),
 							   .shows_xids = same_text(lthird(items), "true"),
 							   .is_tracked = same_text(lfourth(items), "true"),
-.publishing = list_nth(items, 4)};
+							   .publishing = list_nth(items, 4)};
 	else if (row[AT_KIND][0] == 'k')
 		table->keys = lappend(table->keys, items);
 	else
@@ -321,12 +321,14 @@ inventory_take(const Mirror *mirror, const char *known_hash)
 {
 	Connections *connections = connections_create();
 	char *sql = psprintf("WITH RECURSIVE %s, %s, %s, facts AS (%s UNION ALL %s), %s", chosen_sql, parts_sql,
-mirror->publication ? publishing_sql : "publishing(relid, state) AS (SELECT 0::oid, NULL::text)",
+						 mirror->publication ? publishing_sql
+											 : "publishing(relid, state) AS (SELECT 0::oid, NULL::text)",
 						 type_facts_sql, table_facts_sql, result_sql);
-	List *rows = remote_query(
-		remote_connect_to_server(usable_server(mirror), connections), sql,
-		TEXTS(mirror->source_schema, mirror->tables ? like_patterns(mirror->tables, false) : "{%}",
-			  like_patterns(mirror->except_tables, false), like_patterns(mirror->tables, true), known_hash, mirror->publication));
+	List *rows = remote_query(remote_connect_to_server(usable_server(mirror), connections), sql,
+							  TEXTS(mirror->source_schema,
+									mirror->tables ? like_patterns(mirror->tables, false) : "{%}",
+									like_patterns(mirror->except_tables, false),
+									like_patterns(mirror->tables, true), known_hash, mirror->publication));
 
 	connections_close(connections);
 

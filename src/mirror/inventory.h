@@ -46,8 +46,8 @@ typedef struct RemoteTable
 	bool shows_xids; /* the role may read its rows' system columns */
 	bool is_tracked;
 	char *publishing; /* changes when the mirror's publication may begin or cease to serve it; or NULL */
-	List *columns; /* RemoteColumn */
-	List *keys;    /* a List of column names for each, the primary key first */
+	List *columns;    /* RemoteColumn */
+	List *keys;       /* a List of column names for each, the primary key first */
 } RemoteTable;
 
 typedef struct Inventory

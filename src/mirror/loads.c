@@ -21,7 +21,8 @@ static const struct
 	Oid type;
 } options[] = {{"delta_type", TEXTOID}, {"write_mode", TEXTOID},
 			   {"deletes", TEXTOID},    {"max_delete_fraction", FLOAT8OID},
-			   {"batch_size", INT8OID}, {"schedule", INTERVALOID}, {"publication", TEXTOID}};
+			   {"batch_size", INT8OID}, {"schedule", INTERVALOID},
+			   {"publication", TEXTOID}};
 
 /* What a mirror wants of one load. */
 typedef struct Wish
@@ -292,7 +293,8 @@ is_unedited(const Pairing *pairing, int index)
 	const List *given = pairing->member->given;
 
 	/* A publication goes with its delta type. */
-	if (same_text(options[index].name, "publication") && !same_text(pairing->def->delta_type, linitial(given)))
+	if (same_text(options[index].name, "publication") &&
+		!same_text(pairing->def->delta_type, linitial(given)))
 		return false;
 	return same_text(list_nth(options_of(pairing->def), index), list_nth(given, index));
 }
@@ -312,7 +314,8 @@ static void
 check_publication(const Definition *def)
 {
 	Connections *connections = connections_create();
-	Published *publication = publication_describe(source_describe(def->source, connections), def->publication);
+	Published *publication =
+		publication_describe(source_describe(def->source, connections), def->publication);
 
 	connections_close(connections);
 	publication_require(publication, def->name);

@@ -204,9 +204,15 @@ feeds_define(const Definition *def, const List *sources)
 	each (Source, source, sources)
 	{
 		FeedRow *row = feed_locked(feed_join(def, source->relid)->feed_id, true);
-		bool is_first = list_length(feed_members(row->feed_id)) == 1;
+		List *members = feed_members(row->feed_id);
+		bool is_checked = false;
 
-		slot_check_server(source->remote, is_first && row->slot_name == NULL, def->name);
+		/* A mirror defines hundreds of members at once, and one question serves them all. */
+		each (FeedMember, other, members)
+			is_checked |=
+				other->load_id != def->load_id && TransactionIdIsCurrentTransactionId(other->stored.xmin);
+		if (!is_checked)
+			slot_check_server(source->remote, list_length(members) == 1 && row->slot_name == NULL, def->name);
 		shards = lappend_oid(shards, source->relid);
 	}
 	each (FeedMember, member, memberships_of(def->load_id))

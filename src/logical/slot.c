@@ -73,16 +73,22 @@ enum
 	FIT_SLOTS
 };
 
-/* The transactions that have written, and whether the server started at $1 with the identifier $2. */
+/*
+ * The transactions that have written, whether each could be a postgres_fdw session of ours, and whether the
+ * server started at $1 with the identifier $2.
+ */
 static const char *const writers_sql =
 	"SELECT transactionid, coalesce('process ' || pid, 'a prepared one'), "
+	"usename = session_user OR application_name = 'postgres_fdw', "
 	"(SELECT system_identifier::text FROM pg_control_system()) = $2 AND pg_postmaster_start_time() = $1::timestamptz "
-	"FROM pg_locks WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock' AND granted ORDER BY pid";
+	"FROM pg_locks LEFT JOIN pg_stat_activity USING (pid) "
+	"WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock' AND granted ORDER BY pid";
 
 enum
 {
 	WRITER_XID,
 	WRITER_NAME,
+	WRITER_MAY_BE_OURS,
 	WRITER_IS_HERE
 };
 
@@ -257,14 +263,9 @@ await_writers_here(Remote *remote, const List *writers)
 
 /* Says which transactions a new slot will wait for, and refuses to wait for the caller's own. */
 static void
-announce_wait(Remote *remote, const char *load)
+announce_wait(Remote *remote, const List *writers, const char *load)
 {
-	List *writers = open_writers(remote);
 	List *names = NIL;
-
-	if (writers == NIL)
-		return;
-
 	bool is_this_server = is_true(((char **) linitial(writers))[WRITER_IS_HERE]);
 
 	if (is_this_server && TransactionIdIsValid(GetTopTransactionIdIfAny()))
@@ -285,14 +286,19 @@ announce_wait(Remote *remote, const char *load)
 		await_writers_here(remote, writers);
 }
 
-/* Says whether this transaction may have written to another server, in a session of postgres_fdw. */
+/* Says whether one of the writers may be a session in which this transaction has written through
+ * postgres_fdw. */
 static bool
-may_have_written_remotely(void)
+may_include_own_session(const List *writers)
 {
-	return catalog_query(
-			   "SELECT 1 FROM pg_locks JOIN pg_foreign_table ON ftrelid = relation "
-			   "WHERE pid = pg_backend_pid() AND mode IN ('RowShareLock', 'RowExclusiveLock', 'AccessExclusiveLock')",
-			   0, NULL) != NIL;
+	const char *sql =
+		"SELECT 1 FROM pg_locks JOIN pg_foreign_table ON ftrelid = relation WHERE pid = pg_backend_pid() "
+		"AND mode IN ('RowShareLock', 'RowExclusiveLock', 'AccessExclusiveLock')";
+
+	each (char *, writer, writers)
+		if (is_true(writer[WRITER_MAY_BE_OURS]))
+			return catalog_query(sql, 0, NULL) != NIL;
+	return false;
 }
 
 /* Explains the lock timeout of a slot that may have waited for our own session of postgres_fdw. */
@@ -319,7 +325,11 @@ slot_create(Remote *remote, Oid server_id, const char *slot, const char *load)
 	Assert(!remote_has_begun(remote));
 	remote_send_queued(remote);
 	slot_check_server(remote, true, load);
-	announce_wait(remote, load);
+
+	List *writers = open_writers(remote);
+
+	if (writers)
+		announce_wait(remote, writers, load);
 
 	Errand undo =
 		slot_drop_errand(login_prepare(server_id, GetUserId()), remote_server_name(remote), slot, NULL);
@@ -328,7 +338,7 @@ slot_create(Remote *remote, Oid server_id, const char *slot, const char *load)
 	errand_schedule(undo);
 
 	/* Neither server could see a deadlock with our own remote session, so then the wait has a limit. */
-	const char *lock_timeout = may_have_written_remotely() ? OWN_WRITES_PATIENCE : "0";
+	const char *lock_timeout = may_include_own_session(writers) ? OWN_WRITES_PATIENCE : "0";
 
 	error_context_stack = &explanation;
 	(void) remote_query(remote,

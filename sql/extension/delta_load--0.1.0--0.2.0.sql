@@ -764,7 +764,27 @@ COMMENT ON FUNCTION delta_load.drop_mirror IS 'Drops a mirror with its loads and
 
 COMMENT ON VIEW delta_load.mirrors IS 'The mirrors, their arguments, and the tables that they could not take.';
 COMMENT ON TABLE delta_load.feed IS 'Internal: a replication slot on another server, and how far it has been decoded.';
+COMMENT ON COLUMN delta_load.feed.feed_id IS 'The feed.';
+COMMENT ON COLUMN delta_load.feed.token IS 'The random part of the slot''s name.';
+COMMENT ON COLUMN delta_load.feed.server IS 'The name of the foreign server.';
+COMMENT ON COLUMN delta_load.feed.owner IS 'The role that last used the slot.';
+COMMENT ON COLUMN delta_load.feed.era IS 'Counts from 1, and rises with each gap.';
+COMMENT ON COLUMN delta_load.feed.gap IS 'What ended the last era.';
+COMMENT ON COLUMN delta_load.feed.slot_name IS 'The slot, or NULL while there is none.';
+COMMENT ON COLUMN delta_load.feed.source_system IS 'The source''s system identifier and database.';
+COMMENT ON COLUMN delta_load.feed.timeline IS 'The source''s timeline.';
+COMMENT ON COLUMN delta_load.feed.decoded_to IS 'The keys of all commits up to here are queued.';
+COMMENT ON COLUMN delta_load.feed.restart_lsn IS 'From where the slot was last seen to keep the log.';
+COMMENT ON COLUMN delta_load.feed.wal_held IS 'The bytes of WAL that the slot held.';
+COMMENT ON COLUMN delta_load.feed.wal_limit IS 'From how many bytes on status points that out.';
+COMMENT ON COLUMN delta_load.feed.measured_at IS 'When wal_held was stored.';
+COMMENT ON COLUMN delta_load.feed.left_slot IS 'A former slot, which may belong to another database.';
+COMMENT ON COLUMN delta_load.feed.left_at IS 'Where that slot stood when it was last seen.';
 COMMENT ON TABLE delta_load.feed_member IS 'Internal: the loads that read each replication slot.';
+COMMENT ON COLUMN delta_load.feed_member.load_id IS 'The load.';
+COMMENT ON COLUMN delta_load.feed_member.shard IS 'The foreign table.';
+COMMENT ON COLUMN delta_load.feed_member.feed_id IS 'The feed.';
+COMMENT ON COLUMN delta_load.feed_member.era IS 'The feed''s era when the load last started from scratch, or 0.';
 COMMENT ON TABLE delta_load.mirror IS 'Internal: the arguments of each mirror, and what it knows of its source.';
 COMMENT ON TABLE delta_load.mirror_member IS 'Internal: each table of a mirror, whether or not it has a load.';
 COMMENT ON COLUMN delta_load.mirrors.name IS 'The name of the mirror and of its group.';

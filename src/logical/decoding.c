@@ -13,8 +13,8 @@
 
 /* sync decodes a backlog of more WAL than this in steps, each of which ends at the commit after so many
  * messages. */
-#define LARGE_BACKLOG_BYTES (UINT64CONST(64) * 1024 * 1024)
-#define STEP_MESSAGES 250000
+#define LARGE_BACKLOG_BYTES (UINT64CONST(256) * 1024 * 1024)
+#define STEP_MESSAGES 1000000
 
 /* What the runs of one scope have done with a feed. */
 typedef struct Decoding

@@ -112,6 +112,8 @@ queue_flush(QueueWriter *writer)
 	if (writer->entry.len == 0)
 		return;
 
+	MemoryContext caller = MemoryContextSwitchTo(
+		AllocSetContextCreate(CurrentMemoryContext, "delta_load entry", ALLOCSET_DEFAULT_SIZES));
 	text *changes = cstring_to_text_with_len(writer->entry.data, writer->entry.len);
 	Datum shard = ObjectIdGetDatum(writer->queue.shard);
 	bool nulls[QUEUE_COLUMNS] = {0};
@@ -126,11 +128,10 @@ queue_flush(QueueWriter *writer)
 		HeapTuple tuple = heap_form_tuple(RelationGetDescr(table), values, nulls);
 
 		CatalogTupleInsert(table, tuple);
-		heap_freetuple(tuple);
 		table_close(table, NoLock);
 		CommandCounterIncrement();
 	}
-	pfree(changes);
+	MemoryContextDelete(MemoryContextSwitchTo(caller));
 	resetStringInfo(&writer->entry);
 	writer->xid = NO_TRANSACTION;
 }
@@ -139,7 +140,8 @@ static void
 check_entry(bool holds)
 {
 	if (unlikely(!holds))
-		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED), errmsg("an entry of delta_load.queued_keys is damaged"));
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("an entry of delta_load.queued_keys is damaged"));
 }
 
 static int64

@@ -107,15 +107,37 @@ entry_item(const Source *source, const char *name)
 }
 
 /*
- * Says whether an index of the source can find a key. Another server's own types are compared as arrays,
- * which no index serves; see source_match().
+ * Returns the equality operator of a key column whose type is another server's own, or NULL if it is not
+ * known. That of an enum is built in, and that of citext is in the schema of the type.
+ */
+static char *
+own_equality(const Source *source, const char *name)
+{
+	ColumnFacts *facts = source_facts(source, name);
+
+	if (source->remote == NULL || facts->base_type < FirstGenbkiObjectId)
+		return NULL;
+	if (facts->is_enum)
+		return "=";
+
+	char *last_dot = strrchr(facts->type_name, '.');
+
+	if (!same_text(last_dot, ".citext"))
+		return NULL;
+	return psprintf("OPERATOR(%.*s.=)", (int) (last_dot - facts->type_name), facts->type_name);
+}
+
+/*
+ * Says whether an index of the source can find a key. The rest of another server's own types are compared as
+ * arrays, which no index serves; see source_match().
  */
 static bool
 key_is_indexed(const Source *source, const List *key)
 {
 	each (char, name, key)
 		if (has_text(source->indexed, name) &&
-			(source->remote == NULL || source_facts(source, name)->base_type < FirstGenbkiObjectId))
+			(source->remote == NULL || source_facts(source, name)->base_type < FirstGenbkiObjectId ||
+			 own_equality(source, name)))
 			return true;
 	return false;
 }
@@ -208,6 +230,8 @@ same_key(const Netting *netting, const char *row, const List *names, const char 
 		char *equal = source_match(netting->source, a, b, find_column(netting->load->source.columns, name),
 								   nullable && !indexable);
 
+		if (indexable && own_equality(netting->source, name))
+			equal = psprintf("%s %s %s", a, own_equality(netting->source, name), b);
 		if (nullable && indexable)
 			equal = psprintf("%s OR (%s IS NULL AND %s IS NULL)", equal, a, b);
 		condition = sql_and(condition, equal);
@@ -273,8 +297,7 @@ not_among_keys(const Netting *netting, const SourceScan *scan, const char *keys)
 	char *alias = netting->load->source.alias;
 	char *later = name_outside("later", list_make1(alias));
 
-	return psprintf("NOT EXISTS (\n  SELECT FROM (\n    %s) AS %s\n  WHERE %s)",
-					keys, later,
+	return psprintf("NOT EXISTS (\n  SELECT FROM (\n    %s) AS %s\n  WHERE %s)", keys, later,
 					same_key(netting, alias, scan->from ? netting->changed : netting->key, later, false));
 }
 

@@ -121,9 +121,12 @@ my %keys = (
     floats   => [ 'float8',      '0.1::float8 + 0.2',  '1e-300',           q{'-Infinity'} ],
     times    => [ 'timestamptz', q{'2020-02-03 04:05:06.7+08'}, q{'infinity'}, q{'0044-03-15 BC'} ],
     bytes    => [ 'bytea',       q{'\x00ff'},          q{'\x'},            q{'\x5c'} ],
+    cased    => [ 'citext',      q{'a'},               q{'b'},             q{'A'} ],
+    labels   => [ 'mood',        q{'sad'},             q{'ok'},            q{'glad'} ],
     ranges   => [ 'numrange',    q{'[1.0,2)'},         q{'empty'},         q{'[1.00,2)'} ],
 );
 
+$_->sql("CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('sad', 'ok', 'glad')") for $here, $there;
 $there->sql("ALTER DATABASE postgres SET DateStyle = 'German'; ALTER DATABASE postgres SET extra_float_digits = -5");
 for my $name (sort keys %keys) {
     my ($type, $one, $two) = $keys{$name}->@*;
@@ -153,6 +156,8 @@ $there->sql(<<~'SQL');
     SQL
 $here->sql("SET client_encoding = LATIN1; CALL delta_load.sync(); RESET client_encoding");
 same("origin.$_", $_, "the key of $_ is followed") for sort(keys %keys), qw(indexed whole renamed);
+
+like($here->sql("SELECT delta_load.explain('$_')"), qr/Index Scan/, "that of $_ is looked up by index") for qw(cased labels);
 
 $there->sql('INSERT INTO renamed VALUES (2); ALTER TABLE renamed RENAME "größe" TO size; INSERT INTO renamed VALUES (3)');
 $here->sql(q{ALTER FOREIGN TABLE origin.renamed ALTER "größe" OPTIONS (SET column_name 'size')});
@@ -189,6 +194,40 @@ for my $step (
     $there->sql($step->[0]);
     is(run($_), $step->[1], "$_ follows $step->[2]") for qw(by_root by_leaf);
 }
+
+# A stand-in for the peek plays a faulty server. Each case is the messages in hex, after a valid BEGIN.
+$there->sql(<<~'SQL');
+    CREATE TABLE faults (place serial PRIMARY KEY, data bytea);
+    ALTER FUNCTION pg_logical_slot_peek_binary_changes RENAME TO real_peek;
+    CREATE FUNCTION pg_catalog.pg_logical_slot_peek_binary_changes(name, pg_lsn, int, VARIADIC text[])
+    RETURNS TABLE (data bytea) LANGUAGE sql AS $$
+        (SELECT data FROM real_peek($1, $2, $3, VARIADIC $4) WITH ORDINALITY
+         WHERE get_byte(data, 0) IN (ascii('B'), ascii('R')) ORDER BY ordinality)
+        UNION ALL (SELECT data FROM public.faults ORDER BY place) $$;
+    INSERT INTO tree VALUES (100, 0)
+    SQL
+
+my $table  = $there->sql("SELECT lpad(to_hex('rest'::regclass::oid::bigint), 8, '0')");
+my %faults = (
+    'a transaction without its end' => [ '4f',                                     qr/malformed logical/ ],
+    'an unknown message'            => [ 'ff',                                     qr/malformed logical/ ],
+    'an empty one'                  => [ '',                                       qr/no data left/ ],
+    'too few columns'               => [ "49${table}4e0000",                       qr/malformed logical/ ],
+    'a huge value'                  => [ "49${table}4e0002747ffffff0",             qr/invalid memory alloc/ ],
+    'a negative length'             => [ "49${table}4e000274ffffffff",             qr/insufficient data/ ],
+    'invalid text'                  => [ "49${table}4e00027400000001ff6e",         qr/invalid byte sequence/ ],
+    'a binary key'       => [ "49${table}4e00026200000001006e",         qr/malformed logical/ ],
+    'a name without its end'        => [ "52${table}6162",                         qr/invalid string/ ],
+    'a long list of tables'         => [ '547fffffff00',                           qr/insufficient data/ ],
+);
+
+for my $title (sort keys %faults) {
+    $there->sql("DELETE FROM faults; INSERT INTO faults (data) VALUES ('\\x$faults{$title}[0]')");
+    $here->start("SELECT delta_load.run('by_leaf')");
+    like(($here->result)[1], $faults{$title}[1], "$title is an error");
+}
+$there->sql('DROP FUNCTION pg_logical_slot_peek_binary_changes; ALTER FUNCTION real_peek RENAME TO pg_logical_slot_peek_binary_changes');
+is(run('by_leaf'), '+1 ~0 -0', 'which loses nothing');
 
 $_->quit for $here, $there;
 done_testing();

@@ -5,6 +5,8 @@
  */
 #include "delta_load.h"
 
+#include "mb/pg_wchar.h"
+
 #include "catalog/query.h"
 #include "logical/decoding.h"
 #include "logical/protocol.h"
@@ -28,7 +30,10 @@ typedef struct Decoding
 	XLogRecPtr skip_to;       /* if valid, all interests have begun after this place in the log */
 } Decoding;
 
-/* Returns the present stamps of all publications, and the tables whose changes count for each table in $1. */
+/*
+ * Returns a row with the database's encoding and the present stamps of all publications, and then one for
+ * each table in $1, with the tables whose changes count for it.
+ */
 static const char *const routes_sql =
 	"WITH RECURSIVE roots(root) AS (SELECT DISTINCT unnest($1::oid[])),"
 	"  down(root, relid) AS (SELECT root, root FROM roots"
@@ -37,7 +42,8 @@ static const char *const routes_sql =
 	"  up(root, relid) AS (SELECT root, root FROM roots"
 	"    UNION SELECT root, inhparent FROM up, LATERAL (SELECT inhparent FROM pg_inherits WHERE inhrelid = relid"
 	"      AND (SELECT relispartition FROM pg_class WHERE oid = relid) OFFSET 0) AS parents)"
-	"SELECT 0::oid, ARRAY(SELECT oid || ':' || xmin::text FROM pg_publication)::text "
+	"SELECT 0::oid, (current_setting('server_encoding') ||"
+	"  ARRAY(SELECT oid || ':' || xmin::text FROM pg_publication))::text "
 	"UNION ALL SELECT root, array_agg(relid)::text FROM (TABLE down UNION TABLE up) AS tree GROUP BY root";
 
 /* What this process remembers of a feed from one transaction to the next. It only saves work. */
@@ -110,6 +116,35 @@ take_message(Row row, void *stream)
 	stream_take(stream, &message);
 }
 
+static void
+set_remote_encoding(const Source *source, int encoding)
+{
+	(void) remote_query(source->remote,
+						psprintf("SET LOCAL client_encoding = '%s'", pg_encoding_to_char(encoding)), 0, NULL);
+}
+
+/*
+ * Peeks at the slot. The messages come in the source's own encoding, and only keys are converted. Otherwise
+ * one character that this database lacks, in any published column, would stop the feed for good.
+ */
+static void
+fetch_messages(Stream *stream, const Source *source, const char *slot, const char *publications, int limit)
+{
+	bool differs = stream->encoding != GetDatabaseEncoding();
+	char *names = pg_server_to_any(publications, (int) strlen(publications), stream->encoding);
+
+	if (differs)
+		set_remote_encoding(source, stream->encoding);
+	remote_copy_bytes(source,
+					  psprintf("SELECT data FROM pg_logical_slot_peek_binary_changes(%s, '%X/%X', %d, "
+							   "'proto_version', '1', 'publication_names', %s)",
+							   quote_literal_cstr(slot), LSN_FORMAT_ARGS(stream->end.lsn), limit,
+							   quote_literal_cstr(names)),
+					  take_message, stream);
+	if (differs)
+		set_remote_encoding(source, GetDatabaseEncoding());
+}
+
 /*
  * Queues the changes up to `end` for the interests, in the open remote transaction. With a `limit` it may
  * stop at an earlier commit. An interest whose publication has been dropped or altered is left out, since it
@@ -136,12 +171,10 @@ peek(const Feed *feed, const Source *source, const List *interests, LogEnd end, 
 	}
 	if (publications == NIL)
 		return stream;
-	remote_copy_bytes(source,
-					  psprintf("SELECT data FROM pg_logical_slot_peek_binary_changes(%s, '%X/%X', %d, "
-							   "'proto_version', '1', 'publication_names', %s)",
-							   quote_literal_cstr(feed->row->slot_name), LSN_FORMAT_ARGS(end.lsn), limit,
-							   quote_literal_cstr(join_texts(publications, ","))),
-					  take_message, stream);
+	stream->encoding = pg_valid_server_encoding(linitial(stamps) ? linitial(stamps) : "");
+	if (stream->encoding < 0)
+		stream->encoding = GetDatabaseEncoding();
+	fetch_messages(stream, source, feed->row->slot_name, join_texts(publications, ","), limit);
 	stream_finish(stream);
 	each (QueueWriter, writer, writers)
 		queue_flush(writer);

@@ -7,6 +7,7 @@
 #include "delta_load.h"
 
 #include "catalog/pg_class.h"
+#include "common/string.h"
 #include "libpq/pqformat.h"
 #include "mb/pg_wchar.h"
 #include "replication/logicalproto.h"
@@ -46,7 +47,7 @@ stream_create(XLogRecPtr from, LogEnd end)
 		.keysize = sizeof(Oid), .entrysize = sizeof(LoggedTable), .hcxt = CurrentMemoryContext};
 	Stream *stream = palloc(sizeof(Stream));
 
-	*stream = (Stream){.from = from, .end = end};
+	*stream = (Stream){.from = from, .end = end, .encoding = GetDatabaseEncoding()};
 	stream->tables =
 		hash_create("delta_load logged tables", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	return stream;
@@ -78,16 +79,16 @@ table_ahead(const Stream *stream, const StringInfoData *message)
 }
 
 /*
- * Reads a table's description. Its names are in this database's encoding, but the server's routine takes them
- * to be in that of our client.
+ * Reads a table's description. The server's routine takes its names to be in the encoding of our client.
  */
 static LogicalRepRelation *
-read_relation(StringInfo message)
+read_relation(const Stream *stream, StringInfo message)
 {
 	int client_encoding = pg_get_client_encoding();
 	LogicalRepRelation *volatile relation = NULL;
 
-	(void) SetClientEncoding(GetDatabaseEncoding());
+	check_message(PrepareClientEncoding(stream->encoding) == 0);
+	(void) SetClientEncoding(stream->encoding);
 	PG_TRY();
 	{
 		relation = logicalrep_read_rel(message);
@@ -157,8 +158,8 @@ queue_change(Stream *stream, Route *route, KeyChange *change, ChangeKind kind)
  * is sent.
  */
 static bool
-read_key(const Route *route, const LogicalRepTupleData *row, const LogicalRepTupleData *before,
-		 KeyChange *key)
+read_key(const Stream *stream, const Route *route, const LogicalRepTupleData *row,
+		 const LogicalRepTupleData *before, KeyChange *key)
 {
 	key->width = list_length(route->key_names);
 	for (int i = 0; i < key->width; i++)
@@ -180,7 +181,12 @@ read_key(const Route *route, const LogicalRepTupleData *row, const LogicalRepTup
 			return false;
 		key->values[i] = from->colvalues[place].data;
 		key->lengths[i] = from->colvalues[place].len;
-		pg_verifymbstr(key->values[i], key->lengths[i], false);
+		pg_verify_mbstr(stream->encoding, key->values[i], key->lengths[i], false);
+		if (stream->encoding != GetDatabaseEncoding() && !pg_is_ascii(key->values[i]))
+		{
+			key->values[i] = pg_any_to_server(key->values[i], key->lengths[i], stream->encoding);
+			key->lengths[i] = (int) strlen(key->values[i]);
+		}
 	}
 	return true;
 }
@@ -204,8 +210,8 @@ route_rows(Stream *stream, Route *route, ChangeKind kind, const LogicalRepTupleD
 	KeyChange new_key;
 
 	if ((kind != CHANGE_INSERT && !route->identifies) ||
-		(before && !read_key(route, before, NULL, &old_key)) ||
-		(after && !read_key(route, after, before, &new_key)))
+		(before && !read_key(stream, route, before, NULL, &old_key)) ||
+		(after && !read_key(stream, route, after, before, &new_key)))
 		queue_change(stream, route, &(KeyChange){0}, CHANGE_GAP);
 	else if (before && after && !spelled_alike(&old_key, &new_key))
 	{
@@ -236,7 +242,7 @@ take_relation(Stream *stream, StringInfo message)
 	if (table == NULL)
 		return;
 
-	LogicalRepRelation *relation = read_relation(message);
+	LogicalRepRelation *relation = read_relation(stream, message);
 
 	table->width = relation->natts;
 	each (Route, route, table->routes)

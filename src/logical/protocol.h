@@ -11,6 +11,7 @@ typedef struct Stream
 {
 	XLogRecPtr from; /* commits that begin before this are known already */
 	LogEnd end;
+	int encoding; /* of the texts in the messages */
 
 	int64 messages;
 	bool has_queued;            /* some change was wanted */

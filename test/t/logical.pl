@@ -195,6 +195,20 @@ for my $step (
     is(run($_), $step->[1], "$_ follows $step->[2]") for qw(by_root by_leaf);
 }
 
+# A database in another encoding needs only the keys to fit it.
+$db->sql("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0");
+$db->attach('origin', $origin, db => 'latin');
+$there->sql('CREATE TABLE notes ("größe" text PRIMARY KEY, note text); CREATE PUBLICATION "änderung" FOR TABLE notes');
+$db->sql(<<~'SQL', db => 'latin');
+    SET client_encoding = UTF8;
+    CREATE EXTENSION delta_load;
+    CREATE FOREIGN TABLE origin.notes ("größe" text) SERVER origin OPTIONS (schema_name 'public');
+    SELECT delta_load.create_load('notes', 'origin.notes', 'notes', publication => 'änderung');
+    CALL delta_load.sync()
+    SQL
+$there->sql("INSERT INTO notes VALUES ('süß', '☃')");
+$db->gives('SET client_encoding = UTF8; CALL delta_load.sync(); TABLE notes', 'süß', 'a key is converted', db => 'latin');
+
 # A stand-in for the peek plays a faulty server. Each case is the messages in hex, after a valid BEGIN.
 $there->sql(<<~'SQL');
     CREATE TABLE faults (place serial PRIMARY KEY, data bytea);

@@ -27,6 +27,7 @@ enum
 	OF_LINKS,
 	OF_FILE,
 	OF_TOAST,
+	OF_IS_BLANK,
 	OF_FIRST_ROUTE
 };
 
@@ -48,7 +49,8 @@ static const char *const ended_sql =
 static char *
 table_item(const PublishedTable *table)
 {
-	List *items = list_make4(psprintf("%u", table->relid), table->links, table->file, table->toast);
+	List *items = list_make5(psprintf("%u", table->relid), table->links, table->file, table->toast,
+							 table->is_blank ? "t" : "f");
 
 	return texts_to_literal(list_concat(items, table->routes));
 }
@@ -120,7 +122,7 @@ follow_rewritten(Continuity *continuity, const Source *source, const PublishedTa
 	if (past.floor > 0 && source->shows_xids &&
 		may_have_row(source, table, psprintf("NOT (%s)", sql_written_since("source", past.floor))))
 		return;
-	continuity->emptied = true;
+	continuity->emptied |= !is_true(list_nth(then, OF_IS_BLANK));
 
 	/* The rows that follow a TRUNCATE in its transaction look like rewritten ones. */
 	if (may_have_been_unlogged && !past.truncated &&
@@ -140,8 +142,8 @@ follow_known(Continuity *continuity, const Published *publication, const Source 
 	if (!same_text(table->links, list_nth(then, OF_LINKS)))
 		continuity->gap = psprintf("table %s was detached or attached", table->name);
 	else if (!stayed)
-		continuity->gap = psprintf("table %s was not in publication \"%s\" all the time", table->name,
-								   publication->name);
+		continuity->gap =
+			psprintf("table %s was not in publication \"%s\" all the time", table->name, publication->name);
 	else if (!same_text(table->file, list_nth(then, OF_FILE)))
 		follow_rewritten(continuity, source, table, then, past);
 }

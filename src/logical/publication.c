@@ -1,6 +1,6 @@
 /*
  * Reading what a publication says about a source, and judging whether the log then has the key of every
- * change. Only a fixed statement about the catalogs runs here, on PostgreSQL 10 or later, and it needs no
+ * change. Only a fixed statement about the catalogs runs here, on PostgreSQL 11 or later, and it needs no
  * rights. A publication is never changed: to publish a table without a replica identity makes the
  * application's updates fail. logical/continuity.c looks at the time between two runs.
  */
@@ -31,6 +31,7 @@ static const char *const publication_sql =
 	"    FROM tree, LATERAL (SELECT relkind FROM pg_class WHERE oid = relid AND relhassubclass OFFSET 0) AS parent,"
 	"      LATERAL (SELECT inhrelid, i.xmin::text AS link FROM pg_inherits i WHERE inhparent = relid AND relkind IN ('r', 'p')"
 	"        AND (to_jsonb(i) ->> 'inhdetachpending')::bool IS NOT TRUE OFFSET 0) AS children),"
+	"  by_root(is_used) AS (SELECT EXISTS (SELECT FROM pg_publication p WHERE to_jsonb(p) ->> 'pubviaroot' = 'true')),"
 	"  schemas AS (SELECT objid AS entry, d.xmin AS version, refobjid AS namespace FROM pg_depend d"
 	"    WHERE classid = to_regclass('pg_catalog.pg_publication_namespace') AND refclassid = 'pg_namespace'::regclass"
 	"      AND EXISTS (SELECT FROM pg_depend p WHERE (p.classid, p.objid) = (d.classid, d.objid)"
@@ -38,7 +39,7 @@ static const char *const publication_sql =
 	"SELECT 0::oid, ARRAY[pubname::text, oid || ':' || version::text, facts ->> 'pubviaroot',"
 	"    (SELECT string_agg(upper(o), ', ') FROM unnest('{insert,update,delete,truncate}'::text[]) AS o"
 	"      WHERE facts ->> ('pub' || o) = 'false'), current_setting('server_version_num'),"
-	"    EXISTS (SELECT FROM pg_publication p WHERE to_jsonb(p) ->> 'pubviaroot' = 'true')::text,"
+	"    (TABLE by_root)::text,"
 	"    ARRAY(SELECT relid FROM up WHERE link <> '')::text, $1::regclass::oid::text,"
 	"    (SELECT min(pubname::text) FROM pg_publication WHERE lower(pubname) = lower($3::text))]"
 	"  FROM (SELECT) AS always LEFT JOIN pub ON true "
@@ -53,7 +54,8 @@ static const char *const publication_sql =
 	"      AND to_jsonb(a) ->> 'attgenerated' <> '')::text,"
 	"    routes::text, named::text, above::text, filtered, left_out::text,"
 	"    EXISTS (SELECT FROM unnest(links || versions) AS v, txid_snapshot_xip(txid_current_snapshot()) AS open"
-	"      WHERE age((open % 4294967296)::text::xid) > age(v::xid))::text]"
+	"      WHERE age((open % 4294967296)::text::xid) > age(v::xid))::text,"
+	"    CASE WHEN relispartition AND relkind = 'r' AND (TABLE by_root) THEN pg_relation_size(relid) = 0 END::text]"
 	"  FROM (SELECT DISTINCT ON (relid) * FROM tree ORDER BY relid, links) AS t,"
 	"    LATERAL (SELECT * FROM pg_class WHERE oid = relid OFFSET 0) AS c,"
 	"    LATERAL (SELECT array_agg(route ORDER BY route) AS routes, array_agg(version::text) AS versions,"
@@ -104,7 +106,8 @@ enum
 	AT_IS_ABOVE,
 	AT_FILTERED,
 	AT_LEFT_OUT,
-	AT_IS_RECENT
+	AT_IS_RECENT,
+	AT_IS_BLANK
 };
 
 /* What is needed to judge a publication, and no longer. */
@@ -184,7 +187,8 @@ table_of(const char *relid, const List *items)
 							  .is_named = says(items, AT_IS_NAMED),
 							  .is_above = says(items, AT_IS_ABOVE),
 							  .filtered = item(items, AT_FILTERED),
-							  .is_recent = says(items, AT_IS_RECENT)};
+							  .is_recent = says(items, AT_IS_RECENT),
+							  .is_blank = says(items, AT_IS_BLANK)};
 	if (!SplitIdentifierString(pstrdup(text_at(items, AT_LEFT_OUT)), ',', &table->left_out))
 		elog(ERROR, "invalid list of columns for remote table %s", table->name);
 	return table;
@@ -386,9 +390,10 @@ refuses_publication(const Judging *judging)
 	if (judging->omitted)
 		return refuse(
 			judging, psprintf("publication \"%s\" does not publish %s", name, judging->omitted),
-			psprintf("Use another publication. Or, if all its tables have a replica identity, run on "
-					 "the source's server: ALTER PUBLICATION %s SET (publish = 'insert, update, delete%s');",
-					 judging->name, judging->version >= 110000 ? ", truncate" : ""));
+			psprintf(
+				"Use another publication. Or, if all its tables have a replica identity, run on "
+				"the source's server: ALTER PUBLICATION %s SET (publish = 'insert, update, delete, truncate');",
+				judging->name));
 	return false;
 }
 
@@ -462,10 +467,8 @@ publication_describe_for(const Source *source, const char *typed, OwnKey own)
 		PublishedTable *table = table_of(row[0], literal_to_texts(row[1]));
 		bool holds_rows = table->kind != RELKIND_PARTITIONED_TABLE;
 
-		/* A slot may serve several publications, and sends a change under the highest table that any asks
-		 * for. */
-		table->hides_truncate =
-			judging.version < 110000 || (table->is_partition && says(facts, AT_ANY_VIA_ROOT));
+		/* If any of a slot's publications sends a partition under its root, its truncation is not sent. */
+		table->hides_truncate = table->is_partition && says(facts, AT_ANY_VIA_ROOT);
 		publication->relids = lappend_oid(publication->relids, table->relid);
 		if (table->relid == atooid(text_at(facts, AT_SOURCE)))
 			judging.root = table;

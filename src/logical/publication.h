@@ -29,6 +29,7 @@ typedef struct PublishedTable
 	char *filtered;      /* the table whose row filter applies to it, or NULL */
 	List *left_out;      /* the columns that a column list leaves out */
 	bool hides_truncate; /* the log may not show its truncation */
+	bool is_blank;       /* it hides that, but has no pages and so nothing to lose */
 	bool is_recent;      /* a transaction is open that is older than a link or a route */
 } PublishedTable;
 

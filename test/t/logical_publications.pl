@@ -111,6 +111,15 @@ is_harmless("$plain $named (id)", 'UPDATE s SET v = -1 WHERE id = 1');
 is_harmless("$parts $_", @upkeep, @layout) for $named, $by_root;
 is_harmless("$plain CREATE TABLE child (PRIMARY KEY (id)) INHERITS (s); $named", 'INSERT INTO child VALUES (5, 5)');
 
+# A command cannot compare keys, so it shows whether a load has taken rows to have gone.
+define("$parts CREATE TABLE spare PARTITION OF s DEFAULT; $by_root");
+$here->sql("UPDATE delta_load.loads SET write_mode = 'command', command = 'INSERT INTO copy SELECT id, v FROM delta'");
+outcome();
+$there->sql('VACUUM FULL s');
+is(outcome(), '', 'VACUUM FULL of an empty partition is not taken for a TRUNCATE');
+$there->sql('TRUNCATE low');
+like(outcome(), qr/^reload: .*truncated/, 'a TRUNCATE that the log lacks is');
+
 # Each change hides a write from the log, or might have. Some need a statement before the load can recover.
 my $write = 'UPDATE s SET v = -1 WHERE id = 1; DELETE FROM s WHERE id = 2';
 for (

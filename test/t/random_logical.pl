@@ -55,9 +55,10 @@ sub add_partition () {
     return "CREATE TABLE s_$from PARTITION OF s FOR VALUES FROM ($from) TO ($to);";
 }
 
-sub maintain ($is_partitioned) {
+# Published by root, a partition that has only new rows after VACUUM FULL may as well have been truncated.
+sub maintain ($is_partitioned, $publication) {
     end_slow_write();
-    return step($quick, one_of('VACUUM FULL s', 'ANALYZE s', 'CHECKPOINT')) if !$is_partitioned || rand() < 0.4;
+    return step($quick, one_of($publication =~ /root/ ? () : 'VACUUM FULL s', 'ANALYZE s', 'CHECKPOINT')) if !$is_partitioned || rand() < 0.4;
     return step($quick, add_partition());
 }
 
@@ -116,7 +117,7 @@ for my $round (0 .. ($ENV{ROUNDS} || @sources) - 1) {
     for my $turn (1 .. 8) {
         # A new slot would wait for the slow writer, who therefore sits out the first turn.
         one_of((\&write_quickly) x 4, (\&write_slowly) x ($turn > 1 ? 2 : 0), \&end_slow_write, (sub { run_some(@names) }) x 3,
-            sub { maintain($is_partitioned) })->() for 1 .. 8;
+            sub { maintain($is_partitioned, $publication) })->() for 1 .. 8;
         last if $faults = faults();
     }
     end_slow_write();

@@ -123,10 +123,14 @@ follow_rewritten(Continuity *continuity, const Source *source, const PublishedTa
 		may_have_row(source, table, psprintf("NOT (%s)", sql_written_since("source", past.floor))))
 		return;
 	continuity->emptied |= !is_true(list_nth(then, OF_IS_BLANK));
+	if (!may_have_been_unlogged || !may_have_row(source, table, sql_as_old_as("pg_class", "oid", table)))
+		return;
 
-	/* The rows that follow a TRUNCATE in its transaction look like rewritten ones. */
-	if (may_have_been_unlogged && !past.truncated &&
-		may_have_row(source, table, sql_as_old_as("pg_class", "oid", table)))
+	/* The rows that follow a TRUNCATE in its transaction look the same. Either way all are new, and are read.
+	 */
+	if (past.truncated && (past.takes_repeats || table->links[0] == '\0'))
+		continuity->joined = lappend(continuity->joined, unconstify(PublishedTable *, table));
+	else
 		continuity->gap = psprintf("table %s was rewritten, and may have been unlogged", table->name);
 }
 

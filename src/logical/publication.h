@@ -57,9 +57,10 @@ typedef struct OwnKey
 /* What a load knows of the time since it stored a fingerprint. */
 typedef struct Past
 {
-	List *fingerprint; /* NIL in a first load or reload */
-	uint64 floor;      /* the xmin of a snapshot under which that fingerprint held, or 0 */
-	bool truncated;    /* the log shows a TRUNCATE of the source since */
+	List *fingerprint;  /* NIL in a first load or reload */
+	uint64 floor;       /* the xmin of a snapshot under which that fingerprint held, or 0 */
+	bool truncated;     /* the log shows a TRUNCATE of the source since */
+	bool takes_repeats; /* a row that is delivered again does no harm */
 } Past;
 
 /* Whether the log has all that happened to the source in that time. */
@@ -67,7 +68,7 @@ typedef struct Continuity
 {
 	char *gap;         /* why changes may be missing from it, or NULL. A problem counts too. */
 	bool emptied;      /* rows may have gone without a trace, so keys have to be compared */
-	List *joined;      /* PublishedTable: the new partitions or children that have rows */
+	List *joined;      /* PublishedTable: those whose rows are all new, and may not all be in the log */
 	List *fingerprint; /* texts, to be stored with the position; they stay the same while nothing happens */
 } Continuity;
 

@@ -297,7 +297,7 @@ logical_inspect(Reading *reading, Shard *shard)
 	fill_window(window, source);
 
 	Past past = {window->from ? position->published : NIL, window->from ? window->from->xmin : 0,
-				 window->truncated};
+				 window->truncated, !load->policy.doubles_repeats};
 	Continuity continuity = publication_continuity(publication, source, past);
 
 	if (continuity.gap)

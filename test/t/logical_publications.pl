@@ -106,6 +106,7 @@ my @layout = (
 is_harmless("$plain $named", @upkeep, 'CREATE TABLE other (); ALTER PUBLICATION p ADD TABLE other',
     'ALTER PUBLICATION p SET TABLE s', 'ALTER TABLE s REPLICA IDENTITY FULL; UPDATE s SET id = 3 WHERE id = 1');
 is_harmless("$plain $all",    @upkeep, 'BEGIN; TRUNCATE s; INSERT INTO s VALUES (2, 2); COMMIT');
+is_harmless("$plain $all", 'TRUNCATE s; ALTER TABLE s SET UNLOGGED; INSERT INTO s VALUES (5, 5); ALTER TABLE s SET LOGGED');
 is_harmless("$plain $schema", @upkeep, 'ALTER PUBLICATION p ADD TABLE s');
 is_harmless("$plain $named (id)", 'UPDATE s SET v = -1 WHERE id = 1');
 is_harmless("$parts $_", @upkeep, @layout) for $named, $by_root;

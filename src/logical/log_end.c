@@ -59,7 +59,7 @@ take_number(const char **cursor, const char *ends)
 {
 	char *end;
 
-	check_answer(*cursor != NULL && isdigit((unsigned char) **cursor));
+	check_answer(isdigit((unsigned char) **cursor));
 
 	uint64 number = strtou64(*cursor, &end, 10);
 
@@ -119,13 +119,12 @@ static LogEnd
 ask_log_end(const Source *source, XLogRecPtr *flushed)
 {
 	List *rows = source_catalog_query(source, log_end_sql, 0, NULL);
+	const char *answer[3];
 
-	check_answer(rows != NIL);
-
-	const char **row = linitial(rows);
-
-	*flushed = take_number(&(const char *){row[2]}, "");
-	return (LogEnd){snapshot_from_text(row[0]), take_number(&(const char *){row[1]}, "")};
+	for (size_t i = 0; i < lengthof(answer); i++)
+		answer[i] = rows && ((char **) linitial(rows))[i] ? ((char **) linitial(rows))[i] : "";
+	*flushed = take_number(&answer[2], "");
+	return (LogEnd){snapshot_from_text(answer[0]), take_number(&answer[1], "")};
 }
 
 /* Returns the end of the log, which may not be flushed yet. */

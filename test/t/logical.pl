@@ -1,3 +1,4 @@
+#!/usr/bin/perl
 # The logical delta type: what it delivers in each write mode, and for keys and tables of all kinds.
 use v5.26;
 use warnings;

@@ -1,3 +1,4 @@
+#!/usr/bin/perl
 # A large backlog of a logical load is decoded in steps, and neither it nor a huge transaction fills the memory.
 use v5.26;
 use warnings;

@@ -1,3 +1,4 @@
+#!/usr/bin/perl
 # The logical delta type where the log and the snapshots disagree, in batches, and across crashes.
 use v5.26;
 use warnings;

@@ -8,8 +8,8 @@
 #include "readers/key_sweep.h"
 
 /*
- * Says whether an overtaken batch has to leave the keys that have changed to the next window. Most write modes
- * can take a row again in a later batch, though not twice within one delta.
+ * Says whether an overtaken batch has to leave the keys that have changed to the next window. Most write
+ * modes can take a row again in a later batch, though not twice within one delta.
  */
 bool
 must_leave_out_changed(const Reading *reading)
@@ -83,7 +83,8 @@ scan_changed_rows(SourceScan *scan, const Netting *netting, const CapturePositio
 											  sql_column(alias, netting->net));
 }
 
-/* Says whether that tells what the target has. It does only if the target was exactly as of the window's start. */
+/* Says whether that tells what the target has. It does only if the target was exactly as of the window's
+ * start. */
 bool
 nets_exactly(const Reading *reading, const CapturePosition *position, bool overtaken)
 {

@@ -23,7 +23,7 @@
  */
 static const Reader *const readers[] = {
 	&full_reader,    &watermark_reader, &distinct_reader, &run_id_reader,
-	&trigger_reader, &temporal_reader,  &xmin_reader, &logical_reader,
+	&trigger_reader, &temporal_reader,  &xmin_reader,     &logical_reader,
 };
 
 /* If the source is a view, these take the place of the readers of the same names. */

@@ -175,7 +175,8 @@ note_after_commit(Batch *batch, const Run *run)
 {
 	MemoryContext caller = MemoryContextSwitchTo(batch->context);
 
-	if (run->reading && run->reading->acts_after_commit && (run->reading->acts_when_idle || same_text(run->record.status, "loaded")))
+	if (run->reading && run->reading->acts_after_commit &&
+		(run->reading->acts_when_idle || same_text(run->record.status, "loaded")))
 		batch->after_commit = list_append_unique_int(batch->after_commit, run->def->load_id);
 	MemoryContextSwitchTo(caller);
 }

@@ -482,10 +482,12 @@ remote_copy(const Source *source, const char *sql, const List *columns, RowCallb
 void
 remote_copy_bytes(const Source *source, const char *sql, RowCallback on_row, void *arg)
 {
-	run_copy((Copy){.source = source, .width = 1, .is_bytes = true}, sql, list_make1(make_column("data", BYTEAOID)), on_row, arg);
+	run_copy((Copy){.source = source, .width = 1, .is_bytes = true}, sql,
+			 list_make1(make_column("data", BYTEAOID)), on_row, arg);
 }
 
-/* Does what remote_copy() does, and does `meanwhile`, if given, between sending the query and taking its first row. */
+/* Does what remote_copy() does, and does `meanwhile`, if given, between sending the query and taking its
+ * first row. */
 void
 remote_copy_during(const Source *source, const char *sql, const List *columns, RowCallback on_row, void *arg,
 				   const Meanwhile *meanwhile)

@@ -225,6 +225,8 @@ CREATE TABLE delta_load.feed (
     timeline text,
     decoded_to pg_lsn,
     restart_lsn pg_lsn,
+    confirmed_to pg_lsn,
+    source_start text,
     wal_held bigint NOT NULL,
     wal_limit bigint NOT NULL,
     measured_at timestamptz,
@@ -775,6 +777,8 @@ COMMENT ON COLUMN delta_load.feed.source_system IS 'The source''s system identif
 COMMENT ON COLUMN delta_load.feed.timeline IS 'The source''s timeline.';
 COMMENT ON COLUMN delta_load.feed.decoded_to IS 'The keys of all commits up to here are queued.';
 COMMENT ON COLUMN delta_load.feed.restart_lsn IS 'From where the slot was last seen to keep the log.';
+COMMENT ON COLUMN delta_load.feed.confirmed_to IS 'Where the slot was last seen to stand.';
+COMMENT ON COLUMN delta_load.feed.source_start IS 'When the source had been started then, in seconds since 1970.';
 COMMENT ON COLUMN delta_load.feed.wal_held IS 'The bytes of WAL that the slot held.';
 COMMENT ON COLUMN delta_load.feed.wal_limit IS 'From how many bytes on status points that out.';
 COMMENT ON COLUMN delta_load.feed.measured_at IS 'When wal_held was stored.';

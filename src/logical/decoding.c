@@ -233,18 +233,17 @@ static void
 note_first_joiner(Feed *feed, const Source *source, const Interest *wanted)
 {
 	Decoding *decoding = decoding_of(feed);
-	List *earlier = interests_in(feed);
 	bool is_alone = true;
 
-	each (Interest, interest, earlier)
+	each (Interest, interest, interests_in(feed))
 		is_alone &= (interest->load_id == wanted->load_id && interest->shard == wanted->shard) ||
 					(same_text(interest->publication, wanted->publication) &&
 					 !same_text(interest->stamp, wanted->stamp));
 	decoding->has_joiners = true;
-	decoding->joiners_wait = earlier != NIL;
+	decoding->joiners_wait = !feed->has_new_slot;
 
 	/* Nobody needs the older log, which the load's publication may not be able to decode. */
-	if (earlier && is_alone)
+	if (!feed->has_new_slot && is_alone)
 		decoding->skip_to = log_end_now(source);
 }
 

@@ -68,6 +68,39 @@ open_feed_for(Remote *remote, int32 feed_id)
 	return open;
 }
 
+/*
+ * Says whether the source may have been started from an older copy of its files. Its log can have grown past
+ * the stored position again, so what counts is where the log ended at that start.
+ */
+static bool
+may_be_restored(const FeedRow *row, const SlotView *view)
+{
+	XLogRecPtr decoded_to = lsn_from_text(row->decoded_to);
+
+	/* Unlike the confirmed position, restart_lsn is flushed whenever it changes, so no crash sets it back. */
+	if (view->flushed_to < decoded_to || view->restart_lsn < lsn_from_text(row->restart_lsn))
+		return true;
+	if (same_text(view->started_at, row->source_start))
+		return false;
+	if (view->recovered_to != InvalidXLogRecPtr)
+		return view->recovered_to < decoded_to;
+
+	/*
+	 * A clean shutdown saves the slot and ends the log with a checkpoint. A slot that is further back may
+	 * also be due to a crash before that shutdown, but nothing is left to prove it.
+	 */
+	return view->checkpoint < decoded_to || view->confirmed_to < lsn_from_text(row->confirmed_to);
+}
+
+/* Takes over what may_be_restored() compares, from a view that shows no gap. */
+static void
+note_slot(FeedRow *row, const SlotView *view)
+{
+	row->restart_lsn = lsn_to_text(view->restart_lsn);
+	row->confirmed_to = lsn_to_text(view->confirmed_to);
+	row->source_start = view->started_at ? pstrdup(view->started_at) : NULL;
+}
+
 /* Returns why the slot cannot continue from the stored position, or NULL if it can. */
 static const char *
 find_gap(const FeedRow *row, const SlotView *view)
@@ -83,10 +116,8 @@ find_gap(const FeedRow *row, const SlotView *view)
 	if (view->is_invalidated)
 		return psprintf("its replication slot \"%s\" was invalidated, as by max_slot_wal_keep_size",
 						row->slot_name);
-
-	/* Unlike the confirmed position, restart_lsn is flushed whenever it changes, so no crash sets it back. */
-	if (view->flushed_to < decoded_to || view->restart_lsn < lsn_from_text(row->restart_lsn))
-		return "its source was restored to an earlier point";
+	if (may_be_restored(row, view))
+		return "its source seems to have been restored to an earlier point";
 	if (view->confirmed_to > decoded_to)
 		return psprintf("its replication slot \"%s\" was advanced or made anew by someone else",
 						row->slot_name);
@@ -187,6 +218,7 @@ end_era(FeedRow *row, const char *gap)
 	row->era++;
 	row->gap = pstrdup(gap);
 	row->slot_name = row->source_system = row->timeline = row->decoded_to = row->restart_lsn = NULL;
+	row->confirmed_to = row->source_start = NULL;
 	row->wal_held = row->wal_limit = row->measured_at = 0;
 }
 
@@ -247,8 +279,10 @@ make_slot(OpenFeed *open, const char *load)
 	row->source_system = view.system;
 	row->timeline = view.timeline;
 	row->decoded_to = lsn_to_text(view.confirmed_to);
+	note_slot(row, &view);
 	note_held_wal(row, &view);
 	open->feed.decoded_to = view.confirmed_to;
+	open->feed.has_new_slot = true;
 }
 
 /*
@@ -414,7 +448,7 @@ feed_set_decoded(Feed *feed, XLogRecPtr lsn)
 	feed->decoded_to = lsn;
 	feed->has_moved = true;
 	row->decoded_to = lsn_to_text(lsn);
-	row->restart_lsn = lsn_to_text(view.restart_lsn);
+	note_slot(row, &view);
 	record_save(&feed_type, row);
 	MemoryContextSwitchTo(caller);
 
@@ -442,7 +476,7 @@ catch_up(Remote *remote, int32 feed_id, const char *load)
 	if (view.user_pid == NULL)
 		confirm(remote, row, &view, load);
 	note_held_wal(row, &view);
-	row->restart_lsn = lsn_to_text(view.restart_lsn);
+	note_slot(row, &view);
 	if (!record_same(&feed_type, row, before))
 		record_save(&feed_type, row);
 }

@@ -25,8 +25,9 @@ typedef struct Feed
 	 * shows those commits again. It is invalid if there is no slot to decode.
 	 */
 	XLogRecPtr decoded_to;
-	bool has_moved; /* this transaction has stored a position, so feed_confirm() will have work */
-	void *decoding; /* for the decoder, to note what it has done for all members; NULL at first */
+	bool has_new_slot; /* this scope has made it, so nothing has been decoded from it */
+	bool has_moved;    /* this transaction has stored a position, so feed_confirm() will have work */
+	void *decoding;    /* for the decoder, to note what it has done for all members; NULL at first */
 } Feed;
 
 extern Feed *feed_open(const Definition *def, const Source *source, bool moves);

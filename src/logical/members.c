@@ -31,6 +31,8 @@ static const Field feed_fields[] = {
 	FIELD(FeedRow, TEXT, timeline),
 	FIELD(FeedRow, TEXT, decoded_to),
 	FIELD(FeedRow, TEXT, restart_lsn),
+	FIELD(FeedRow, TEXT, confirmed_to),
+	FIELD(FeedRow, TEXT, source_start),
 	FIELD(FeedRow, INT8, wal_held),
 	FIELD(FeedRow, INT8, wal_limit),
 	FIELD(FeedRow, TIME, measured_at),
@@ -136,6 +138,9 @@ create_feed(const Definition *def, Oid server)
 					 .era = 1};
 	catalog_lock(LOCK_FEED, row->feed_id, ExclusiveLock, true);
 	record_save(&feed_type, row);
+
+	/* A crash must not take back the token of a slot that a run has made since. */
+	ForceSyncCommit();
 	return row;
 }
 

@@ -21,9 +21,11 @@ typedef struct FeedRow
 	char *source_system; /* the source's system identifier and database */
 	char *timeline;
 	char *decoded_to;
-	char *restart_lsn; /* the slot's, as last stored */
-	int64 wal_held;    /* in bytes */
-	int64 wal_limit;   /* from how many bytes on that counts as large */
+	char *restart_lsn;  /* the slot's, as last stored */
+	char *confirmed_to; /* likewise */
+	char *source_start; /* SlotView.started_at at that time */
+	int64 wal_held;     /* in bytes */
+	int64 wal_limit;    /* from how many bytes on that counts as large */
 	TimestampTz measured_at;
 
 	/* A slot that the feed has given up but may not drop, and where that stood. */

@@ -30,15 +30,20 @@
 	"(SELECT system_identifier || '/' || d.oid FROM pg_control_system(), pg_database d "                     \
 	"WHERE datname = current_database())"
 
-/* Columns that not all versions have are read through JSON. pg_control shows a new timeline only later. */
+/*
+ * Columns that not all versions have are read through JSON. pg_control shows a new timeline only later.
+ * Amazon Aurora refuses questions about recovery, and has no files to restore.
+ */
 static const char *const view_sql =
 	"SELECT pg_is_in_recovery(), " SYSTEM_SQL ", left(pg_walfile_name(flushed), 8), flushed, "
 	"pg_size_bytes(current_setting('max_slot_wal_keep_size', true)), "
 	"slot_name IS NOT NULL, "
 	"restart_lsn IS NULL OR to_jsonb(s) ->> 'wal_status' = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL, "
-	"active_pid, confirmed_flush_lsn, restart_lsn "
+	"active_pid, confirmed_flush_lsn, restart_lsn, start.* "
 	"FROM (SELECT CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_flush_lsn() END) AS log (flushed) "
-	"LEFT JOIN pg_replication_slots s ON slot_name = $1";
+	"LEFT JOIN pg_replication_slots s ON slot_name = $1 "
+	"LEFT JOIN (SELECT extract(epoch FROM pg_postmaster_start_time()), pg_last_wal_replay_lsn(), checkpoint_lsn "
+	"FROM pg_control_checkpoint() WHERE to_regproc('aurora_version') IS NULL) AS start ON true";
 
 enum
 {
@@ -51,7 +56,10 @@ enum
 	VIEW_IS_INVALIDATED,
 	VIEW_USER_PID,
 	VIEW_CONFIRMED_TO,
-	VIEW_RESTART_LSN
+	VIEW_RESTART_LSN,
+	VIEW_STARTED_AT,
+	VIEW_RECOVERED_TO,
+	VIEW_CHECKPOINT
 };
 
 /* Amazon's servers give the right to use slots through a role. */
@@ -165,6 +173,9 @@ slot_view(Remote *remote, const char *slot, const char *load)
 					  .timeline = row[VIEW_TIMELINE],
 					  .flushed_to = lsn_from_text(row[VIEW_FLUSHED_TO]),
 					  .keep_limit = row[VIEW_KEEP_LIMIT] ? pg_strtoint64(row[VIEW_KEEP_LIMIT]) : -1,
+					  .started_at = row[VIEW_STARTED_AT],
+					  .recovered_to = lsn_from_text(row[VIEW_RECOVERED_TO]),
+					  .checkpoint = lsn_from_text(row[VIEW_CHECKPOINT]),
 					  .exists = is_true(row[VIEW_EXISTS]),
 					  .is_invalidated = is_true(row[VIEW_EXISTS]) && is_true(row[VIEW_IS_INVALIDATED]),
 					  .user_pid = row[VIEW_USER_PID],

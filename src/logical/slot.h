@@ -13,7 +13,10 @@ typedef struct SlotView
 	char *system; /* its system identifier and the database's OID */
 	char *timeline;
 	XLogRecPtr flushed_to;
-	int64 keep_limit; /* max_slot_wal_keep_size in bytes; negative if there is none */
+	int64 keep_limit;        /* max_slot_wal_keep_size in bytes; negative if there is none */
+	char *started_at;        /* NULL if the server does not tell how it started */
+	XLogRecPtr recovered_to; /* the end of the log at its last crash recovery; invalid after a clean start */
+	XLogRecPtr checkpoint;
 
 	bool exists;
 	bool is_invalidated;

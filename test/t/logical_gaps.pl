@@ -4,6 +4,7 @@ use v5.26;
 use warnings;
 use experimental 'signatures';
 use PostgreSQL::Test::RecursiveCopy;
+use File::Copy qw(copy);
 use File::Path qw(rmtree);
 use Remote;
 use Test::More;
@@ -46,6 +47,25 @@ sub is_loud ($reason, $title, $node = $db, %session) {
 }
 
 sub on_slot ($call) { return $origin->sql("SELECT $call FROM pg_replication_slots") }
+
+sub save_files ($node, $mode) {
+    $node->stop($mode);
+    PostgreSQL::Test::RecursiveCopy::copypath($node->data_dir, $node->basedir . '/saved');
+    return $node->start;
+}
+
+# The control file keeps its inode, as it does in a snapshot of a disk.
+sub restore_files ($node) {
+    my ($data, $saved) = ($node->data_dir, $node->basedir . '/saved');
+
+    $node->stop('immediate');
+    copy("$saved/global/pg_control", "$data/global/pg_control") or die "copy: $!";
+    rename "$data/global/pg_control", "$saved/global/pg_control" or die "rename: $!";
+    rmtree($data);
+    rename $saved, $data or die "rename: $!";
+    chmod 0700, $data;
+    return $node->start;
+}
 
 carries_on('the loads run');
 $origin->crash;
@@ -96,19 +116,14 @@ subtest 'copies of this database' => sub {
 };
 
 subtest 'other states of the source' => sub {
-    my $saved = $origin->basedir . '/saved';
-
-    $origin->stop;
-    PostgreSQL::Test::RecursiveCopy::copypath($origin->data_dir, $saved);
-    $origin->start;
-    $origin->sql('SELECT txid_current(); SELECT pg_switch_wal()');
-    carries_on('a restart is no gap');
-    $origin->stop('immediate');
-    rmtree($origin->data_dir);
-    rename $saved, $origin->data_dir or die "rename: $!";
-    chmod 0700, $origin->data_dir;
-    $origin->start;
-    is_loud('restored to an earlier point', 'a restore with the slot');
+    for my $mode (qw(fast immediate)) {
+        save_files($origin, $mode);
+        carries_on("a restart is no gap ($mode)");
+        restore_files($origin);
+        write_row();
+        $origin->sql("SELECT pg_logical_emit_message(true, 'filler', repeat('x', 500000)); CHECKPOINT");
+        is_loud('restored to an earlier point', 'a restore with the slot, after which the log has grown again');
+    }
 
     $origin->stop;
     $origin->set_standby_mode;

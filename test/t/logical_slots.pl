@@ -134,6 +134,18 @@ subtest 'groups' => sub {
     $origin->gives($slots, 0, 'the last member takes it along');
 };
 
+subtest 'a slot that outlives all its readers' => sub {
+    start_load('a', ", load_group => 'one'");
+    $origin->sql('INSERT INTO b VALUES (5); CREATE PUBLICATION later FOR TABLE b; INSERT INTO b VALUES (6)');
+    $db->sql('DROP TABLE b');
+    $db->define('b', 'origin.b', "delta_type => 'logical', publication => 'later', load_group => 'one'");
+    $db->sql('DROP TABLE a');
+    $db->loads_same('b', 'origin.b', 'serves a publication that is younger than its log');
+    $origin->sql('INSERT INTO b VALUES (7)');
+    $db->loads_same('b', 'origin.b', 'and its later changes');
+    $db->sql('DROP TABLE b');
+};
+
 subtest 'every way of dropping a load drops its slot' => sub {
     for my $case (
         ['DROP TABLE a'],

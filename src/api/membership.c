@@ -191,7 +191,7 @@ membership_follow_edit(const Definition *def, const Definition *before, State *s
 
 /*
  * Checks, at the end of an UPDATE of owners, the groups in which this transaction has changed a member. It
- * holds the locks on their names, so no load has joined them unseen.
+ * holds the locks on their names, so no load has joined them unseen. Loads that only share a slot are parted.
  */
 void
 check_owners_of_groups(void)
@@ -203,4 +203,5 @@ check_owners_of_groups(void)
 			groups = add_text_once(groups, def->load_group);
 	each (char, group, groups)
 		group_check_owners(group, group_members(group));
+	feeds_follow_owners();
 }

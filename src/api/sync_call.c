@@ -271,6 +271,8 @@ delta_load_sync(PG_FUNCTION_ARGS)
 
 	/* The isolation level can be chosen only in a transaction that has taken no snapshot yet. */
 	SPI_commit();
+	if (name == NULL || steps == NIL)
+		sync_paused();
 	take_steps(steps, !is_clients_call(fcinfo));
 	SPI_finish();
 	PG_RETURN_VOID();

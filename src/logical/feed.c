@@ -9,6 +9,7 @@
 #include "delta_load.h"
 
 #include "access/xlog.h"
+#include "common/hashfn.h"
 #include "foreign/fdwapi.h"
 #include "foreign/foreign.h"
 
@@ -124,14 +125,18 @@ find_gap(const FeedRow *row, const SlotView *view)
 	return NULL;
 }
 
-/* Takes over how much WAL the slot holds, if that is news. Idle runs should not write for less. */
+/*
+ * Takes over how much WAL the slot holds, if that is news or this server has been started since. Idle runs
+ * should not write for less.
+ */
 static void
 note_held_wal(FeedRow *row, const SlotView *view)
 {
 	int64 held = view->flushed_to > view->restart_lsn ? (int64) (view->flushed_to - view->restart_lsn) : 0;
 	int64 limit = view->keep_limit < 0 ? LARGE_WAL : Min(LARGE_WAL, Max(view->keep_limit / 2, WORTH_FREEING));
 
-	if (row->measured_at && limit == row->wal_limit && (held >= limit) == (row->wal_held >= limit) &&
+	if (row->measured_at >= PgStartTime && limit == row->wal_limit &&
+		(held >= limit) == (row->wal_held >= limit) &&
 		Max(held, row->wal_held) - Min(held, row->wal_held) < WORTH_FREEING &&
 		view->restart_lsn < lsn_from_text(row->restart_lsn) + WORTH_FREEING)
 		return;
@@ -203,11 +208,11 @@ same_cluster(const char *a, const char *b)
 /* Drops a slot that is not on record: a crashed run has made it, or the server has led elsewhere for a while.
  */
 static void
-drop_stray_slot(const Feed *feed, const char *load)
+drop_stray_slot(const Feed *feed, const char *token, const char *load)
 {
-	char *slot = slot_name_here(feed->row->token);
+	char *slot = slot_name_here(token);
 
-	Assert(feed->row->slot_name == NULL);
+	Assert(!same_text(feed->row->slot_name, slot));
 	if (slot_view_when_free(feed->remote, slot, load).exists)
 		slot_drop(feed->remote, slot);
 }
@@ -220,6 +225,20 @@ end_era(FeedRow *row, const char *gap)
 	row->slot_name = row->source_system = row->timeline = row->decoded_to = row->restart_lsn = NULL;
 	row->confirmed_to = row->source_start = NULL;
 	row->wal_held = row->wal_limit = row->measured_at = 0;
+}
+
+/*
+ * Returns the token that a feed takes when someone else has moved its slot. That may be a copy of our disk,
+ * which gives its slots the same names, and the two would go on dropping each other's. The token is not
+ * random, so that the next run finds the slot of a reload that has crashed.
+ */
+static char *
+next_token(const FeedRow *row)
+{
+	uint64 hash = hash_bytes_extended((unsigned char *) row->token, (int) strlen(row->token),
+									  lsn_from_text(row->decoded_to));
+
+	return psprintf("%08x%08x", (uint32) (hash >> 32), (uint32) hash);
 }
 
 /*
@@ -237,7 +256,7 @@ check_slot(OpenFeed *open, const char *load)
 		leave_slot_behind(open);
 		end_era(row, "this database is a copy or a successor of the one that made its replication slot");
 		if (open->moves)
-			drop_stray_slot(&open->feed, load);
+			drop_stray_slot(&open->feed, row->token, load);
 		return;
 	}
 
@@ -251,11 +270,21 @@ check_slot(OpenFeed *open, const char *load)
 		note_held_wal(row, &view);
 		return;
 	}
-	if (view.exists && open->moves)
+
+	bool was_moved = !view.is_invalidated && view.confirmed_to > lsn_from_text(row->decoded_to);
+
+	/* A server that has not used the slot since it started may be the copy, and the original may live on. */
+	bool may_be_copy = was_moved && row->measured_at < PgStartTime;
+
+	if (view.exists && open->moves && !may_be_copy)
 		slot_drop(remote, row->slot_name);
-	if (!same_cluster(view.system, row->source_system) ||
+	if (open->moves)
+		drop_stray_slot(&open->feed, next_token(row), load);
+	if (may_be_copy || !same_cluster(view.system, row->source_system) ||
 		(!view.exists && !same_text(view.timeline, row->timeline)))
 		leave_slot_behind(open);
+	if (was_moved)
+		row->token = next_token(row);
 	end_era(row, gap);
 }
 
@@ -323,7 +352,7 @@ open_feed(const Definition *def, const Source *source, bool moves, bool wants_sl
 	if (is_new && row->slot_name)
 		check_slot(open, def->name);
 	else if (is_new && moves)
-		drop_stray_slot(feed, def->name);
+		drop_stray_slot(feed, row->token, def->name);
 	if (is_new && row->left_slot && moves)
 		watch_left_slot(feed, def->name);
 	feed->decoded_to = lsn_from_text(row->decoded_to);
@@ -516,8 +545,8 @@ catch_up_load(void *arg)
 }
 
 /*
- * Measures the WAL that is held for a load whose run has failed, and so has stored nothing. Returns false if
- * the source could not be asked.
+ * Measures the WAL that is held for a load that is paused, or whose run has failed and so has stored nothing.
+ * Returns false if the source could not be asked.
  */
 bool
 feeds_measure(const Definition *def)

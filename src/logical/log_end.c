@@ -11,6 +11,7 @@
 
 #include "catalog/query.h"
 #include "logical/log_end.h"
+#include "logical/slot.h"
 #include "remote/query.h"
 
 /* A busy server flushes by itself within this time. */
@@ -20,6 +21,7 @@
 /* A pooler may have no second session to give. */
 #define FLUSHER_PATIENCE_MS 2000
 #define QUIET_WAIT_MS 1000
+#define OWN_WRITES_PATIENCE_MS 2000
 
 /*
  * The snapshot is taken before the statement reads the insert position. After a record that ends with its
@@ -208,6 +210,12 @@ await_writers(const Source *source, const List *relids, const char *load_name)
 			load_report(NOTICE, load_name, ERRCODE_SUCCESSFUL_COMPLETION, "This can be cancelled.",
 						"waiting for transactions %s, which have written to %s, before it joins the slot",
 						writers, source->name);
+
+		/* Neither server could see a deadlock with our own remote session. */
+		if (waited < OWN_WRITES_PATIENCE_MS && waited + pause >= OWN_WRITES_PATIENCE_MS &&
+			may_have_written_remotely())
+			load_error(load_name, ERRCODE_LOCK_NOT_AVAILABLE, "Commit first, and then run the load.",
+					   "it may be waiting for what this transaction has written through a foreign table");
 		waited += pause;
 	}
 }

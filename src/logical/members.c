@@ -15,6 +15,7 @@
 #include "catalog/group.h"
 #include "catalog/lock.h"
 #include "catalog/query.h"
+#include "logical/interest.h"
 #include "logical/members.h"
 #include "logical/retire.h"
 #include "logical/slot.h"
@@ -244,4 +245,88 @@ feeds_follow_group(const Definition *def, State *state)
 		leave(def, member);
 		(void) feed_join(def, member->shard);
 	}
+}
+
+/* Returns the FeedMembers whose loads have another owner than those that keep the feed. */
+static List *
+strangers_in(const FeedRow *row)
+{
+	List *members = feed_members(row->feed_id);
+	List *strangers = NIL;
+	Oid keeper = InvalidOid;
+
+	each (FeedMember, member, members)
+	{
+		Definition *def = definition_by_id(member->load_id);
+
+		if (def && (!OidIsValid(keeper) || def->owner == row->owner))
+			keeper = def->owner;
+	}
+	each (FeedMember, member, members)
+	{
+		Definition *def = definition_by_id(member->load_id);
+
+		if (def && def->owner != keeper)
+			strangers = lappend(strangers, member);
+	}
+	return strangers;
+}
+
+/*
+ * Parts the loads that share a feed and no longer an owner, at the end of an UPDATE of owners. Otherwise one
+ * role could hold up the other's runs and move its slot.
+ */
+void
+feeds_follow_owners(void)
+{
+	List *parted = NIL;
+
+	if (!catalog_has("feed"))
+		return;
+	each (FeedRow, row, record_find(&feed_type, NULL, 0))
+		each (FeedMember, stranger, strangers_in(row))
+		{
+			catalog_lock(LOCK_LOAD, stranger->load_id, ExclusiveLock, true);
+
+			Definition *def = definition_by_id(stranger->load_id);
+			FeedMember *member = membership_of(stranger->load_id, stranger->shard);
+
+			if (def == NULL || member == NULL || member->feed_id != row->feed_id)
+				continue;
+			if (member->era != 0)
+			{
+				State *state = state_of(def);
+
+				state_doubt(state, FEED_WAS_SWITCHED);
+				record_save(&state_type, state);
+			}
+			leave(def, member);
+			interests_forget_unused(def->load_id);
+			parted = lappend(parted, member);
+		}
+
+	/* Only now can none of them follow its group back into the same feed. */
+	each (FeedMember, member, parted)
+		if (OidIsValid(server_of(member->shard)))
+			(void) feed_join(definition_by_id(member->load_id), member->shard);
+}
+
+/* Says whether the load has a feed that no active load reads. */
+bool
+feeds_are_paused(int32 load_id)
+{
+	each (FeedMember, own, memberships_of(load_id))
+	{
+		bool is_read = false;
+
+		each (FeedMember, member, feed_members(own->feed_id))
+		{
+			Definition *def = is_read ? NULL : definition_by_id(member->load_id);
+
+			is_read |= def && def->active;
+		}
+		if (!is_read)
+			return true;
+	}
+	return false;
 }

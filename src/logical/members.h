@@ -55,6 +55,8 @@ extern void feeds_define(const Definition *def, const List *sources);
 extern void feeds_leave(const Definition *def, Oid shard);
 
 extern void feeds_follow_group(const Definition *def, State *state);
+extern void feeds_follow_owners(void);
+extern bool feeds_are_paused(int32 load_id);
 extern FeedRow *feed_locked(int32 feed_id, bool wait);
 extern List *feed_members(int32 feed_id);
 extern List *memberships_of(int32 load_id);

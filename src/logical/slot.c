@@ -297,18 +297,25 @@ announce_wait(Remote *remote, const List *writers, const char *load)
 		await_writers_here(remote, writers);
 }
 
-/* Says whether one of the writers may be a session in which this transaction has written through
- * postgres_fdw. */
-static bool
-may_include_own_session(const List *writers)
+/* Says whether this transaction may have written through postgres_fdw, and so have a session that waits for
+ * it. */
+bool
+may_have_written_remotely(void)
 {
 	const char *sql =
 		"SELECT 1 FROM pg_locks JOIN pg_foreign_table ON ftrelid = relation WHERE pid = pg_backend_pid() "
 		"AND mode IN ('RowShareLock', 'RowExclusiveLock', 'AccessExclusiveLock')";
 
+	return catalog_query(sql, 0, NULL) != NIL;
+}
+
+/* Says whether one of the writers may be such a session. */
+static bool
+may_include_own_session(const List *writers)
+{
 	each (char *, writer, writers)
 		if (is_true(writer[WRITER_MAY_BE_OURS]))
-			return catalog_query(sql, 0, NULL) != NIL;
+			return may_have_written_remotely();
 	return false;
 }
 

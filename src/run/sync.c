@@ -516,6 +516,24 @@ sync_group(const char *group, bool in_routine)
 }
 
 static void
+measure_paused(Batch *batch)
+{
+	each (Definition, def, all_definitions())
+		if (!def->active && may_administer(def) && feeds_are_paused(def->load_id) && !feeds_measure(def))
+			break;
+}
+
+/* Measures the WAL that is held for the caller's paused loads, in a transaction of its own. */
+void
+sync_paused(void)
+{
+	ErrorData *error = attempt(measure_paused, &(Batch){0});
+
+	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
+}
+
+static void
 run_prelude(Batch *batch)
 {
 	batch->prelude(batch->prelude_arg);

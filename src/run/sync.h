@@ -19,6 +19,7 @@ extern ErrorData *sync_batches(int32 load_id, const Supervisor *supervisor, bool
 extern ErrorData *sync_prelude(const char *group, const Supervisor *supervisor, void (*action)(void *),
 							   void *arg);
 extern ErrorData *sync_with_relatives(int32 load_id, const List *relatives, bool in_routine);
+extern void sync_paused(void);
 extern ErrorData *sync_group(const char *group, bool in_routine);
 
 #endif

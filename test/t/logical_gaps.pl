@@ -115,6 +115,20 @@ subtest 'copies of this database' => sub {
     $clone->stop('immediate');
 };
 
+subtest 'a snapshot of our disk' => sub {
+    save_files($db, 'fast');
+    carries_on('the original goes on');
+
+    my $original = $db->sql('SELECT DISTINCT slot_name FROM delta_load.status');
+
+    restore_files($db);
+    is_loud('advanced or made anew', 'the copy needs a reload');
+    $origin->gives("SELECT count(*), count(*) FILTER (WHERE slot_name = '$original') FROM pg_replication_slots", '2|1',
+        "and leaves the original's slot alone");
+    like($db->sql('SELECT reason FROM delta_load.status'), qr/former replication slot "$original"/, 'but names it');
+    $origin->sql("SELECT pg_drop_replication_slot('$original')");
+};
+
 subtest 'other states of the source' => sub {
     for my $mode (qw(fast immediate)) {
         save_files($origin, $mode);

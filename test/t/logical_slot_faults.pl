@@ -42,6 +42,11 @@ subtest 'a crash in the first run' => sub {
     $origin->gives($slots, 1, 'with one slot');
 };
 
+$db->sql("UPDATE delta_load.loads SET load_group = 'both'");
+$db->refuses("BEGIN; INSERT INTO origin.a VALUES (9); @{[ Remote::definition('b', 'origin.a', qq{$logical, load_group => 'both'}) ]};"
+        . "SELECT delta_load.run('b')", qr/written through a foreign table/, 'nor does a load that joins a slot');
+$db->sql('UPDATE delta_load.loads SET load_group = NULL');
+
 subtest 'a slot in use' => sub {
     my $slot   = $db->sql('SELECT slot_name FROM delta_load.status');
     my $reader = IPC::Run::start([ 'pg_recvlogical', '-d', $origin->connstr('postgres'), '-S', $slot, '--start', '--no-loop',

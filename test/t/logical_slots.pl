@@ -110,6 +110,10 @@ subtest 'status shows the WAL that is held' => sub {
     $origin->gives('SELECT pg_current_wal_lsn() - restart_lsn < 1000000 FROM pg_replication_slots', 't', 'on the source too');
     $db->gives("BEGIN; SELECT FROM delta_load.run('a'); SELECT txid_current_if_assigned() IS NULL", 't', 'and then write nothing');
     like($db->sql("BEGIN; UPDATE delta_load.loads SET active = false; $status"), qr/^paused.*holds .* of WAL/, 'a pause is pointed out');
+    $db->sql('UPDATE delta_load.loads SET active = false');
+    $origin->sql('INSERT INTO elsewhere VALUES (1); SELECT pg_switch_wal()');
+    like($db->sql("CALL delta_load.sync(); $status"), qr/^paused\|t\|.*holds \d+ MB/, 'and sync goes on measuring');
+    $db->sql('UPDATE delta_load.loads SET active = true');
 };
 
 subtest 'groups' => sub {
@@ -144,6 +148,20 @@ subtest 'a slot that outlives all its readers' => sub {
     $origin->sql('INSERT INTO b VALUES (7)');
     $db->loads_same('b', 'origin.b', 'and its later changes');
     $db->sql('DROP TABLE b');
+};
+
+subtest 'two owners share no slot' => sub {
+    my $sharing = "SELECT count(DISTINCT slot_name), string_agg(state, ',' ORDER BY name) FROM delta_load.status";
+
+    start_load($_, ", load_group => 'one'") for qw(a b);
+    $db->sql("CREATE ROLE ann SUPERUSER; UPDATE delta_load.loads SET load_group = NULL, owner = 'ann'; CALL delta_load.sync()");
+    $db->gives($sharing, '1|ok,ok', 'loads that change hands together keep theirs');
+    $db->sql("UPDATE delta_load.loads SET owner = current_user::regrole WHERE name = 'a'");
+    $db->gives($sharing, '1|needs reload,ok', 'one that does so alone leaves it');
+    $origin->sql('INSERT INTO a VALUES (8); INSERT INTO b VALUES (8)');
+    $db->gives("UPDATE delta_load.loads SET enable_reload = true; CALL delta_load.sync(); $sharing", '2|ok,ok', 'and gets its own');
+    $db->same("origin.$_", $_, "$_ has lost nothing") for qw(a b);
+    $db->sql('DROP TABLE a, b');
 };
 
 subtest 'every way of dropping a load drops its slot' => sub {

@@ -18,6 +18,7 @@
 #include "logical/feed.h"
 #include "logical/retire.h"
 #include "logical/slot.h"
+#include "logical/slot_gap.h"
 #include "remote/query.h"
 #include "util/housekeeping.h"
 
@@ -67,62 +68,6 @@ open_feed_for(Remote *remote, int32 feed_id)
 	open_feeds = lappend(open_feeds, open);
 	MemoryContextSwitchTo(caller);
 	return open;
-}
-
-/*
- * Says whether the source may have been started from an older copy of its files. Its log can have grown past
- * the stored position again, so what counts is where the log ended at that start.
- */
-static bool
-may_be_restored(const FeedRow *row, const SlotView *view)
-{
-	XLogRecPtr decoded_to = lsn_from_text(row->decoded_to);
-
-	/* Unlike the confirmed position, restart_lsn is flushed whenever it changes, so no crash sets it back. */
-	if (view->flushed_to < decoded_to || view->restart_lsn < lsn_from_text(row->restart_lsn))
-		return true;
-	if (same_text(view->started_at, row->source_start))
-		return false;
-	if (view->recovered_to != InvalidXLogRecPtr)
-		return view->recovered_to < decoded_to;
-
-	/*
-	 * A clean shutdown saves the slot and ends the log with a checkpoint. A slot that is further back may
-	 * also be due to a crash before that shutdown, but nothing is left to prove it.
-	 */
-	return view->checkpoint < decoded_to || view->confirmed_to < lsn_from_text(row->confirmed_to);
-}
-
-/* Takes over what may_be_restored() compares, from a view that shows no gap. */
-static void
-note_slot(FeedRow *row, const SlotView *view)
-{
-	row->restart_lsn = lsn_to_text(view->restart_lsn);
-	row->confirmed_to = lsn_to_text(view->confirmed_to);
-	row->source_start = view->started_at ? pstrdup(view->started_at) : NULL;
-}
-
-/* Returns why the slot cannot continue from the stored position, or NULL if it can. */
-static const char *
-find_gap(const FeedRow *row, const SlotView *view)
-{
-	XLogRecPtr decoded_to = lsn_from_text(row->decoded_to);
-
-	if (!same_text(view->system, row->source_system))
-		return "its foreign server leads to another cluster or database than before";
-	if (!same_text(view->timeline, row->timeline))
-		return "its source has had a failover or a recovery to an earlier point";
-	if (!view->exists)
-		return psprintf("its replication slot \"%s\" is gone", row->slot_name);
-	if (view->is_invalidated)
-		return psprintf("its replication slot \"%s\" was invalidated, as by max_slot_wal_keep_size",
-						row->slot_name);
-	if (may_be_restored(row, view))
-		return "its source seems to have been restored to an earlier point";
-	if (view->confirmed_to > decoded_to)
-		return psprintf("its replication slot \"%s\" was advanced or made anew by someone else",
-						row->slot_name);
-	return NULL;
 }
 
 /*
@@ -261,7 +206,7 @@ check_slot(OpenFeed *open, const char *load)
 	}
 
 	SlotView view = slot_view_when_free(remote, row->slot_name, load);
-	const char *gap = find_gap(row, &view);
+	const char *gap = slot_gap(row, &view);
 
 	if (gap == NULL)
 	{
@@ -308,7 +253,7 @@ make_slot(OpenFeed *open, const char *load)
 	row->source_system = view.system;
 	row->timeline = view.timeline;
 	row->decoded_to = lsn_to_text(view.confirmed_to);
-	note_slot(row, &view);
+	slot_remember(row, &view);
 	note_held_wal(row, &view);
 	open->feed.decoded_to = view.confirmed_to;
 	open->feed.has_new_slot = true;
@@ -467,7 +412,7 @@ feed_set_decoded(Feed *feed, XLogRecPtr lsn)
 
 	SlotView view = slot_view(feed->remote, row->slot_name, row->server);
 
-	if (find_gap(row, &view))
+	if (slot_gap(row, &view))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 				errmsg("replication slot \"%s\" was changed by someone else during the run", row->slot_name),
 				errhint("Run the load again."));
@@ -477,7 +422,7 @@ feed_set_decoded(Feed *feed, XLogRecPtr lsn)
 	feed->decoded_to = lsn;
 	feed->has_moved = true;
 	row->decoded_to = lsn_to_text(lsn);
-	note_slot(row, &view);
+	slot_remember(row, &view);
 	record_save(&feed_type, row);
 	MemoryContextSwitchTo(caller);
 
@@ -500,12 +445,12 @@ catch_up(Remote *remote, int32 feed_id, const char *load)
 	FeedRow *before = record_copy(&feed_type, row);
 	SlotView view = slot_view(remote, row->slot_name, load);
 
-	if (find_gap(row, &view))
+	if (slot_gap(row, &view))
 		return;
 	if (view.user_pid == NULL)
 		confirm(remote, row, &view, load);
 	note_held_wal(row, &view);
-	note_slot(row, &view);
+	slot_remember(row, &view);
 	if (!record_same(&feed_type, row, before))
 		record_save(&feed_type, row);
 }

@@ -170,6 +170,7 @@ CREATE TABLE delta_load.feed_interest (
     stamp text NOT NULL,
     key_names text[] NOT NULL,
     key_numbers text[] NOT NULL,
+    queued_to   bigint NOT NULL, -- an LSN up to which the queue is filled, if the feed is further back
     PRIMARY KEY (load_id, shard)
 );
 

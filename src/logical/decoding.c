@@ -22,17 +22,28 @@
 typedef struct Decoding
 {
 	bool has_tried_step;
-	char *known_stamp;        /* of a publication for which the feed need not catch up */
 	bool has_asked;           /* the questions for the next snapshot are queued */
 	SourceSnapshot *snapshot; /* up to which all is decoded; NULL if that is still to do */
-	bool has_joiners;         /* a load has joined without a queue since that was last done */
-	bool joiners_wait;        /* the feed has passed commits without them */
-	XLogRecPtr skip_to;       /* if valid, all interests have begun after this place in the log */
+	bool has_awaited_all;     /* `resume_at` has been set since that was last done */
+	List *new_stamps;         /* of the publications that may be unable to decode the log before... */
+	XLogRecPtr resume_at;     /* ...this place, which the feed does not pass in this transaction */
+	List *new_tables;         /* OIDs of the tables that have joined with those publications */
 } Decoding;
+
+/* What peek() is asked to do, and what came of it. */
+typedef struct Peek
+{
+	LogEnd end;
+	int limit;       /* unless 0, it may stop at the commit after so many messages */
+	Spool *unstored; /* as in KeyQueue */
+
+	XLogRecPtr reached; /* how far the feed may be moved */
+	bool has_queued;
+} Peek;
 
 /*
  * Returns a row with the database's encoding and the present stamps of all publications, and then one for
- * each table in $1, with the tables whose changes count for it.
+ * each table in $1, with the tables whose changes count for it. Those that it is a partition of have a "^".
  */
 static const char *const routes_sql =
 	"WITH RECURSIVE roots(root) AS (SELECT DISTINCT unnest($1::oid[])),"
@@ -44,7 +55,8 @@ static const char *const routes_sql =
 	"      AND (SELECT relispartition FROM pg_class WHERE oid = relid) OFFSET 0) AS parents)"
 	"SELECT 0::oid, (current_setting('server_encoding') ||"
 	"  ARRAY(SELECT oid || ':' || xmin::text FROM pg_publication))::text "
-	"UNION ALL SELECT root, array_agg(relid)::text FROM (TABLE down UNION TABLE up) AS tree GROUP BY root";
+	"UNION ALL SELECT root, array_agg(relid)::text FROM (SELECT root, relid::text FROM down"
+	"  UNION SELECT root, '^' || relid FROM up WHERE relid <> root) AS tree GROUP BY root";
 
 /* What this process remembers of a feed from one transaction to the next. It only saves work. */
 typedef struct Recall
@@ -128,10 +140,11 @@ set_remote_encoding(const Source *source, int encoding)
  * one character that this database lacks, in any published column, would stop the feed for good.
  */
 static void
-fetch_messages(Stream *stream, const Source *source, const char *slot, const char *publications, int limit)
+fetch_messages(Stream *stream, const Source *source, const char *slot, const char *publication, int limit)
 {
 	bool differs = stream->encoding != GetDatabaseEncoding();
-	char *names = pg_server_to_any(publications, (int) strlen(publications), stream->encoding);
+	const char *quoted = quote_identifier(publication);
+	char *name = pg_server_to_any(quoted, (int) strlen(quoted), stream->encoding);
 
 	if (differs)
 		set_remote_encoding(source, stream->encoding);
@@ -139,112 +152,155 @@ fetch_messages(Stream *stream, const Source *source, const char *slot, const cha
 					  psprintf("SELECT data FROM pg_logical_slot_peek_binary_changes(%s, '%X/%X', %d, "
 							   "'proto_version', '1', 'publication_names', %s)",
 							   quote_literal_cstr(slot), LSN_FORMAT_ARGS(stream->end.lsn), limit,
-							   quote_literal_cstr(names)),
+							   quote_literal_cstr(name)),
 					  take_message, stream);
 	if (differs)
 		set_remote_encoding(source, GetDatabaseEncoding());
 }
 
-/*
- * Queues the changes up to `end` for the interests, in the open remote transaction. With a `limit` it may
- * stop at an earlier commit. An interest whose publication has been dropped or altered is left out, since it
- * could fail the peek for all; its load finds that gap itself.
- */
-static Stream *
-peek(const Feed *feed, const Source *source, const List *interests, LogEnd end, int limit, Spool *unstored)
+static List *
+with_stamp(const List *interests, const char *stamp)
 {
-	Stream *stream = stream_create(feed->decoded_to, end);
-	List *routes = ask_routes(source, interests, source_catalog_query);
-	List *stamps = answer_for(routes, InvalidOid);
-	List *publications = NIL;
+	List *found = NIL;
+
+	each (Interest, interest, interests)
+		if (same_text(interest->stamp, stamp))
+			found = lappend(found, interest);
+	return found;
+}
+
+/* Peeks for interests that have the same publication. `routes` is the answer to routes_sql. */
+static void
+peek_publication(Stream *stream, const Feed *feed, const Source *source, const List *interests,
+				 const List *routes, Peek *request)
+{
 	List *writers = NIL;
+	char *encoding = linitial(answer_for(routes, InvalidOid));
 
 	each (Interest, interest, interests)
 	{
-		if (!has_text(stamps, interest->stamp))
-			continue;
-		publications = add_text_once(publications, quote_identifier(interest->publication));
-		writers =
-			lappend(writers, queue_writer((KeyQueue){interest->load_id, interest->shard, unstored}, false));
+		KeyQueue queue = {interest->load_id, interest->shard, request->unstored};
+
+		writers = lappend(writers, queue_writer(queue, false));
+
+		/* A change in the name of a table above may be that of any partition, so it is routed without a key.
+		 */
 		each (char, relid, answer_for(routes, interest_table(interest)))
-			stream_route(stream, relid ? atooid(relid) : InvalidOid, interest->key_names, llast(writers));
+			if (relid)
+				stream_route(stream, atooid(relid + (relid[0] == '^')),
+							 relid[0] == '^' ? NIL : interest->key_names, (XLogRecPtr) interest->queued_to,
+							 llast(writers));
 	}
-	if (publications == NIL)
-		return stream;
-	stream->encoding = pg_valid_server_encoding(linitial(stamps) ? linitial(stamps) : "");
+	stream->encoding = pg_valid_server_encoding(encoding ? encoding : "");
 	if (stream->encoding < 0)
 		stream->encoding = GetDatabaseEncoding();
-	fetch_messages(stream, source, feed->row->slot_name, join_texts(publications, ","), limit);
+	fetch_messages(stream, source, feed->row->slot_name, ((Interest *) linitial(interests))->publication,
+				   request->limit);
 	stream_finish(stream);
 	each (QueueWriter, writer, writers)
 		queue_flush(writer);
-	return stream;
 }
 
-/* Says whether the feed is decoded with other publications only. */
-static bool
-lacks_publication(const List *interests, const Published *publication)
+/*
+ * Queues changes for the interests, in the open remote transaction, and sets the request's results.
+ *
+ * Each publication has a peek of its own. Together, one that publishes by root would decide the name and the
+ * row filter of the others' partitions, and two column lists for any one table would be an error.
+ *
+ * A publication that has been dropped or altered is left out, since its peek could fail; its loads find that
+ * gap themselves. So is one that is new to the feed.
+ */
+static void
+peek(Feed *feed, const Source *source, const List *interests, Peek *request)
 {
-	each (Interest, interest, interests)
-		if (same_text(interest->stamp, publication->stamp))
-			return false;
-	return interests != NIL;
+	List *routes = ask_routes(source, interests, source_catalog_query);
+	List *stamps = answer_for(routes, InvalidOid);
+	List *done = list_copy(decoding_of(feed)->new_stamps);
+	List *ahead = NIL;
+
+	request->reached = done ? Min(request->end.lsn, decoding_of(feed)->resume_at) : request->end.lsn;
+	each (Interest, first, interests)
+	{
+		if (!has_text(stamps, first->stamp) || has_text(done, first->stamp))
+			continue;
+		done = lappend(done, first->stamp);
+
+		Stream *stream = stream_create(feed->decoded_to, request->end);
+		List *served = with_stamp(interests, first->stamp);
+		XLogRecPtr reached = request->end.lsn;
+
+		peek_publication(stream, feed, source, served, routes, request);
+		if (request->limit > 0 && stream->messages >= request->limit)
+			reached = Min(reached, stream->last_commit_end);
+		request->reached = Min(request->reached, reached);
+		request->has_queued |= stream->has_queued;
+		each (Interest, interest, served)
+			if (stream->has_queued && reached > (XLogRecPtr) interest->queued_to)
+			{
+				interest->queued_to = (int64) reached;
+				ahead = lappend(ahead, interest);
+			}
+	}
+
+	/* The next peek starts where the feed is, and must not queue a change twice. */
+	each (Interest, interest, ahead)
+		if (request->unstored == NULL && (XLogRecPtr) interest->queued_to > request->reached)
+			interest_save(interest, NULL);
 }
 
 /*
  * Decodes a part of a large backlog, outside any snapshot of the scope. Returns whether it has; then the
  * caller commits, since the slot has to be told before the next peek can start further on.
- *
- * pgoutput fails on changes that are older than one of its publications. So the feed also catches up before a
- * load joins it with the new publication `joining`, which may be NULL.
  */
 bool
-decoding_step(Feed *feed, const Source *source, const Published *joining)
+decoding_step(Feed *feed, const Source *source)
 {
 	Decoding *decoding = decoding_of(feed);
 
-	if (feed->decoded_to == InvalidXLogRecPtr || feed->has_moved || recall_of(feed)->has_caught_up)
+	if (feed->decoded_to == InvalidXLogRecPtr || feed->has_moved || recall_of(feed)->has_caught_up ||
+		decoding->has_tried_step)
 		return false;
-
-	bool has_to_catch_up = joining && !same_text(joining->stamp, decoding->known_stamp) &&
-						   lacks_publication(interests_in(feed), joining);
-	bool may_be_large = !decoding->has_tried_step && feed->row->wal_held >= (int64) LARGE_BACKLOG_BYTES;
-
 	decoding->has_tried_step = true;
-	decoding->known_stamp = joining ? joining->stamp : decoding->known_stamp;
-	if (!has_to_catch_up && !(may_be_large && log_end_now(source) >= feed->decoded_to + LARGE_BACKLOG_BYTES))
+	if (feed->row->wal_held < (int64) LARGE_BACKLOG_BYTES ||
+		log_end_now(source) < feed->decoded_to + LARGE_BACKLOG_BYTES)
 		return false;
 	remote_begin(source->remote, NIL, NULL);
 
-	LogEnd end = log_end_flushed(source);
-	Stream *stream = peek(feed, source, interests_in(feed), end, STEP_MESSAGES, NULL);
-	XLogRecPtr reached = stream->messages < STEP_MESSAGES ? end.lsn : Min(stream->last_commit_end, end.lsn);
+	Peek request = {.end = log_end_flushed(source), .limit = STEP_MESSAGES};
 
+	peek(feed, source, interests_in(feed), &request);
 	remote_end(source->remote);
-	if (reached <= feed->decoded_to)
+	if (request.reached <= feed->decoded_to)
 		return false;
-	feed_set_decoded(feed, reached);
-	recall_of(feed)->has_caught_up = reached == end.lsn;
+	feed_set_decoded(feed, request.reached);
+	recall_of(feed)->has_caught_up = request.reached == request.end.lsn;
 	return true;
 }
 
-/* Looks at the interests that the first load to join finds. `wanted` is its own. */
+/*
+ * Notes a publication with which the slot has not been read so far. pgoutput fails on a change to any table
+ * that is older than the publication, even if it commits later. So all open writers have to end, and the slot
+ * has to pass their commits before the first peek. The loads that join read their whole sources meanwhile.
+ */
 static void
-note_first_joiner(Feed *feed, const Source *source, const Interest *wanted)
+admit_publication(Feed *feed, const Source *source, const Published *publication, const char *load_name)
 {
 	Decoding *decoding = decoding_of(feed);
-	bool is_alone = true;
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(feed));
 
-	each (Interest, interest, interests_in(feed))
-		is_alone &= (interest->load_id == wanted->load_id && interest->shard == wanted->shard) ||
-					(same_text(interest->publication, wanted->publication) &&
-					 !same_text(interest->stamp, wanted->stamp));
-	decoding->has_joiners = true;
-	decoding->joiners_wait = !feed->has_new_slot;
+	if (!decoding->has_awaited_all)
+	{
+		await_writers(source, NIL, load_name);
+		decoding->resume_at = log_end_now(source);
+		decoding->has_awaited_all = true;
 
-	/* Nobody needs the older log, which the load's publication may not be able to decode. */
-	if (!feed->has_new_slot && is_alone)
-		decoding->skip_to = log_end_now(source);
+		/* Loads that joined before an earlier snapshot of the scope now skip more of the log. */
+		if (decoding->new_tables)
+			await_writers(source, decoding->new_tables, load_name);
+	}
+	decoding->new_stamps = add_text_once(decoding->new_stamps, pstrdup(publication->stamp));
+	decoding->new_tables = list_concat(decoding->new_tables, publication->relids);
+	MemoryContextSwitchTo(caller);
 }
 
 /*
@@ -257,7 +313,6 @@ note_first_joiner(Feed *feed, const Source *source, const Interest *wanted)
 void
 decoding_join(Feed *feed, const Definition *def, const Source *source, const Published *publication)
 {
-	Decoding *decoding = decoding_of(feed);
 	Interest *stored = interest_stored(def->load_id, source->relid);
 	KeyQueue queue = {def->load_id, source->relid, NULL};
 	bool was_served = stored && feed_gap(feed, def, source) == NULL;
@@ -270,10 +325,13 @@ decoding_join(Feed *feed, const Definition *def, const Source *source, const Pub
 		queue_clear_netted(queue);
 	else
 	{
-		if (!decoding->has_joiners)
-			note_first_joiner(feed, source, wanted);
-		if (decoding->joiners_wait)
+		if (!feed->has_new_slot)
+		{
+			if (has_text(decoding_of(feed)->new_stamps, wanted->stamp) ||
+				with_stamp(interests_in(feed), wanted->stamp) == NIL)
+				admit_publication(feed, source, publication, def->name);
 			await_writers(source, publication->relids, def->name);
+		}
 		queue_clear(queue);
 	}
 	interest_save(wanted, stored);
@@ -309,14 +367,16 @@ decode_for_all(Feed *feed, const Source *source, LogEnd end)
 	each (Interest, interest, interests)
 		appendStringInfo(asked, " %s %s", interest->origin, interest->stamp);
 
-	bool has_queued = !same_text(asked->data, recall->empty_peek) &&
-					  peek(feed, source, interests, end, 0, NULL)->has_queued;
+	Peek request = {.end = end, .reached = end.lsn};
+	bool has_new_publication = decoding_of(feed)->new_stamps != NIL;
 
+	if (has_new_publication || !same_text(asked->data, recall->empty_peek))
+		peek(feed, source, interests, &request);
 	if (recall->empty_peek)
 		pfree(recall->empty_peek);
 	recall->empty_peek = NULL;
-	if (has_queued || feed_is_worth_moving(feed, end.lsn))
-		feed_set_decoded(feed, end.lsn);
+	if (request.has_queued || has_new_publication || feed_is_worth_moving(feed, end.lsn))
+		feed_set_decoded(feed, request.reached);
 	else
 		recall->empty_peek = MemoryContextStrdup(TopMemoryContext, asked->data);
 }
@@ -345,19 +405,13 @@ decode_to_snapshot(Feed *feed, const Source *source, KeyQueue *looker)
 	if (looker)
 	{
 		if (own && end.lsn > feed->decoded_to)
-			(void) peek(feed, source, list_make1(own), end, 0, looker->unstored);
-	}
-	else if (decoding->skip_to != InvalidXLogRecPtr)
-	{
-		/* All members read their whole sources now, so their first peek can wait until the slot has moved. */
-		if (decoding->skip_to > feed->decoded_to)
-			feed_set_decoded(feed, decoding->skip_to);
+			peek(feed, source, list_make1(own), &(Peek){.end = end, .unstored = looker->unstored});
 	}
 	else if (end.lsn > feed->decoded_to)
 		decode_for_all(feed, source, end);
 	MemoryContextDelete(MemoryContextSwitchTo(caller));
 	recall_of(feed)->has_caught_up = false;
-	decoding->has_joiners = false;
+	decoding->has_awaited_all = false;
 	decoding->snapshot = end.snapshot;
 	return end.snapshot;
 }

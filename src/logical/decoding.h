@@ -5,7 +5,7 @@
 #include "logical/interest.h"
 #include "logical/key_queue.h"
 
-extern bool decoding_step(Feed *feed, const Source *source, const Published *joining);
+extern bool decoding_step(Feed *feed, const Source *source);
 extern void decoding_join(Feed *feed, const Definition *def, const Source *source,
 						  const Published *publication);
 extern void decoding_ask_ahead(Feed *feed, const Source *source);

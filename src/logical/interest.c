@@ -5,11 +5,17 @@
 #include "logical/key_queue.h"
 
 static const Field interest_fields[] = {
-	FIELD(Interest, INT4, load_id),     FIELD(Interest, OID, shard),
-	FIELD(Interest, INT4, feed_id),     FIELD(Interest, INT8, era),
-	FIELD(Interest, TEXT, origin),      FIELD(Interest, TEXT, publication),
-	FIELD(Interest, TEXT, stamp),       FIELD(Interest, LIST, key_names),
-	FIELD(Interest, LIST, key_numbers), {NULL, 0, 0},
+	FIELD(Interest, INT4, load_id),
+	FIELD(Interest, OID, shard),
+	FIELD(Interest, INT4, feed_id),
+	FIELD(Interest, INT8, era),
+	FIELD(Interest, TEXT, origin),
+	FIELD(Interest, TEXT, publication),
+	FIELD(Interest, TEXT, stamp),
+	FIELD(Interest, LIST, key_names),
+	FIELD(Interest, LIST, key_numbers),
+	FIELD(Interest, INT8, queued_to),
+	{NULL, 0, 0},
 };
 
 static const RecordType interest_type = {"feed_interest", sizeof(Interest), interest_fields};
@@ -64,6 +70,8 @@ interest_goes_on(const Interest *stored, const Interest *wanted)
 void
 interest_save(Interest *wanted, const Interest *stored)
 {
+	if (interest_goes_on(stored, wanted))
+		wanted->queued_to = stored->queued_to;
 	if (stored && record_same(&interest_type, wanted, stored))
 		return;
 	if (stored)

@@ -5,7 +5,7 @@
 #include "logical/feed.h"
 #include "logical/publication.h"
 
-/* A row of the table "feed_interest". It is written under the locks of the load and the feed. */
+/* A row of the table "feed_interest". It is written under the feed's lock. */
 typedef struct Interest
 {
 	Stored stored;
@@ -18,6 +18,8 @@ typedef struct Interest
 	char *stamp;       /* the version of that publication */
 	List *key_names;   /* the server's names of the key's columns */
 	List *key_numbers; /* their numbers, which a new name does not change */
+	int64
+		queued_to; /* an LSN. If the feed is further back, the commits before this are queued all the same. */
 } Interest;
 
 extern Interest *interest_wanted(const Feed *feed, const Definition *def, const Source *source,

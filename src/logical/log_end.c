@@ -38,13 +38,18 @@ static const char *const log_end_sql =
 static const char *const force_flush_sql =
 	"SET LOCAL synchronous_commit = local; SELECT pg_logical_emit_message(true, 'delta_load', ''::text)";
 
-/* Returns the transactions that may write to the tables $1, and are among $2 unless that is NULL. */
+/*
+ * Returns the transactions that may write to the tables $1, or to any if that is empty, and are among $2
+ * unless that is NULL. The source may be this database, so our own is left out: $3 is its process and its id.
+ */
 static const char *const writers_sql =
 	"SELECT array_agg(DISTINCT transactionid::text) FROM pg_locks"
 	"  WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock' AND granted"
 	"    AND ($2::text[] IS NULL OR transactionid::text = ANY ($2::text[]))"
+	"    AND concat(pid, ' ', transactionid) <> $3::text"
 	"    AND virtualtransaction IN (SELECT virtualtransaction FROM pg_locks"
-	"      WHERE relation = ANY ($1::oid[]) AND mode = 'RowExclusiveLock'"
+	"      WHERE (relation = ANY ($1::oid[]) OR $1::oid[] = '{}')"
+	"        AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock')"
 	"        AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))";
 
 static void
@@ -190,7 +195,7 @@ log_end_flushed(const Source *source)
 	return end;
 }
 
-/* Waits until the transactions that have written to these tables of the source's server have ended. */
+/* Waits until the transactions that have written to these tables, or with NIL to any, have ended. */
 void
 await_writers(const Source *source, const List *relids, const char *load_name)
 {
@@ -202,14 +207,16 @@ await_writers(const Source *source, const List *relids, const char *load_name)
 		texts = lappend(texts, psprintf("%u", relid));
 
 	char *tables = texts_to_literal(texts);
+	char *own = psprintf("%d %u", MyProcPid, GetTopTransactionIdIfAny());
 
-	for (long pause = 1; (writers = source_catalog_fact(source, writers_sql, TEXTS(tables, writers))) != NULL;
+	for (long pause = 1;
+		 (writers = source_catalog_fact(source, writers_sql, TEXTS(tables, writers, own))) != NULL;
 		 pause = pause_for(pause))
 	{
 		if (waited < QUIET_WAIT_MS && waited + pause >= QUIET_WAIT_MS)
 			load_report(NOTICE, load_name, ERRCODE_SUCCESSFUL_COMPLETION, "This can be cancelled.",
 						"waiting for transactions %s, which have written to %s, before it joins the slot",
-						writers, source->name);
+						writers, relids ? source->name : "the source's database");
 
 		/* Neither server could see a deadlock with our own remote session. */
 		if (waited < OWN_WRITES_PATIENCE_MS && waited + pause >= OWN_WRITES_PATIENCE_MS &&

@@ -17,7 +17,8 @@
 /* The way from a table in the log to one queue. */
 typedef struct Route
 {
-	const List *key_names;
+	const List *key_names; /* NIL if any change is a gap */
+	XLogRecPtr from;       /* commits that begin before this are in the queue already */
 	QueueWriter *writer;
 	int places[MAX_KEY_COLUMNS]; /* of the key's columns among the table's; -1 if the log lacks one */
 	bool identifies;             /* updates and deletes come with the old key */
@@ -55,7 +56,7 @@ stream_create(XLogRecPtr from, LogEnd end)
 
 /* Has the changes of a table of the other server queued. Those of all other tables are skipped. */
 void
-stream_route(Stream *stream, Oid relid, const List *key_names, QueueWriter *writer)
+stream_route(Stream *stream, Oid relid, const List *key_names, XLogRecPtr from, QueueWriter *writer)
 {
 	bool found;
 	LoggedTable *table = hash_search(stream->tables, &relid, HASH_ENTER, &found);
@@ -64,7 +65,7 @@ stream_route(Stream *stream, Oid relid, const List *key_names, QueueWriter *writ
 	check_message(list_length(key_names) <= MAX_KEY_COLUMNS);
 	if (!found)
 		*table = (LoggedTable){.relid = relid, .width = -1};
-	*route = (Route){.key_names = key_names, .writer = writer};
+	*route = (Route){.key_names = key_names, .from = from, .writer = writer};
 	table->routes = lappend(table->routes, route);
 }
 
@@ -138,7 +139,7 @@ queue_change(Stream *stream, Route *route, KeyChange *change, ChangeKind kind)
 {
 	QueueWriter *writer = route->writer;
 
-	if (kind == CHANGE_GAP && route->gap_xid == stream->xid)
+	if (stream->commit < route->from || (kind == CHANGE_GAP && route->gap_xid == stream->xid))
 		return;
 	if (kind == CHANGE_GAP)
 		route->gap_xid = stream->xid;
@@ -209,7 +210,7 @@ route_rows(Stream *stream, Route *route, ChangeKind kind, const LogicalRepTupleD
 	KeyChange old_key;
 	KeyChange new_key;
 
-	if ((kind != CHANGE_INSERT && !route->identifies) ||
+	if (route->key_names == NIL || (kind != CHANGE_INSERT && !route->identifies) ||
 		(before && !read_key(stream, route, before, NULL, &old_key)) ||
 		(after && !read_key(stream, route, after, before, &new_key)))
 		queue_change(stream, route, &(KeyChange){0}, CHANGE_GAP);

@@ -31,7 +31,7 @@ static const char *const publication_sql =
 	"    FROM tree, LATERAL (SELECT relkind FROM pg_class WHERE oid = relid AND relhassubclass OFFSET 0) AS parent,"
 	"      LATERAL (SELECT inhrelid, i.xmin::text AS link FROM pg_inherits i WHERE inhparent = relid AND relkind IN ('r', 'p')"
 	"        AND (to_jsonb(i) ->> 'inhdetachpending')::bool IS NOT TRUE OFFSET 0) AS children),"
-	"  by_root(is_used) AS (SELECT EXISTS (SELECT FROM pg_publication p WHERE to_jsonb(p) ->> 'pubviaroot' = 'true')),"
+	"  by_root(is_used) AS (SELECT EXISTS (SELECT FROM pub WHERE facts ->> 'pubviaroot' = 'true')),"
 	"  schemas AS (SELECT objid AS entry, d.xmin AS version, refobjid AS namespace FROM pg_depend d"
 	"    WHERE classid = to_regclass('pg_catalog.pg_publication_namespace') AND refclassid = 'pg_namespace'::regclass"
 	"      AND EXISTS (SELECT FROM pg_depend p WHERE (p.classid, p.objid) = (d.classid, d.objid)"
@@ -39,7 +39,6 @@ static const char *const publication_sql =
 	"SELECT 0::oid, ARRAY[pubname::text, oid || ':' || version::text, facts ->> 'pubviaroot',"
 	"    (SELECT string_agg(upper(o), ', ') FROM unnest('{insert,update,delete,truncate}'::text[]) AS o"
 	"      WHERE facts ->> ('pub' || o) = 'false'), current_setting('server_version_num'),"
-	"    (TABLE by_root)::text,"
 	"    ARRAY(SELECT relid FROM up WHERE link <> '')::text, $1::regclass::oid::text,"
 	"    (SELECT min(pubname::text) FROM pg_publication WHERE lower(pubname) = lower($3::text))]"
 	"  FROM (SELECT) AS always LEFT JOIN pub ON true "
@@ -82,7 +81,6 @@ enum
 	AT_VIA_ROOT,
 	AT_OMITTED,
 	AT_VERSION,
-	AT_ANY_VIA_ROOT,
 	AT_ANCESTORS,
 	AT_SOURCE,
 	AT_SIMILAR
@@ -467,8 +465,8 @@ publication_describe_for(const Source *source, const char *typed, OwnKey own)
 		PublishedTable *table = table_of(row[0], literal_to_texts(row[1]));
 		bool holds_rows = table->kind != RELKIND_PARTITIONED_TABLE;
 
-		/* If any of a slot's publications sends a partition under its root, its truncation is not sent. */
-		table->hides_truncate = table->is_partition && says(facts, AT_ANY_VIA_ROOT);
+		/* The truncation of a partition that is published by its root is not sent. */
+		table->hides_truncate = table->is_partition && judging.via_root;
 		publication->relids = lappend_oid(publication->relids, table->relid);
 		if (table->relid == atooid(text_at(facts, AT_SOURCE)))
 			judging.root = table;

@@ -159,15 +159,8 @@ logical_mend(const Load *load)
 
 	each (Source, source, load->source.shards)
 	{
-		const Published *publication = resolved_publication(load, source);
-		Interest *stored = interest_stored(load->def->load_id, source->relid);
-		bool may_join =
-			publication->problem == NULL &&
-			(stored == NULL || (load->def->enable_reload && !same_text(stored->stamp, publication->stamp)));
-
 		feed_mend(load->def, source);
-		has_stepped |=
-			decoding_step(feed_open(load->def, source, true), source, may_join ? publication : NULL);
+		has_stepped |= decoding_step(feed_open(load->def, source, true), source);
 	}
 	return has_stepped;
 }
@@ -303,9 +296,11 @@ logical_inspect(Reading *reading, Shard *shard)
 	if (continuity.gap)
 		state_doubt(reading->state, continuity.gap);
 	if (window->lacks_keys)
-		state_doubt(reading->state,
-					psprintf("the log lacks the key of a change to %s, whose replica identity was changed",
-							 source->name));
+		state_doubt(
+			reading->state,
+			psprintf(
+				"the log lacks the key of a change to %s, whose replica identity or publication was changed",
+				source->name));
 	each (PublishedTable, table, continuity.joined)
 		window_add_table(window, load, source, table->relid);
 	position->published = continuity.fingerprint;

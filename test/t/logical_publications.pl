@@ -182,5 +182,36 @@ for my $change ('', "DROP PUBLICATION newer; $traffic CREATE PUBLICATION newer F
     is($here->sql($both), 0, 'a group with two publications: ' . ($change ? 'one is made anew' : 'both are decoded'));
 }
 
+# A member joins through run, after changes that are older than its publication. One of them commits while it waits.
+my $appends = "load_group => 'both', write_mode => 'append', deletes => 'mark'";
+
+$there->sql('CREATE TABLE aside (id int)');
+$writer->sql('BEGIN; INSERT INTO aside VALUES (1)');
+$there->sql("$traffic CREATE PUBLICATION newest FOR TABLE t (id); $traffic");
+$here->sql(Remote::definition('third', 'origin.t', "publication => 'newest', $appends"));
+$here->start("SELECT FROM delta_load.run('third')");
+$origin->wait_for(Remote::visitors("query LIKE '%pg_locks%'"), 1);
+$writer->sql('COMMIT');
+is(($here->result)[1], '', 'a member joins through run, with a new publication');
+$there->sql($traffic);
+is($here->sql($both), 0, '...whose column list differs from that of another');
+is($here->sql(DeltaLoad::difference('origin.t', 'SELECT id, v FROM third')), '', '...and it has each row once');
+$here->sql("SELECT delta_load.drop_load(name) FROM unnest('{second,third}'::text[]) AS name");
+
+# What one publication says about a partitioned table does not bear on the members that have another.
+define("$parts $named; CREATE TABLE u (id int PRIMARY KEY); CREATE PUBLICATION leaf FOR TABLE low; "
+      . 'CREATE PUBLICATION root FOR TABLE u, s WHERE (id <> 2) WITH (publish_via_partition_root)');
+$here->sql(
+    join ';',
+    "UPDATE delta_load.loads SET load_group = 'both'",
+    'IMPORT FOREIGN SCHEMA public LIMIT TO (u, low) FROM SERVER origin INTO origin',
+    Remote::definition('rooted', 'origin.u',   "publication => 'root', load_group => 'both'"),
+    Remote::definition('leaf',   'origin.low', "publication => 'leaf', $appends"),
+    'CALL delta_load.sync()');
+$there->sql('DELETE FROM s WHERE id = 12; UPDATE s SET v = 0 WHERE id = 2');
+$here->sql('CALL delta_load.sync()');
+is($here->sql(DeltaLoad::difference('origin.s', 'copy')), '', "another publication's row filter hides nothing");
+is($here->sql('SELECT count(*), count(_deleted_at) FROM leaf'), '3|0', 'a partition gets no keys of its siblings');
+
 $_->quit for $writer, $there, $here;
 done_testing();

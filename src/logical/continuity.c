@@ -28,6 +28,7 @@ enum
 	OF_FILE,
 	OF_TOAST,
 	OF_IS_BLANK,
+	OF_WIDTH,
 	OF_FIRST_ROUTE
 };
 
@@ -52,7 +53,7 @@ table_item(const PublishedTable *table)
 	List *items = list_make5(psprintf("%u", table->relid), table->links, table->file, table->toast,
 							 table->is_blank ? "t" : "f");
 
-	return texts_to_literal(list_concat(items, table->routes));
+	return texts_to_literal(list_concat(lappend(items, table->width), table->routes));
 }
 
 /* Returns the key's columns by their numbers, which a new name does not change. */
@@ -105,10 +106,23 @@ follow_joined(Continuity *continuity, const Source *source, PublishedTable *tabl
 		continuity->joined = lappend(continuity->joined, table);
 }
 
+/* Says whether one of the columns that a table had `then` has been altered since. */
+static bool
+has_altered_column(const Source *source, const PublishedTable *table, const List *then, Past past)
+{
+	char *sql = psprintf(
+		"SELECT FROM pg_catalog.pg_attribute AS a WHERE attrelid = %u AND attnum BETWEEN 1 AND %ld"
+		" AND NOT attisdropped AND %s LIMIT 1",
+		table->relid, strtol(list_nth(then, OF_WIDTH), NULL, 10), sql_written_since("a", past.floor));
+
+	return source_rows(source, (Statement){.sql = sql}) != NIL;
+}
+
 /*
  * Looks at a table that has a new file. VACUUM FULL and CLUSTER are harmless, but it may also have been
- * truncated, or unlogged for a while. SET LOGGED makes a new TOAST table and gives all rows its own xmin, so
- * an older row rules out both.
+ * truncated, unlogged for a while, or given other values by ALTER COLUMN ... TYPE, which the log does not
+ * show. The last two make a new TOAST table and give all rows their own xmin, so an older row rules out all
+ * three.
  */
 static void
 follow_rewritten(Continuity *continuity, const Source *source, const PublishedTable *table, const List *then,
@@ -116,20 +130,26 @@ follow_rewritten(Continuity *continuity, const Source *source, const PublishedTa
 {
 	bool kept_toast = !same_text(table->toast, "0") && same_text(table->toast, list_nth(then, OF_TOAST));
 	bool may_have_been_unlogged = !table->is_named && !kept_toast;
+	bool may_be_converted = !kept_toast && has_altered_column(source, table, then, past);
 
-	if (!may_have_been_unlogged && !table->hides_truncate)
+	if (!may_have_been_unlogged && !may_be_converted && !table->hides_truncate)
 		return;
 	if (past.floor > 0 && source->shows_xids &&
 		may_have_row(source, table, psprintf("NOT (%s)", sql_written_since("source", past.floor))))
 		return;
 	continuity->emptied |= !is_true(list_nth(then, OF_IS_BLANK));
-	if (!may_have_been_unlogged || !may_have_row(source, table, sql_as_old_as("pg_class", "oid", table)))
+	if (!(may_have_been_unlogged || may_be_converted) ||
+		!may_have_row(source, table, sql_as_old_as("pg_class", "oid", table)))
 		return;
 
 	/* The rows that follow a TRUNCATE in its transaction look the same. Either way all are new, and are read.
 	 */
-	if (past.truncated && (past.takes_repeats || table->links[0] == '\0'))
+	if ((past.truncated && table->links[0] == '\0') ||
+		((past.truncated || may_be_converted) && past.takes_repeats))
 		continuity->joined = lappend(continuity->joined, unconstify(PublishedTable *, table));
+	else if (may_be_converted)
+		continuity->gap =
+			psprintf("table %s was rewritten, and a column may have got other values", table->name);
 	else
 		continuity->gap = psprintf("table %s was rewritten, and may have been unlogged", table->name);
 }

@@ -188,8 +188,9 @@ peek_publication(Stream *stream, const Feed *feed, const Source *source, const L
 		each (char, relid, answer_for(routes, interest_table(interest)))
 			if (relid)
 				stream_route(stream, atooid(relid + (relid[0] == '^')),
-							 relid[0] == '^' ? NIL : interest->key_names, (XLogRecPtr) interest->queued_to,
-							 llast(writers));
+							 relid[0] == '^' ? NIL : interest->key_names,
+							 atooid(relid) == interest_table(interest) ? interest->key_numbers : NIL,
+							 (XLogRecPtr) interest->queued_to, llast(writers));
 	}
 	stream->encoding = pg_valid_server_encoding(encoding ? encoding : "");
 	if (stream->encoding < 0)

@@ -17,8 +17,9 @@
 /* The way from a table in the log to one queue. */
 typedef struct Route
 {
-	const List *key_names; /* NIL if any change is a gap */
-	XLogRecPtr from;       /* commits that begin before this are in the queue already */
+	const List *key_names;   /* NIL if any change is a gap */
+	const List *key_numbers; /* as in Interest; NIL for a partition or child, which has its own */
+	XLogRecPtr from;         /* commits that begin before this are in the queue already */
 	QueueWriter *writer;
 	int places[MAX_KEY_COLUMNS]; /* of the key's columns among the table's; -1 if the log lacks one */
 	bool identifies;             /* updates and deletes come with the old key */
@@ -56,7 +57,8 @@ stream_create(XLogRecPtr from, LogEnd end)
 
 /* Has the changes of a table of the other server queued. Those of all other tables are skipped. */
 void
-stream_route(Stream *stream, Oid relid, const List *key_names, XLogRecPtr from, QueueWriter *writer)
+stream_route(Stream *stream, Oid relid, const List *key_names, const List *key_numbers, XLogRecPtr from,
+			 QueueWriter *writer)
 {
 	bool found;
 	LoggedTable *table = hash_search(stream->tables, &relid, HASH_ENTER, &found);
@@ -65,7 +67,7 @@ stream_route(Stream *stream, Oid relid, const List *key_names, XLogRecPtr from, 
 	check_message(list_length(key_names) <= MAX_KEY_COLUMNS);
 	if (!found)
 		*table = (LoggedTable){.relid = relid, .width = -1};
-	*route = (Route){.key_names = key_names, .from = from, .writer = writer};
+	*route = (Route){.key_names = key_names, .key_numbers = key_numbers, .from = from, .writer = writer};
 	table->routes = lappend(table->routes, route);
 }
 
@@ -102,6 +104,31 @@ read_relation(const Stream *stream, StringInfo message)
 	return relation;
 }
 
+/* The key's columns may have had each other's names at this place in the log, but never another order. */
+static void
+order_places(Route *route)
+{
+	Bitmapset *places = NULL;
+	Bitmapset *numbers = NULL;
+
+	each (char, number, route->key_numbers)
+	{
+		if (route->places[index_of(number)] < 0)
+			return;
+		places = bms_add_member(places, route->places[index_of(number)]);
+		numbers = bms_add_member(numbers, (uint16) strtol(number, NULL, 10));
+	}
+	each (char, number, route->key_numbers)
+	{
+		int place = -1;
+
+		for (int rank = bms_member_index(numbers, (uint16) strtol(number, NULL, 10));
+			 rank >= 0 && place >= -1; rank--)
+			place = bms_next_member(places, place);
+		route->places[index_of(number)] = place;
+	}
+}
+
 /*
  * Finds the key among the columns that a table had at this place in the log. If just one name is missing, and
  * just one column of the replica identity is left, that column has been renamed. Had it been replaced, the
@@ -132,6 +159,8 @@ place_key(Route *route, const LogicalRepRelation *relation)
 	}
 	if (list_length(missing) == 1 && bms_num_members(left) == 1 && !route->has_whole_rows)
 		route->places[linitial_int(missing)] = bms_singleton_member(left);
+	if (list_length(route->key_numbers) == list_length(route->key_names))
+		order_places(route);
 }
 
 static void

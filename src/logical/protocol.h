@@ -24,8 +24,8 @@ typedef struct Stream
 } Stream;
 
 extern Stream *stream_create(XLogRecPtr from, LogEnd end);
-extern void stream_route(Stream *stream, Oid relid, const List *key_names, XLogRecPtr from,
-						 QueueWriter *writer);
+extern void stream_route(Stream *stream, Oid relid, const List *key_names, const List *key_numbers,
+						 XLogRecPtr from, QueueWriter *writer);
 extern void stream_take(Stream *stream, StringInfo message);
 extern void stream_finish(const Stream *stream);
 

@@ -54,7 +54,8 @@ static const char *const publication_sql =
 	"    routes::text, named::text, above::text, filtered, left_out::text,"
 	"    EXISTS (SELECT FROM unnest(links || versions) AS v, txid_snapshot_xip(txid_current_snapshot()) AS open"
 	"      WHERE age((open % 4294967296)::text::xid) > age(v::xid))::text,"
-	"    CASE WHEN relispartition AND relkind = 'r' AND (TABLE by_root) THEN pg_relation_size(relid) = 0 END::text]"
+	"    CASE WHEN relispartition AND relkind = 'r' AND (TABLE by_root) THEN pg_relation_size(relid) = 0 END::text,"
+	"    relnatts::text]"
 	"  FROM (SELECT DISTINCT ON (relid) * FROM tree ORDER BY relid, links) AS t,"
 	"    LATERAL (SELECT * FROM pg_class WHERE oid = relid OFFSET 0) AS c,"
 	"    LATERAL (SELECT array_agg(route ORDER BY route) AS routes, array_agg(version::text) AS versions,"
@@ -105,7 +106,8 @@ enum
 	AT_FILTERED,
 	AT_LEFT_OUT,
 	AT_IS_RECENT,
-	AT_IS_BLANK
+	AT_IS_BLANK,
+	AT_WIDTH
 };
 
 /* What is needed to judge a publication, and no longer. */
@@ -178,6 +180,7 @@ table_of(const char *relid, const List *items)
 							  .links = text_at(items, AT_LINKS),
 							  .file = text_at(items, AT_FILE),
 							  .toast = text_at(items, AT_TOAST),
+							  .width = text_at(items, AT_WIDTH),
 							  .logs_all = says(items, AT_LOGS_ALL),
 							  .identity = list_at(items, AT_IDENTITY),
 							  .generated = list_at(items, AT_GENERATED),

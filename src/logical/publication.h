@@ -18,6 +18,7 @@ typedef struct PublishedTable
 	char *links;     /* the xmin of each row of pg_inherits above it */
 	char *file;      /* its relfilenode */
 	char *toast;     /* the OID of its TOAST table, or "0" */
+	char *width;     /* the highest number that a column of it has had */
 	bool logs_all;   /* its replica identity is FULL */
 	List *identity;  /* else the columns of its replica identity */
 	List *generated; /* its generated columns, which the log lacks */

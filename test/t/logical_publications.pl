@@ -112,6 +112,14 @@ is_harmless("$plain $named (id)", 'UPDATE s SET v = -1 WHERE id = 1');
 is_harmless("$parts $_", @upkeep, @layout) for $named, $by_root;
 is_harmless("$plain CREATE TABLE child (PRIMARY KEY (id)) INHERITS (s); $named", 'INSERT INTO child VALUES (5, 5)');
 
+is_harmless("$_ $named", 'ALTER TABLE s ALTER v TYPE int USING v + 1000') for $plain, $parts;
+is_harmless("$plain $named", 'ALTER TABLE s ALTER id TYPE int USING id + 50', 'ALTER TABLE s ADD n serial');
+
+my $swap = 'ALTER TABLE s RENAME id TO was; ALTER TABLE s RENAME v TO id; ALTER TABLE s RENAME was TO v';
+
+is_harmless("CREATE TABLE s (id int, v int, PRIMARY KEY (v, id)); INSERT INTO s VALUES (1, 5), (2, 6); $named",
+    "$swap; DELETE FROM s WHERE id = 5; $swap");
+
 # A command cannot compare keys, so it shows whether a load has taken rows to have gone.
 define("$parts CREATE TABLE spare PARTITION OF s DEFAULT; $by_root");
 $here->sql("UPDATE delta_load.loads SET write_mode = 'command', command = 'INSERT INTO copy SELECT id, v FROM delta'");

@@ -135,6 +135,16 @@ set_remote_encoding(const Source *source, int encoding)
 						psprintf("SET LOCAL client_encoding = '%s'", pg_encoding_to_char(encoding)), 0, NULL);
 }
 
+/* A slot is told only of committed positions, so it cannot pass the older log within one transaction. */
+static void
+explain_missing_publication(void *arg)
+{
+	if (geterrcode() == ERRCODE_UNDEFINED_OBJECT)
+		errhint(
+			"If a load has brought this publication to the slot in this transaction, commit that run before "
+			"the next one of its group.");
+}
+
 /*
  * Peeks at the slot. The messages come in the source's own encoding, and only keys are converted. Otherwise
  * one character that this database lacks, in any published column, would stop the feed for good.
@@ -145,15 +155,18 @@ fetch_messages(Stream *stream, const Source *source, const char *slot, const cha
 	bool differs = stream->encoding != GetDatabaseEncoding();
 	const char *quoted = quote_identifier(publication);
 	char *name = pg_server_to_any(quoted, (int) strlen(quoted), stream->encoding);
+	ErrorContextCallback context = {.previous = error_context_stack, .callback = explain_missing_publication};
 
 	if (differs)
 		set_remote_encoding(source, stream->encoding);
+	error_context_stack = &context;
 	remote_copy_bytes(source,
 					  psprintf("SELECT data FROM pg_logical_slot_peek_binary_changes(%s, '%X/%X', %d, "
 							   "'proto_version', '1', 'publication_names', %s)",
 							   quote_literal_cstr(slot), LSN_FORMAT_ARGS(stream->end.lsn), limit,
 							   quote_literal_cstr(name)),
 					  take_message, stream);
+	error_context_stack = context.previous;
 	if (differs)
 		set_remote_encoding(source, GetDatabaseEncoding());
 }

@@ -47,7 +47,7 @@ $db->define('second', 'origin.s', "$log, load_group => 'pair'");
 my $joiner = $db->session;
 
 $joiner->start('CALL delta_load.sync()');
-$origin->wait_for(Remote::visitors("query LIKE '%RowExclusiveLock%'"), 1);
+$origin->wait_for(Remote::visitors("query LIKE '%pg_locks%'"), 1);
 $origin->sql('SELECT pg_cancel_backend(' . $writer->pid . ')');
 $_->result for $writer, $joiner;
 $_->quit   for $writer, $joiner;

@@ -204,7 +204,14 @@ is(($here->result)[1], '', 'a member joins through run, with a new publication')
 $there->sql($traffic);
 is($here->sql($both), 0, '...whose column list differs from that of another');
 is($here->sql(DeltaLoad::difference('origin.t', 'SELECT id, v FROM third')), '', '...and it has each row once');
-$here->sql("SELECT delta_load.drop_load(name) FROM unnest('{second,third}'::text[]) AS name");
+$there->sql("$traffic CREATE PUBLICATION latest FOR TABLE t");
+$here->sql(Remote::definition('fourth', 'origin.t', "publication => 'latest', $appends"));
+$here->sql("BEGIN; SELECT delta_load.run('fourth')");
+$there->sql($traffic);
+like(messages("SELECT delta_load.run('copy')"), qr/"latest" does not exist.*commit that run/s,
+    'another run in the transaction of the first is told to wait for its commit');
+is(messages("ROLLBACK; SELECT delta_load.run('fourth'); SELECT delta_load.run('copy')"), '', '...which is enough');
+$here->sql("SELECT delta_load.drop_load(name) FROM unnest('{second,third,fourth}'::text[]) AS name");
 
 # What one publication says about a partitioned table does not bear on the members that have another.
 define("$parts $named; CREATE TABLE u (id int PRIMARY KEY); CREATE PUBLICATION leaf FOR TABLE low; "

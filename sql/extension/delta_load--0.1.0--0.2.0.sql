@@ -745,6 +745,7 @@ COMMENT ON COLUMN delta_load.feed_interest.publication IS 'The publication''s na
 COMMENT ON COLUMN delta_load.feed_interest.stamp IS 'The publication''s version.';
 COMMENT ON COLUMN delta_load.feed_interest.key_names IS 'The remote names of the key''s columns.';
 COMMENT ON COLUMN delta_load.feed_interest.key_numbers IS 'Their numbers.';
+COMMENT ON COLUMN delta_load.feed_interest.queued_to IS 'The LSN before which its commits are queued, even if the feed is further back.';
 COMMENT ON TABLE delta_load.queued_keys IS 'Internal: the changed keys that a logical load has yet to deliver.';
 COMMENT ON COLUMN delta_load.queued_keys.load_id IS 'The load.';
 COMMENT ON COLUMN delta_load.queued_keys.shard IS 'Its foreign table.';

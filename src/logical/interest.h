@@ -18,8 +18,7 @@ typedef struct Interest
 	char *stamp;       /* the version of that publication */
 	List *key_names;   /* the server's names of the key's columns */
 	List *key_numbers; /* their numbers, which a new name does not change */
-	int64
-		queued_to; /* an LSN. If the feed is further back, the commits before this are queued all the same. */
+	int64 queued_to;   /* the LSN before which commits are queued, even if the feed is further back */
 } Interest;
 
 extern Interest *interest_wanted(const Feed *feed, const Definition *def, const Source *source,

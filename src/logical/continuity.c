@@ -56,19 +56,6 @@ table_item(const PublishedTable *table)
 	return texts_to_literal(list_concat(lappend(items, table->width), table->routes));
 }
 
-/* Returns the key's columns by their numbers, which a new name does not change. */
-static char *
-key_item(const Published *publication, const Source *source)
-{
-	List *numbers = NIL;
-
-	each (char, name, publication->key)
-		each (ColumnFacts, facts, source->facts)
-			if (same_text(facts->real_name, name))
-				numbers = add_text_once(numbers, facts->number);
-	return join_texts(numbers, " ");
-}
-
 /* Says whether the table has a row that meets a condition. Without the right to look, it may have one. */
 static bool
 may_have_row(const Source *source, const PublishedTable *table, const char *condition)
@@ -241,7 +228,7 @@ publication_continuity(const Published *publication, const Source *source, Past 
 	bool is_first = list_length(past.fingerprint) < AT_FIRST_TABLE;
 	char *writers =
 		is_first ? early_writers(publication, source) : list_nth(past.fingerprint, AT_EARLY_WRITERS);
-	char *key = key_item(publication, source);
+	char *key = join_texts(publication_key_numbers(publication, source), " ");
 
 	continuity.fingerprint = list_make3(publication->stamp, key, writers);
 	each (PublishedTable, table, publication->tables)

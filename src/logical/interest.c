@@ -33,11 +33,8 @@ interest_wanted(const Feed *feed, const Definition *def, const Source *source, c
 						   .origin = source->origin,
 						   .publication = publication->name,
 						   .stamp = publication->stamp,
-						   .key_names = publication->key};
-	each (char, name, publication->key)
-		each (ColumnFacts, facts, source->facts)
-			if (same_text(facts->real_name, name))
-				interest->key_numbers = add_text_once(interest->key_numbers, facts->number);
+						   .key_names = publication->key,
+						   .key_numbers = publication_key_numbers(publication, source)};
 	return interest;
 }
 

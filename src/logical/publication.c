@@ -488,6 +488,19 @@ publication_describe_for(const Source *source, const char *typed, OwnKey own)
 	return publication;
 }
 
+/* Returns the key's columns by their numbers, which a new name does not change. */
+List *
+publication_key_numbers(const Published *publication, const Source *source)
+{
+	List *numbers = NIL;
+
+	each (char, name, publication->key)
+		each (ColumnFacts, facts, source->facts)
+			if (same_text(facts->real_name, name))
+				numbers = add_text_once(numbers, facts->number);
+	return numbers;
+}
+
 /* Raises the publication's problem, if it has one. */
 void
 publication_require(const Published *publication, const char *load_name)

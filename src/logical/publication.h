@@ -77,6 +77,7 @@ typedef struct Continuity
 extern void publication_ask_ahead(const Source *source, const char *typed);
 extern Published *publication_describe(const Source *source, const char *typed);
 extern Published *publication_describe_for(const Source *source, const char *typed, OwnKey own);
+extern List *publication_key_numbers(const Published *publication, const Source *source);
 extern void publication_require(const Published *publication, const char *load_name);
 
 /* `publication` was described under the run's snapshot. After DDL this may ask the source about its rows. */

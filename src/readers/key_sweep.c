@@ -5,7 +5,17 @@
 #include "delta_load.h"
 
 #include "load/values.h"
+#include "readers/batching.h"
 #include "readers/key_sweep.h"
+
+/* Points out a key by which batches cannot be found without reading the whole source. */
+void
+check_key_batches(const Load *load, const Source *source)
+{
+	notice_slow_key_batches(load, source, netting_of(load, source).key);
+	if (load->policy.doubles_repeats)
+		notice_slow_overtaken_batches(load);
+}
 
 /*
  * Says whether an overtaken batch has to leave the keys that have changed to the next window. Most write

@@ -5,6 +5,7 @@
 #include "readers/netting.h"
 #include "readers/sweep.h"
 
+extern void check_key_batches(const Load *load, const Source *source);
 extern bool must_leave_out_changed(const Reading *reading);
 extern void leave_out_keys(const Netting *netting, Sweep *sweep, const char *keys);
 extern bool sweep_by_key(Reading *reading, Shard *shard, const Netting *netting, Sweep *sweep);

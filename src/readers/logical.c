@@ -6,7 +6,6 @@
 #include "delta_load.h"
 
 #include "logical/decoding.h"
-#include "readers/batching.h"
 #include "readers/key_sweep.h"
 #include "readers/logical.h"
 #include "readers/logical_window.h"
@@ -140,15 +139,6 @@ logical_follow_shard(const Definition *def, Oid relid, bool leaves)
 		return;
 	feeds_leave(def, relid);
 	interests_forget_unused(def->load_id);
-}
-
-/* Points out a key by which the batches of a first load cannot be found without reading the whole source. */
-static void
-logical_check_batches(const Load *load, const Source *source)
-{
-	notice_slow_key_batches(load, source, netting_of(load, source).key);
-	if (load->policy.doubles_repeats)
-		notice_slow_overtaken_batches(load);
 }
 
 /* Decodes a step of a large backlog, which is then committed apart from the rows. */
@@ -371,7 +361,7 @@ const Reader logical_reader = {
 	.ask_for_resolve = logical_ask_for_resolve,
 	.resolve = logical_resolve,
 	.define = logical_define,
-	.check_batches = logical_check_batches,
+	.check_batches = check_key_batches,
 	.release = logical_release,
 	.follow_shard = logical_follow_shard,
 	.mend = logical_mend,

@@ -9,7 +9,6 @@
 
 #include "capture/capture.h"
 #include "catalog/query.h"
-#include "readers/batching.h"
 #include "readers/key_sweep.h"
 #include "readers/pages.h"
 #include "readers/trigger.h"
@@ -337,15 +336,6 @@ list_changes(const Load *load, ReadScope *scope, RowCallback on_row, void *arg)
 	}
 }
 
-/* Points out a key by which batches cannot be found without reading the whole source. */
-static void
-trigger_check_batches(const Load *load, const Source *source)
-{
-	notice_slow_key_batches(load, source, netting_of(load, source).key);
-	if (load->policy.doubles_repeats)
-		notice_slow_overtaken_batches(load);
-}
-
 const Reader trigger_reader = {
 	.name = "trigger",
 	.rereads_keys = true,
@@ -357,7 +347,7 @@ const Reader trigger_reader = {
 	.ask_for_resolve = trigger_ask_for_resolve,
 	.resolve = trigger_resolve,
 	.define = trigger_define,
-	.check_batches = trigger_check_batches,
+	.check_batches = check_key_batches,
 	.mend = trigger_mend,
 	.plan = trigger_plan,
 	.prepare = trigger_prepare,

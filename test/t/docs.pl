@@ -96,7 +96,7 @@ $node->gives(<<~"SQL", '', 'every function, view, table, sequence and column has
         AND relkind IN ('r', 'v') AND col_description(c.oid, attnum) IS NULL
     SQL
 
-my %reference = sections('docs/reference.md');
+my %reference = map { sections("docs/$_.md") } qw(reference options status);
 $reference{$_} .= join '', @reference{qw(Reading Writing Running)} for qw(create_load loads);
 
 # The query gives a heading of the reference, and a name that must stand under it as code.

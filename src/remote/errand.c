@@ -5,14 +5,13 @@
  */
 #include "delta_load.h"
 
-#include <poll.h>
-
 #include "commands/defrem.h"
 
 #include "remote/credentials.h"
 #include "remote/errand.h"
 #include "remote/link.h"
 #include "remote/options.h"
+#include "remote/farewell.h"
 
 #define CONNECT_TIMEOUT "3"
 #define PATIENCE_MS 3000
@@ -64,38 +63,6 @@ login_prepare(Oid server_id, Oid role)
 	return login;
 }
 
-/* Sends a message and returns its last result, or NULL if that has not come by the deadline. */
-static PGresult *
-exchange(PGconn *conn, const char *sql, TimestampTz deadline)
-{
-	PGresult *last = NULL;
-
-	if (!PQsendQuery(conn, sql))
-		return NULL;
-	for (;;)
-	{
-		struct pollfd input = {.fd = PQsocket(conn), .events = POLLIN};
-
-		while (PQisBusy(conn))
-		{
-			long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
-
-			if (left == 0 || (poll(&input, 1, (int) left) > 0 && !PQconsumeInput(conn)))
-			{
-				PQclear(last);
-				return NULL;
-			}
-		}
-
-		PGresult *result = PQgetResult(conn);
-
-		if (result == NULL)
-			return last;
-		PQclear(last);
-		last = result;
-	}
-}
-
 static bool
 is_in_use(const PGresult *result)
 {
@@ -111,14 +78,14 @@ send_errand(PGconn *conn, const char *sql)
 {
 	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), PATIENCE_MS);
 	char *message = psprintf("SET LOCAL search_path = pg_catalog, pg_temp; %s", sql);
-	PGresult *result = exchange(conn, message, deadline);
+	PGresult *result = exchange_quietly(conn, message, deadline);
 	char *problem = NULL;
 
 	while (is_in_use(result) && TimestampDifferenceExceeds(GetCurrentTimestamp(), deadline, 10 * RETRY_MS))
 	{
 		PQclear(result);
 		pg_usleep(RETRY_MS * 1000L);
-		result = exchange(conn, message, deadline);
+		result = exchange_quietly(conn, message, deadline);
 	}
 	if (PQresultStatus(result) != PGRES_TUPLES_OK)
 		problem = result ? pchomp(PQresultErrorMessage(result)) : "The server did not answer.";

@@ -17,36 +17,45 @@
 
 #define PATIENCE_SECONDS 1
 
+/* Sends a message and returns its last result, or NULL if that has not come by the deadline. */
+PGresult *
+exchange_quietly(PGconn *conn, const char *sql, TimestampTz deadline)
+{
+	PGresult *last = NULL;
+
+	if (!PQsendQuery(conn, sql) || PQflush(conn) != 0)
+		return NULL;
+	for (;;)
+	{
+		struct pollfd input = {.fd = PQsocket(conn), .events = POLLIN};
+
+		while (PQisBusy(conn))
+		{
+			long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
+
+			if (left == 0 || (poll(&input, 1, (int) left) > 0 && !PQconsumeInput(conn)))
+			{
+				PQclear(last);
+				return NULL;
+			}
+		}
+
+		PGresult *result = PQgetResult(conn);
+
+		if (result == NULL)
+			return last;
+		PQclear(last);
+		last = result;
+	}
+}
+
 /*
  * Sends COMMIT or ROLLBACK and waits briefly for the answer, without which a pooler would drop its session.
  */
 void
 end_transaction_quietly(PGconn *conn, const char *command)
 {
-	TimestampTz deadline = GetCurrentTimestamp() + PATIENCE_SECONDS * USECS_PER_SEC;
-
-	if (!PQsendQuery(conn, command) || PQflush(conn) != 0)
-		return;
-	for (;;)
-	{
-		struct pollfd input = {.fd = PQsocket(conn), .events = POLLIN};
-		long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
-
-		if (left == 0)
-			return;
-		if (PQisBusy(conn))
-		{
-			if (poll(&input, 1, (int) left) > 0 && !PQconsumeInput(conn))
-				return;
-			continue;
-		}
-
-		PGresult *result = PQgetResult(conn);
-
-		if (result == NULL)
-			return;
-		PQclear(result);
-	}
+	PQclear(exchange_quietly(conn, command, GetCurrentTimestamp() + PATIENCE_SECONDS * USECS_PER_SEC));
 }
 
 #ifdef HAVE_LIBPQSRV_CANCEL

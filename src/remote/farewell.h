@@ -4,6 +4,7 @@
 
 #include "libpq-fe.h"
 
+extern PGresult *exchange_quietly(PGconn *conn, const char *sql, TimestampTz deadline);
 extern void end_transaction_quietly(PGconn *conn, const char *command);
 extern void cancel_quietly(PGconn *conn);
 

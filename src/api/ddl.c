@@ -34,6 +34,7 @@
 #include "logical/retire.h"
 #include "run/registry.h"
 #include "util/inheritance.h"
+#include "util/housekeeping.h"
 
 PG_FUNCTION_INFO_V1(delta_load_watch_ddl);
 
@@ -115,10 +116,8 @@ static bool
 may_have_rows(Oid relid)
 {
 	RowSearch search = {relid, true};
-	ErrorData *error = try_in_subtransaction(search_for_rows, &search);
 
-	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-		ReThrowError(error);
+	(void) try_unless_cancelled(search_for_rows, &search);
 	return search.found;
 }
 

@@ -13,6 +13,7 @@
 #include "capture/slots.h"
 #include "capture/subscribe.h"
 #include "capture/watch.h"
+#include "util/housekeeping.h"
 
 /* How to get the values of one column out of an entry. */
 typedef struct SlotReader
@@ -126,11 +127,7 @@ pass_all_values(void *arg)
 static bool
 values_are_readable(Pass *pass)
 {
-	ErrorData *error = try_in_subtransaction(pass_all_values, pass);
-
-	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-		ReThrowError(error);
-	return error == NULL;
+	return try_unless_cancelled(pass_all_values, pass) == NULL;
 }
 
 /* Adds an entry to the summary of a window. */

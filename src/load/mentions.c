@@ -20,6 +20,7 @@
 #include "load/mentions.h"
 #include "load/names.h"
 #include "source/behind.h"
+#include "util/housekeeping.h"
 
 #define PATH_SETTING "search_path="
 
@@ -240,10 +241,7 @@ try_search(Search search)
 	if (search.texts == NIL && search.routines == NIL && get_rel_relkind(search.source) != RELKIND_VIEW)
 		return search.found;
 
-	ErrorData *error = try_in_subtransaction(search_load, &search);
-
-	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-		ReThrowError(error);
+	(void) try_unless_cancelled(search_load, &search);
 	return search.found;
 }
 

@@ -13,6 +13,7 @@
 #include "logical/log_end.h"
 #include "logical/slot.h"
 #include "remote/query.h"
+#include "util/housekeeping.h"
 
 /* A busy server flushes by itself within this time. */
 #define FLUSH_GRACE_MS 2
@@ -181,10 +182,8 @@ log_end_flushed(const Source *source)
 	{
 		if (round == 1)
 		{
-			ErrorData *error = try_in_subtransaction(force_flush, unconstify(Source *, source));
+			ErrorData *error = try_unless_cancelled(force_flush, unconstify(Source *, source));
 
-			if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-				ReThrowError(error);
 			if (error)
 				ereport(LOG, errmsg("could not make the source flush its log: %s", error->message));
 		}

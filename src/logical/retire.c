@@ -11,6 +11,7 @@
 
 #include "logical/retire.h"
 #include "logical/slot.h"
+#include "util/housekeeping.h"
 
 /* The login for one feed, or why there is none. */
 typedef struct FeedLogin
@@ -44,10 +45,8 @@ current_login(const FeedRow *row, Oid server)
 	if (!OidIsValid(found.server))
 		return found;
 
-	ErrorData *error = try_in_subtransaction(prepare_login, &found);
+	ErrorData *error = try_unless_cancelled(prepare_login, &found);
 
-	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-		ReThrowError(error);
 	found.problem = error ? error->message : NULL;
 	return found;
 }

@@ -15,6 +15,7 @@
 
 #include "monitor/freshness.h"
 #include "monitor/segment.h"
+#include "util/housekeeping.h"
 
 PG_FUNCTION_INFO_V1(delta_load_checked_as_of);
 
@@ -193,10 +194,8 @@ freshness_prepare(void)
 	if (tried)
 		return;
 
-	ErrorData *error = try_in_subtransaction(attach_or_create, NULL);
+	ErrorData *error = try_unless_cancelled(attach_or_create, NULL);
 
-	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-		ReThrowError(error);
 	tried = true;
 	RegisterXactCallback(transaction_ends, NULL);
 	RegisterSubXactCallback(subtransaction_ends, NULL);

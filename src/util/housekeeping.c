@@ -13,6 +13,17 @@ typedef struct Attempt
 	ErrorData *error;         /* what the action raised, or NULL */
 } Attempt;
 
+/* Does what try_in_subtransaction() does, but raises the error again if the query was cancelled. */
+ErrorData *
+try_unless_cancelled(void (*action)(void *), void *arg)
+{
+	ErrorData *error = try_in_subtransaction(action, arg);
+
+	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
+	return error;
+}
+
 /* Runs the action under its lock timeout, and then puts the settings back. */
 static void
 run_action(void *arg)

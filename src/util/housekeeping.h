@@ -2,6 +2,7 @@
 #ifndef DELTA_LOAD_UTIL_HOUSEKEEPING_H
 #define DELTA_LOAD_UTIL_HOUSEKEEPING_H
 
+extern ErrorData *try_unless_cancelled(void (*action)(void *), void *arg);
 extern ErrorData *try_housekeeping(void (*action)(void *), void *arg, const char *lock_timeout);
 
 #endif

@@ -20,6 +20,7 @@
 #include "mirror/rehearsal.h"
 #include "mirror/types.h"
 #include "run/group.h"
+#include "util/blame.h"
 
 #define GONE "it has gone from the source"
 
@@ -466,8 +467,7 @@ mirror_follow_and_commit(Mirror *mirror, const Supervisor *supervisor, bool in_r
 	}
 	if (*error)
 	{
-		mirror->last_error =
-			(*error)->detail ? psprintf("%s\n%s", (*error)->message, (*error)->detail) : (*error)->message;
+		mirror->last_error = error_text(*error);
 		(void) sync_prelude(mirror->name, supervisor, store_error, mirror);
 		return false;
 	}

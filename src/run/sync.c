@@ -18,6 +18,7 @@
 #include "run/relatives.h"
 #include "run/store.h"
 #include "run/sync.h"
+#include "util/blame.h"
 
 /*
  * While some members of a group have batches left, the others run only now and then: once those batches have
@@ -401,7 +402,7 @@ put_on_record(Batch *batch, ErrorData *error)
 {
 	if (batch->supervisor)
 		batch->supervisor->explain_error(error);
-	batch->failure = error->detail ? psprintf("%s\n%s", error->message, error->detail) : error->message;
+	batch->failure = error_text(error);
 
 	/* default_transaction_read_only may be the very cause. */
 	if (XactReadOnly)

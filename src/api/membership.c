@@ -16,7 +16,7 @@
 static Definition *
 other_load_named(const Definition *def, const char *name)
 {
-	Definition *holder = record_find_one(&definition_type, "definition_name_key", CStringGetTextDatum(name));
+	Definition *holder = definition_named(name);
 
 	return holder && holder->load_id != def->load_id ? holder : NULL;
 }
@@ -26,7 +26,7 @@ Definition *
 claim_load_name(const char *name)
 {
 	lock_name(name);
-	return other_load_named(&(Definition){0}, name);
+	return definition_named(name);
 }
 
 /* Returns the members of a group, apart from this load. */

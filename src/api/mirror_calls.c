@@ -142,8 +142,7 @@ requested_mirror(FunctionCallInfo fcinfo)
 static void
 add_mirror(Mirror *mirror)
 {
-	if (group_members(mirror->name) ||
-		record_find_one(&definition_type, "definition_name_key", CStringGetTextDatum(mirror->name)))
+	if (group_members(mirror->name) || definition_named(mirror->name))
 		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
 				errmsg("a load or group named \"%s\" already exists", mirror->name),
 				errhint("Choose another name."));

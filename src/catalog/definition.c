@@ -91,6 +91,13 @@ definition_by_id(int32 load_id)
 	return record_find_one(&definition_type, "definition_pkey", Int32GetDatum(load_id));
 }
 
+/* Returns the load of exactly that name, whoever owns it, or NULL. */
+Definition *
+definition_named(const char *name)
+{
+	return record_find_one(&definition_type, "definition_name_key", CStringGetTextDatum(name));
+}
+
 /* Raises the error for a load that does not exist, or that the current role may not see. */
 void
 report_missing_load(const char *name)
@@ -106,7 +113,7 @@ report_missing_load(const char *name)
 Definition *
 definition_if_exists(const char *name)
 {
-	Definition *found = record_find_one(&definition_type, "definition_name_key", CStringGetTextDatum(name));
+	Definition *found = definition_named(name);
 	char *bare = trimmed(name);
 
 	if (found && may_administer(found))

@@ -68,6 +68,7 @@ extern bool may_administer(const Definition *definition);
 extern List *all_definitions(void);
 extern List *definitions_using(Oid relid);
 extern Definition *definition_by_id(int32 load_id);
+extern Definition *definition_named(const char *name);
 extern void report_missing_load(const char *name);
 extern Definition *definition_if_exists(const char *name);
 extern Definition *definition_by_name(const char *name);

@@ -31,7 +31,7 @@ group_members(const char *group)
 char *
 group_named(const char *typed)
 {
-	Definition *load = record_find_one(&definition_type, "definition_name_key", CStringGetTextDatum(typed));
+	Definition *load = definition_named(typed);
 	char *bare = trimmed(typed);
 	char *found = NULL;
 

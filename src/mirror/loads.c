@@ -46,12 +46,6 @@ member_load_name(const Mirror *mirror, const Member *member)
 	return psprintf("%s.%s", mirror->name, member->table_name);
 }
 
-static Definition *
-load_named(const char *name)
-{
-	return record_find_one(&definition_type, "definition_name_key", CStringGetTextDatum(name));
-}
-
 /* Says whether the target is the mirror's own, and holds nothing that a reload would not bring back. */
 bool
 target_is_disposable(const Pairing *pairing)
@@ -243,7 +237,7 @@ call_create_load(void *arg)
 						 param(params, value, options[index_of(value)].type));
 	appendStringInfoChar(&sql, ')');
 	sql_run((Statement){.sql = sql.data, .params = params});
-	check_key(wish, load_named(member_load_name(mirror, member)));
+	check_key(wish, definition_named(member_load_name(mirror, member)));
 }
 
 /* Creates the load of a member that has its foreign table, and the target unless member->target is that. */
@@ -255,7 +249,7 @@ load_create(Pairing *pairing)
 
 	member->intent = intent_of(&wish);
 	try_delta_types(&wish, call_create_load);
-	pairing->def = load_named(member_load_name(pairing->mirror, member));
+	pairing->def = definition_named(member_load_name(pairing->mirror, member));
 	member->load_id = pairing->def->load_id;
 	member->target = pairing->def->target;
 	member->key = pairing->def->key_columns;

@@ -96,8 +96,7 @@ group_or_mirror_named(const char *typed)
 	char *group = group_named(typed);
 	Mirror *mirror = group ? NULL : own_mirror_named(typed);
 
-	if (mirror == NULL ||
-		record_find_one(&definition_type, "definition_name_key", CStringGetTextDatum(typed)))
+	if (mirror == NULL || definition_named(typed))
 		return group;
 	return mirror->name;
 }

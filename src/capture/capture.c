@@ -87,6 +87,13 @@ capture_required(Oid source)
 	return capture;
 }
 
+/* Says whether the table still has all columns of the capture's key. */
+bool
+capture_key_exists(const Capture *capture)
+{
+	return has_all_texts(column_names(columns_of_relation(capture->source)), capture->key_columns);
+}
+
 static List *
 remote_key_rows(const Source *source, Asker ask)
 {

@@ -49,6 +49,7 @@ extern Capture *watch_of(Oid source);
 extern Capture *capture_by_id(int32 capture_id);
 extern Capture *capture_of_trigger(const Trigger *trigger, Oid relid);
 extern Capture *capture_required(Oid source);
+extern bool capture_key_exists(const Capture *capture);
 extern void tracked_key_ask_ahead(const Source *source);
 extern List *tracked_key(const Source *source);
 extern List *default_tracked_key(const Source *source);

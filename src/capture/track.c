@@ -168,8 +168,7 @@ bool
 capture_can_be_restored(const Capture *capture)
 {
 	return capture_problem(capture) && may_install(capture->source) &&
-		   (capture->for_views ||
-			has_all_texts(column_names(columns_of_relation(capture->source)), capture->key_columns));
+		   (capture->for_views || capture_key_exists(capture));
 }
 
 /*
@@ -394,8 +393,7 @@ extend_key(Capture *capture, List *key)
 static bool
 key_is_unused(const Capture *capture)
 {
-	return subscriptions_of(capture) == NIL ||
-		   !has_all_texts(column_names(columns_of_relation(capture->source)), capture->key_columns);
+	return subscriptions_of(capture) == NIL || !capture_key_exists(capture);
 }
 
 /*

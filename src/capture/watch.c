@@ -103,7 +103,7 @@ serves(const Capture *capture, const Watched *table)
 	each (char, name, table->columns)
 		if (!type_reads_back(column_base_type(table->relid, name)))
 			return false;
-	return has_all_texts(column_names(columns_of_relation(table->relid)), capture->key_columns);
+	return capture_key_exists(capture);
 }
 
 /* Returns the capture that serves the reader as it is, or NULL. It prefers the one that the reader has. */

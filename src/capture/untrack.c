@@ -8,6 +8,14 @@
 
 PG_FUNCTION_INFO_V1(delta_load_untrack);
 
+/* What a call removes. */
+typedef struct Removal
+{
+	Capture *capture;    /* NULL if there is nothing to remove */
+	Subscription *named; /* the one subscriber to remove; NULL for the whole capture */
+	List *leaving;       /* Subscription: those that will need a reload */
+} Removal;
+
 /* Finds a subscriber by the name that delta_load.tracked shows, or else by its id. Returns NULL if none. */
 static Subscription *
 subscriber_called(const Capture *capture, const char *name)
@@ -45,62 +53,42 @@ refuse_local_loads(const Capture *capture, const List *subscriptions)
 				errhint("Drop the load first, or give it another delta_type."));
 }
 
-/* Removes one subscriber. The load of a view can be removed although it is local. */
-static void
-remove_subscriber(const List *captures, const char *name)
+/*
+ * Finds what a call is about: the subscriber called `name` and its capture, or without a name the first
+ * capture. Refuses a caller that may not remove that. The load of a view can be removed although it is local.
+ */
+static Removal
+checked_removal(Oid source, const char *name)
 {
-	each (Capture, capture, captures)
-	{
-		Subscription *subscription = subscriber_called(capture, name);
-
-		if (subscription == NULL)
-			continue;
-		check_may_change(capture);
-		if (!subscription->of_view)
-			refuse_local_loads(capture, list_make1(subscription));
-		ereport(NOTICE, errmsg("reader \"%s\" will need a reload", subscription->label));
-		capture_leave(capture, subscription->reader_id, true);
-		return;
-	}
-
-	/* A role that may not remove readers does not learn which there are. */
-	each (Capture, capture, captures)
-		check_may_change(capture);
-	ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-			errmsg("%s has no reader \"%s\"", relation_label(((Capture *) linitial(captures))->source), name),
-			errhint("delta_load.tracked lists the readers."));
-}
-
-/* Stops a capture that no local load reads. */
-static void
-stop_capture(Capture *capture)
-{
-	check_may_change(capture);
-
-	List *leaving = subscriptions_by_label(capture);
-
-	refuse_local_loads(capture, leaving);
-	each (Subscription, subscription, leaving)
-		ereport(NOTICE, errmsg("reader \"%s\" will need a reload", subscription->label));
-	capture_stop(capture);
-}
-
-/* Says whether the call will stop one of the captures. It refuses a caller that may not do so. */
-static bool
-will_stop(const List *captures, const char *name)
-{
-	each (Capture, capture, captures)
+	each (Capture, capture, captures_on(source))
 	{
 		Subscription *named = name ? subscriber_called(capture, name) : NULL;
 
 		if (name && named == NULL)
 			continue;
 		check_may_change(capture);
+
+		List *leaving = named ? list_make1(named) : subscriptions_by_label(capture);
+
 		if (named == NULL || !named->of_view)
-			refuse_local_loads(capture, named ? list_make1(named) : subscriptions_of(capture));
-		return named == NULL || capture_ends_without(capture, named->reader_id);
+			refuse_local_loads(capture, leaving);
+		return (Removal){capture, named, leaving};
 	}
-	return false;
+	return (Removal){0};
+}
+
+/* Raises the error for a call that has found nothing to remove. */
+static void
+report_nothing_to_remove(Oid source, const char *name)
+{
+	List *captures = captures_on(source);
+
+	/* A role that may not remove readers does not learn which there are. */
+	each (Capture, capture, captures ? captures : list_make1(capture_required(source)))
+		check_may_change(capture);
+	ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+			errmsg("%s has no reader \"%s\"", relation_label(source), name),
+			errhint("delta_load.tracked lists the readers."));
 }
 
 /*
@@ -114,23 +102,30 @@ delta_load_untrack(PG_FUNCTION_ARGS)
 	char *name = PG_ARGISNULL(1) ? NULL : TextDatumGetCString(PG_GETARG_DATUM(1));
 
 	catalog_lock(LOCK_CAPTURE, source, ExclusiveLock, true);
-	if (will_stop(captures_on(source), name))
-		lock_for_stop(source);
 
-	List *captures = captures_on(source);
+	Removal removal = checked_removal(source, name);
 
-	/* A restore without data leaves triggers on a table that is not tracked. */
-	if (captures == NIL && name == NULL && owns_relation(source, GetUserId()) &&
-		remove_stray_triggers(source))
+	if (removal.capture &&
+		(removal.named == NULL || capture_ends_without(removal.capture, removal.named->reader_id)))
 	{
-		drop_stray_shadows();
+		/* Others may change the capture while this waits. */
+		lock_for_stop(source);
+		removal = checked_removal(source, name);
+	}
+	if (removal.capture == NULL)
+	{
+		/* A restore without data leaves triggers on a table that is not tracked. */
+		if (name == NULL && owns_relation(source, GetUserId()) && remove_stray_triggers(source))
+			drop_stray_shadows();
+		else
+			report_nothing_to_remove(source, name);
 		PG_RETURN_VOID();
 	}
-	if (captures == NIL)
-		captures = list_make1(capture_required(source));
-	if (name)
-		remove_subscriber(captures, name);
+	each (Subscription, subscription, removal.leaving)
+		ereport(NOTICE, errmsg("reader \"%s\" will need a reload", subscription->label));
+	if (removal.named)
+		capture_leave(removal.capture, removal.named->reader_id, true);
 	else
-		stop_capture(linitial(captures));
+		capture_stop(removal.capture);
 	PG_RETURN_VOID();
 }

@@ -5,15 +5,14 @@
  */
 #include "delta_load.h"
 
-#include "storage/latch.h"
 #include "utils/pg_lsn.h"
-#include "utils/wait_event.h"
 
 #include "catalog/query.h"
 #include "logical/log_end.h"
 #include "logical/slot.h"
 #include "remote/query.h"
 #include "util/housekeeping.h"
+#include "util/pause.h"
 
 /* A busy server flushes by itself within this time. */
 #define FLUSH_GRACE_MS 2
@@ -144,17 +143,6 @@ log_end_now(const Source *source)
 	return ask_log_end(source, &flushed).lsn;
 }
 
-/* Sleeps, and returns how long the next pause should be. */
-static long
-pause_for(long milliseconds)
-{
-	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, milliseconds,
-					 PG_WAIT_EXTENSION);
-	ResetLatch(MyLatch);
-	CHECK_FOR_INTERRUPTS();
-	return Min(2 * milliseconds, LONGEST_PAUSE_MS);
-}
-
 /* The run's own connection is in the transaction of its snapshot, so this takes another. */
 static void
 force_flush(void *source)
@@ -188,7 +176,10 @@ log_end_flushed(const Source *source)
 				ereport(LOG, errmsg("could not make the source flush its log: %s", error->message));
 		}
 		else
-			pause = pause_for(pause);
+		{
+			pause_for(pause);
+			pause = Min(2 * pause, LONGEST_PAUSE_MS);
+		}
 		(void) ask_log_end(source, &flushed);
 	}
 	return end;
@@ -199,7 +190,7 @@ void
 await_writers(const Source *source, const List *relids, const char *load_name)
 {
 	List *texts = NIL;
-	char *writers = NULL;
+	char *awaited = NULL; /* those that were open at the last look; later ones do not count */
 	long waited = 0;
 
 	foreach_oid (relid, relids)
@@ -208,10 +199,12 @@ await_writers(const Source *source, const List *relids, const char *load_name)
 	char *tables = texts_to_literal(texts);
 	char *own = psprintf("%d %u", MyProcPid, GetTopTransactionIdIfAny());
 
-	for (long pause = 1;
-		 (writers = source_catalog_fact(source, writers_sql, TEXTS(tables, writers, own))) != NULL;
-		 pause = pause_for(pause))
+	for (long pause = 1;; pause = Min(2 * pause, LONGEST_PAUSE_MS))
 	{
+		char *writers = source_catalog_fact(source, writers_sql, TEXTS(tables, awaited, own));
+
+		if (writers == NULL)
+			return;
 		if (waited < QUIET_WAIT_MS && waited + pause >= QUIET_WAIT_MS)
 			load_report(NOTICE, load_name, ERRCODE_SUCCESSFUL_COMPLETION, "This can be cancelled.",
 						"waiting for transactions %s, which have written to %s, before it joins the slot",
@@ -222,6 +215,8 @@ await_writers(const Source *source, const List *relids, const char *load_name)
 			may_have_written_remotely())
 			load_error(load_name, ERRCODE_LOCK_NOT_AVAILABLE, "Commit first, and then run the load.",
 					   "it may be waiting for what this transaction has written through a foreign table");
+		pause_for(pause);
 		waited += pause;
+		awaited = writers;
 	}
 }

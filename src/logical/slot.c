@@ -10,15 +10,14 @@
 #include "access/xlog_internal.h"
 #include "common/hashfn.h"
 #include "foreign/foreign.h"
-#include "storage/latch.h"
 #include "storage/proc.h"
 #include "utils/pg_lsn.h"
-#include "utils/wait_event.h"
 
 #include "catalog/query.h"
 #include "catalog/record.h"
 #include "logical/slot.h"
 #include "remote/query.h"
+#include "util/pause.h"
 
 #define OLDEST_SERVER 110000 /* the first with pg_replication_slot_advance() */
 #define IN_USE_PATIENCE_MS 2000
@@ -194,10 +193,7 @@ slot_view_when_free(Remote *remote, const char *slot, const char *load)
 
 	for (int waited = 0; view.user_pid && waited < IN_USE_PATIENCE_MS; waited += IN_USE_RETRY_MS)
 	{
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, IN_USE_RETRY_MS,
-						 PG_WAIT_EXTENSION);
-		ResetLatch(MyLatch);
-		CHECK_FOR_INTERRUPTS();
+		pause_for(IN_USE_RETRY_MS);
 		view = slot_view(remote, slot, load);
 	}
 	if (view.user_pid)

@@ -18,6 +18,7 @@
 #include "worker/process.h"
 #include "worker/role_settings.h"
 #include "worker/timing.h"
+#include "util/pause.h"
 
 #define RESTART_SECONDS 1
 #define START_PATIENCE SECONDS(5)
@@ -73,14 +74,6 @@ workers_are_leaving(void)
 	return found;
 }
 
-static void
-wait_a_moment(void)
-{
-	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, POLL_MS, PG_WAIT_EXTENSION);
-	ResetLatch(MyLatch);
-	CHECK_FOR_INTERRUPTS();
-}
-
 /* Locks the board exclusively, after making sure that the scheduler can see it. */
 static Board *
 lock_for_switching(void)
@@ -115,7 +108,7 @@ delta_load_start_worker(PG_FUNCTION_ARGS)
 	Instant deadline = instant_now() + START_PATIENCE;
 
 	while (!RecoveryInProgress() && !scheduler_is_running() && instant_now() < deadline)
-		wait_a_moment();
+		pause_for(POLL_MS);
 	PG_RETURN_BOOL(changed);
 }
 
@@ -130,7 +123,7 @@ delta_load_stop_worker(PG_FUNCTION_ARGS)
 		board_switch(board, MyDatabaseId);
 	board_unlock();
 	while (workers_are_leaving())
-		wait_a_moment();
+		pause_for(POLL_MS);
 	PG_RETURN_BOOL(changed);
 }
 

@@ -12,6 +12,7 @@
 #include "logical/protocol.h"
 #include "remote/query.h"
 #include "source/copy.h"
+#include "logical/open_writers.h"
 
 /* sync decodes a backlog of more WAL than this in steps, each of which ends at the commit after so many
  * messages. */

@@ -9,7 +9,6 @@
 
 #include "catalog/query.h"
 #include "logical/log_end.h"
-#include "logical/slot.h"
 #include "remote/query.h"
 #include "util/housekeeping.h"
 #include "util/pause.h"
@@ -20,8 +19,6 @@
 
 /* A pooler may have no second session to give. */
 #define FLUSHER_PATIENCE_MS 2000
-#define QUIET_WAIT_MS 1000
-#define OWN_WRITES_PATIENCE_MS 2000
 
 /*
  * The snapshot is taken before the statement reads the insert position. After a record that ends with its
@@ -37,20 +34,6 @@ static const char *const log_end_sql =
 /* A commit flushes all that precedes it, if its transaction has an id and has written something. */
 static const char *const force_flush_sql =
 	"SET LOCAL synchronous_commit = local; SELECT pg_logical_emit_message(true, 'delta_load', ''::text)";
-
-/*
- * Returns the transactions that may write to the tables $1, or to any if that is empty, and are among $2
- * unless that is NULL. The source may be this database, so our own is left out: $3 is its process and its id.
- */
-static const char *const writers_sql =
-	"SELECT array_agg(DISTINCT transactionid::text) FROM pg_locks"
-	"  WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock' AND granted"
-	"    AND ($2::text[] IS NULL OR transactionid::text = ANY ($2::text[]))"
-	"    AND concat(pid, ' ', transactionid) <> $3::text"
-	"    AND virtualtransaction IN (SELECT virtualtransaction FROM pg_locks"
-	"      WHERE (relation = ANY ($1::oid[]) OR $1::oid[] = '{}')"
-	"        AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock')"
-	"        AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))";
 
 static void
 check_answer(bool holds)
@@ -183,40 +166,4 @@ log_end_flushed(const Source *source)
 		(void) ask_log_end(source, &flushed);
 	}
 	return end;
-}
-
-/* Waits until the transactions that have written to these tables, or with NIL to any, have ended. */
-void
-await_writers(const Source *source, const List *relids, const char *load_name)
-{
-	List *texts = NIL;
-	char *awaited = NULL; /* those that were open at the last look; later ones do not count */
-	long waited = 0;
-
-	foreach_oid (relid, relids)
-		texts = lappend(texts, psprintf("%u", relid));
-
-	char *tables = texts_to_literal(texts);
-	char *own = psprintf("%d %u", MyProcPid, GetTopTransactionIdIfAny());
-
-	for (long pause = 1;; pause = Min(2 * pause, LONGEST_PAUSE_MS))
-	{
-		char *writers = source_catalog_fact(source, writers_sql, TEXTS(tables, awaited, own));
-
-		if (writers == NULL)
-			return;
-		if (waited < QUIET_WAIT_MS && waited + pause >= QUIET_WAIT_MS)
-			load_report(NOTICE, load_name, ERRCODE_SUCCESSFUL_COMPLETION, "This can be cancelled.",
-						"waiting for transactions %s, which have written to %s, before it joins the slot",
-						writers, relids ? source->name : "the source's database");
-
-		/* Neither server could see a deadlock with our own remote session. */
-		if (waited < OWN_WRITES_PATIENCE_MS && waited + pause >= OWN_WRITES_PATIENCE_MS &&
-			may_have_written_remotely())
-			load_error(load_name, ERRCODE_LOCK_NOT_AVAILABLE, "Commit first, and then run the load.",
-					   "it may be waiting for what this transaction has written through a foreign table");
-		pause_for(pause);
-		waited += pause;
-		awaited = writers;
-	}
 }

@@ -28,6 +28,5 @@ extern uint64 snapshot_widen(const SourceSnapshot *snapshot, TransactionId xid);
 extern void log_end_ask_ahead(const Source *source);
 extern LogEnd log_end_flushed(const Source *source);
 extern XLogRecPtr log_end_now(const Source *source);
-extern void await_writers(const Source *source, const List *relids, const char *load_name);
 
 #endif

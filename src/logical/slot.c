@@ -10,7 +10,6 @@
 #include "access/xlog_internal.h"
 #include "common/hashfn.h"
 #include "foreign/foreign.h"
-#include "storage/proc.h"
 #include "utils/pg_lsn.h"
 
 #include "catalog/query.h"
@@ -18,12 +17,12 @@
 #include "logical/slot.h"
 #include "remote/query.h"
 #include "util/pause.h"
+#include "logical/open_writers.h"
 
 #define OLDEST_SERVER 110000 /* the first with pg_replication_slot_advance() */
 #define IN_USE_PATIENCE_MS 2000
 #define IN_USE_RETRY_MS 50
 #define OWN_WRITES_PATIENCE "3s"
-#define MAX_NAMED_BLOCKERS 5
 
 #define SYSTEM_SQL                                                                                           \
 	"(SELECT system_identifier || '/' || d.oid FROM pg_control_system(), pg_database d "                     \
@@ -78,25 +77,6 @@ enum
 	FIT_MAY_REPLICATE,
 	FIT_MAX_SLOTS,
 	FIT_SLOTS
-};
-
-/*
- * The transactions that have written, whether each could be a postgres_fdw session of ours, and whether the
- * server started at $1 with the identifier $2.
- */
-static const char *const writers_sql =
-	"SELECT transactionid, coalesce('process ' || pid, 'a prepared one'), "
-	"usename = session_user OR application_name = 'postgres_fdw', "
-	"(SELECT system_identifier::text FROM pg_control_system()) = $2 AND pg_postmaster_start_time() = $1::timestamptz "
-	"FROM pg_locks LEFT JOIN pg_stat_activity USING (pid) "
-	"WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock' AND granted ORDER BY pid";
-
-enum
-{
-	WRITER_XID,
-	WRITER_NAME,
-	WRITER_MAY_BE_OURS,
-	WRITER_IS_HERE
 };
 
 /* Converts a position in the log from its text form. NULL gives InvalidXLogRecPtr. */
@@ -239,82 +219,6 @@ slot_check_server(Remote *remote, bool needs_room, const char *load)
 			row[FIT_MAX_SLOTS]);
 }
 
-/* Returns the rows of writers_sql. */
-static List *
-open_writers(Remote *remote)
-{
-	return remote_query(remote, writers_sql,
-						TEXTS(datum_to_text(TimestampTzGetDatum(PgStartTime), TIMESTAMPTZOID),
-							  int_text((int64) GetSystemIdentifier())));
-}
-
-/*
- * Waits for the writers of a source in this very cluster. One of them may be waiting for our locks, and only
- * a wait in this process lets the server detect that deadlock. After a long wait there may be new ones.
- */
-static void
-await_writers_here(Remote *remote, const List *writers)
-{
-	while (writers)
-	{
-		TimestampTz start = GetCurrentTimestamp();
-
-		each (char *, writer, writers)
-			XactLockTableWait(DatumGetTransactionId(text_to_datum(writer[WRITER_XID], XIDOID)), NULL, NULL,
-							  XLTW_None);
-		writers = TimestampDifferenceExceeds(start, GetCurrentTimestamp(), DeadlockTimeout)
-					  ? open_writers(remote)
-					  : NIL;
-	}
-}
-
-/* Says which transactions a new slot will wait for, and refuses to wait for the caller's own. */
-static void
-announce_wait(Remote *remote, const List *writers, const char *load)
-{
-	List *names = NIL;
-	bool is_this_server = is_true(((char **) linitial(writers))[WRITER_IS_HERE]);
-
-	if (is_this_server && TransactionIdIsValid(GetTopTransactionIdIfAny()))
-		load_error(
-			load, ERRCODE_ACTIVE_SQL_TRANSACTION,
-			"Commit first, and then CALL delta_load.sync(). For a reload, set enable_reload before that.",
-			"its new replication slot would wait for this very transaction, which has written, since server "
-			"\"%s\" is in the same cluster",
-			remote_server_name(remote));
-	each (char *, writer, writers)
-		names =
-			add_text_once(names, list_length(names) < MAX_NAMED_BLOCKERS ? writer[WRITER_NAME] : "and more");
-	load_report(NOTICE, load, ERRCODE_SUCCESSFUL_COMPLETION,
-				"The wait holds nobody up on that server, and can be cancelled.",
-				"its new replication slot waits for the open transactions of server \"%s\" (%s)",
-				remote_server_name(remote), join_texts(names, ", "));
-	if (is_this_server)
-		await_writers_here(remote, writers);
-}
-
-/* Says whether this transaction may have written through postgres_fdw, and so have a session that waits for
- * it. */
-bool
-may_have_written_remotely(void)
-{
-	const char *sql =
-		"SELECT 1 FROM pg_locks JOIN pg_foreign_table ON ftrelid = relation WHERE pid = pg_backend_pid() "
-		"AND mode IN ('RowShareLock', 'RowExclusiveLock', 'AccessExclusiveLock')";
-
-	return catalog_query(sql, 0, NULL) != NIL;
-}
-
-/* Says whether one of the writers may be such a session. */
-static bool
-may_include_own_session(const List *writers)
-{
-	each (char *, writer, writers)
-		if (is_true(writer[WRITER_MAY_BE_OURS]))
-			return may_have_written_remotely();
-	return false;
-}
-
 /* Explains the lock timeout of a slot that may have waited for our own session of postgres_fdw. */
 static void
 explain_timeout(void *arg)
@@ -340,11 +244,7 @@ slot_create(Remote *remote, Oid server_id, const char *slot, const char *load)
 	remote_send_queued(remote);
 	slot_check_server(remote, true, load);
 
-	List *writers = open_writers(remote);
-
-	if (writers)
-		announce_wait(remote, writers, load);
-
+	bool may_wait_for_itself = announce_writers(remote, load);
 	Errand undo =
 		slot_drop_errand(login_prepare(server_id, GetUserId()), remote_server_name(remote), slot, NULL);
 
@@ -352,7 +252,7 @@ slot_create(Remote *remote, Oid server_id, const char *slot, const char *load)
 	errand_schedule(undo);
 
 	/* Neither server could see a deadlock with our own remote session, so then the wait has a limit. */
-	const char *lock_timeout = may_include_own_session(writers) ? OWN_WRITES_PATIENCE : "0";
+	const char *lock_timeout = may_wait_for_itself ? OWN_WRITES_PATIENCE : "0";
 
 	error_context_stack = &explanation;
 	(void) remote_query(remote,

@@ -32,7 +32,6 @@ extern char *slot_drop_hint(const char *slot);
 extern SlotView slot_view(Remote *remote, const char *slot, const char *load);
 extern SlotView slot_view_when_free(Remote *remote, const char *slot, const char *load);
 extern void slot_check_server(Remote *remote, bool needs_room, const char *load);
-extern bool may_have_written_remotely(void);
 extern void slot_create(Remote *remote, Oid server_id, const char *slot, const char *load);
 extern void slot_advance(Remote *remote, const char *slot, XLogRecPtr lsn);
 extern void slot_drop(Remote *remote, const char *slot);

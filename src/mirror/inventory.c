@@ -72,7 +72,7 @@ static const char *const parts_sql =
 
 /*
  * The CTE "publishing": what bears on whether the publication $6 serves a table. It need only change when the
- * verdict of logical/publication.c may, and stays the same when a partition is added that is like the others.
+ * verdict of logical/verdict.c may, and stays the same when a partition is added that is like the others.
  */
 static const char *const publishing_sql =
 	"publishing(relid, state) AS (SELECT top, md5(string_agg(DISTINCT concat_ws(' ', relreplident, relpersistence,"

@@ -9,7 +9,7 @@
 #include "delta_load.h"
 
 #include "catalog/query.h"
-#include "logical/publication.h"
+#include "logical/continuity.h"
 #include "source/xids.h"
 
 /* The items of a fingerprint. Each table's is an array literal of its own, and they are sorted by OID. */
@@ -84,7 +84,7 @@ follow_joined(Continuity *continuity, const Source *source, PublishedTable *tabl
 							 quote_literal_cstr(psprintf("{%s}", table->links)));
 
 	if (table->links[0] == '\0')
-		continuity->gap = psprintf("%s is not the table that was read before", table->name);
+		continuity->gap = psprintf(GAP_OTHER_TABLE, table->name);
 	else if (!may_have_row(source, table, "true"))
 		return;
 	else if (may_have_row(source, table, brought))
@@ -213,23 +213,20 @@ early_writers(const Published *publication, const Source *source)
 	return writers ? texts_to_literal(writers) : "";
 }
 
-/* Compares a publication, as the run's snapshot shows it, with a stored fingerprint. */
+/*
+ * Compares a publication with a stored fingerprint. The publication was described under the run's snapshot,
+ * and has no problem. After DDL this may ask the source about its rows.
+ */
 Continuity
 publication_continuity(const Published *publication, const Source *source, Past past)
 {
-	Continuity continuity = {.fingerprint = past.fingerprint};
-
-	if (publication->problem)
-	{
-		continuity.gap = psprintf("%s. %s", publication->problem, publication->remedy);
-		return continuity;
-	}
-
+	Continuity continuity = {0};
 	bool is_first = list_length(past.fingerprint) < AT_FIRST_TABLE;
 	char *writers =
 		is_first ? early_writers(publication, source) : list_nth(past.fingerprint, AT_EARLY_WRITERS);
 	char *key = join_texts(publication_key_numbers(publication, source), " ");
 
+	Assert(publication->problem == NULL);
 	continuity.fingerprint = list_make3(publication->stamp, key, writers);
 	each (PublishedTable, table, publication->tables)
 		continuity.fingerprint = lappend(continuity.fingerprint, table_item(table));
@@ -237,9 +234,9 @@ publication_continuity(const Published *publication, const Source *source, Past 
 		return continuity;
 
 	if (!same_text(publication->stamp, list_nth(past.fingerprint, AT_STAMP)))
-		continuity.gap = psprintf("publication \"%s\" was altered or made anew", publication->name);
+		continuity.gap = psprintf(GAP_OTHER_PUBLICATION, publication->name);
 	else if (!same_text(key, list_nth(past.fingerprint, AT_KEY)))
-		continuity.gap = psprintf("the replica identity of table %s was changed", source->name);
+		continuity.gap = psprintf(GAP_OTHER_IDENTITY, source->name);
 	else if (writers[0] && source_catalog_query(source, ended_sql, TEXTS(writers)) != NIL)
 		continuity.gap =
 			psprintf("a transaction that wrote to table %s before it was published has ended", source->name);

@@ -55,32 +55,11 @@ typedef struct OwnKey
 	bool is_needed; /* a delete has to come with them */
 } OwnKey;
 
-/* What a load knows of the time since it stored a fingerprint. */
-typedef struct Past
-{
-	List *fingerprint;  /* NIL in a first load or reload */
-	uint64 floor;       /* the xmin of a snapshot under which that fingerprint held, or 0 */
-	bool truncated;     /* the log shows a TRUNCATE of the source since */
-	bool takes_repeats; /* a row that is delivered again does no harm */
-} Past;
-
-/* Whether the log has all that happened to the source in that time. */
-typedef struct Continuity
-{
-	char *gap;         /* why changes may be missing from it, or NULL. A problem counts too. */
-	bool emptied;      /* rows may have gone without a trace, so keys have to be compared */
-	List *joined;      /* PublishedTable: those whose rows are all new, and may not all be in the log */
-	List *fingerprint; /* texts, to be stored with the position; they stay the same while nothing happens */
-} Continuity;
-
 /* The source need not be described yet for asking. `typed` is the option as the user gave it. */
 extern void publication_ask_ahead(const Source *source, const char *typed);
 extern Published *publication_describe(const Source *source, const char *typed);
 extern Published *publication_describe_for(const Source *source, const char *typed, OwnKey own);
 extern List *publication_key_numbers(const Published *publication, const Source *source);
 extern void publication_require(const Published *publication, const char *load_name);
-
-/* `publication` was described under the run's snapshot. After DDL this may ask the source about its rows. */
-extern Continuity publication_continuity(const Published *publication, const Source *source, Past past);
 
 #endif

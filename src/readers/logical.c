@@ -9,6 +9,7 @@
 #include "readers/key_sweep.h"
 #include "readers/logical.h"
 #include "readers/logical_window.h"
+#include "logical/continuity.h"
 
 static const Field log_fields[] = {
 	SWEPT_FIELDS,
@@ -229,11 +230,11 @@ lasting_gap(const Load *load, const Shard *shard, const Published *publication)
 	if (interest_goes_on(stored, wanted) && source->tracked_key)
 		return NULL;
 	if (stored && !same_text(stored->origin, wanted->origin))
-		return psprintf("%s is not the table that was read before", source->name);
+		return psprintf(GAP_OTHER_TABLE, source->name);
 	if (stored && !same_text(stored->stamp, wanted->stamp))
-		return psprintf("publication \"%s\" was altered or made anew", publication->name);
+		return psprintf(GAP_OTHER_PUBLICATION, publication->name);
 	if (stored && !same_texts(stored->key_numbers, wanted->key_numbers))
-		return psprintf("the replica identity of table %s was changed", source->name);
+		return psprintf(GAP_OTHER_IDENTITY, source->name);
 	return "the slot was not decoded for it all the time";
 }
 
@@ -269,13 +270,14 @@ logical_inspect(Reading *reading, Shard *shard)
 		load_error(load->name, ERRCODE_T_R_SERIALIZATION_FAILURE, "Run it again.",
 				   "it could not start, because %s", gap);
 	if (gap)
+	{
 		state_doubt(reading->state, gap);
 
-	/* A slot that still works is read for the other members, and so that it holds no WAL. */
-	if (gap && reading->sink->moves_position && window->feed->decoded_to != InvalidXLogRecPtr)
-		(void) decode_to_snapshot(window->feed, source, NULL);
-	if (gap)
+		/* A slot that still works is read for the other members, and so that it holds no WAL. */
+		if (reading->sink->moves_position && window->feed->decoded_to != InvalidXLogRecPtr)
+			(void) decode_to_snapshot(window->feed, source, NULL);
 		return;
+	}
 	check_logged_key(load, source);
 	fill_window(window, source);
 

@@ -14,7 +14,6 @@ typedef struct Supervisor
 	void (*explain_error)(ErrorData *error);
 } Supervisor;
 
-extern void record_failure(int32 load_id, TimestampTz started_at, const char *message);
 extern ErrorData *sync_batches(int32 load_id, const Supervisor *supervisor, bool in_routine);
 extern ErrorData *sync_prelude(const char *group, const Supervisor *supervisor, void (*action)(void *),
 							   void *arg);

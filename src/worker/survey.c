@@ -19,11 +19,11 @@
 #include "catalog/group.h"
 #include "catalog/lock.h"
 #include "mirror/mirror.h"
-#include "run/sync.h"
 #include "worker/handover.h"
 #include "worker/pool.h"
 #include "worker/process.h"
 #include "worker/survey.h"
+#include "run/failure.h"
 
 #define CHANNEL_BYTES 65536
 /* Keeps a script that defines a thousand loads from causing a thousand surveys. */

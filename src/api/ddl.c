@@ -35,6 +35,7 @@
 #include "run/registry.h"
 #include "util/inheritance.h"
 #include "util/housekeeping.h"
+#include "catalog/announcement.h"
 
 PG_FUNCTION_INFO_V1(delta_load_watch_ddl);
 
@@ -226,23 +227,6 @@ forget_tracking_table(int32 load_id)
 	record_save(&definition_type, def);
 }
 
-static bool
-has_announcements(Oid relid)
-{
-	Relation table = catalog_open("announcement", AccessShareLock);
-	ScanKeyData key;
-
-	ScanKeyInit(&key, get_attnum(RelationGetRelid(table), "source"), BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(relid));
-
-	SysScanDesc scan = systable_beginscan(table, catalog_relid("announcement_source"), true, NULL, 1, &key);
-	bool found = systable_getnext(scan) != NULL;
-
-	systable_endscan(scan);
-	table_close(table, AccessShareLock);
-	return found;
-}
-
 /* Drops the captures and the announcements of a dropped table, and its loads unless they go by name. */
 static void
 follow_drop(const Event *event)
@@ -264,9 +248,7 @@ follow_drop(const Event *event)
 	}
 	each (Capture, capture, captures_on(event->relid))
 		capture_stop(capture);
-	if (has_announcements(event->relid))
-		catalog_query("DELETE FROM delta_load.announcement WHERE source = $1::oid",
-					  TEXTS(int_text(event->relid)));
+	forget_announcements(event->relid);
 }
 
 /* Deals with a table that has become a partition or child, or has ceased to be one. */

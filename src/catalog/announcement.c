@@ -4,6 +4,9 @@
  */
 #include "delta_load.h"
 
+#include "access/genam.h"
+#include "utils/fmgroids.h"
+
 #include "catalog/announcement.h"
 #include "catalog/lock.h"
 #include "catalog/query.h"
@@ -70,4 +73,30 @@ may_announce(Oid source)
 	return pg_class_aclcheck(source, GetUserId(), ACL_INSERT) == ACLCHECK_OK ||
 		   owns_relation(source, GetUserId()) ||
 		   pg_attribute_aclcheck_all(source, GetUserId(), ACL_INSERT, ACLMASK_ANY) == ACLCHECK_OK;
+}
+
+static bool
+has_announcements(Oid relid)
+{
+	Relation table = catalog_open("announcement", AccessShareLock);
+	ScanKeyData key;
+
+	ScanKeyInit(&key, get_attnum(RelationGetRelid(table), "source"), BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(relid));
+
+	SysScanDesc scan = systable_beginscan(table, catalog_relid("announcement_source"), true, NULL, 1, &key);
+	bool found = systable_getnext(scan) != NULL;
+
+	systable_endscan(scan);
+	table_close(table, AccessShareLock);
+	return found;
+}
+
+/* Deletes the announcements of a dropped table. Every DROP TABLE calls this, so it first looks without SQL.
+ */
+void
+forget_announcements(Oid source)
+{
+	if (has_announcements(source))
+		catalog_query("DELETE FROM delta_load.announcement WHERE source = $1::oid", TEXTS(int_text(source)));
 }

@@ -7,5 +7,6 @@
 extern void announce_batch(Oid source, const char *column, const char *id);
 extern void copy_announcements(const Definition *def);
 extern bool may_announce(Oid source);
+extern void forget_announcements(Oid source);
 
 #endif

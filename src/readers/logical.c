@@ -294,7 +294,7 @@ logical_inspect(Reading *reading, Shard *shard)
 				"the log lacks the key of a change to %s, whose replica identity or publication was changed",
 				source->name));
 	each (PublishedTable, table, continuity.joined)
-		window_add_table(window, load, source, table->relid);
+		window_add_table(window, source, table->relid);
 	position->published = continuity.fingerprint;
 	shard->position->emptied |= window->truncated || continuity.emptied;
 }

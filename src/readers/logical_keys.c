@@ -128,12 +128,6 @@ keys_begin(const Netting *netting, bool may_be_split)
 	return keys;
 }
 
-bool
-keys_can_be_split(const KeyList *keys)
-{
-	return keys->is_exact;
-}
-
 static void
 put_change(KeyList *keys, const KeyChange *change, bool is_left_out)
 {

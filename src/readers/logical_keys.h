@@ -11,7 +11,6 @@
 typedef struct KeyList KeyList;
 
 extern KeyList *keys_begin(const Netting *netting, bool may_be_split);
-extern bool keys_can_be_split(const KeyList *keys);
 extern void keys_add(const KeyChange *change, void *list);
 extern void keys_leave_out(const KeyChange *change, void *list);
 extern bool keys_are_left(KeyList *keys);

@@ -62,7 +62,7 @@ queue_row(Row row, void *arg)
  * snapshot that did not show yet whose it is. Keys that the log has too are netted with those.
  */
 void
-window_add_table(LogWindow *window, const Load *load, const Source *source, Oid relid)
+window_add_table(LogWindow *window, const Source *source, Oid relid)
 {
 	TableKeys table = {window, queue_writer(window->queue, false), list_length(source->tracked_key)};
 	List *columns = NIL;

@@ -28,7 +28,7 @@ typedef struct LogWindow
 #define log_window(shard) ((LogWindow *) (shard)->plan)
 
 extern void window_sum_up(LogWindow *window);
-extern void window_add_table(LogWindow *window, const Load *load, const Source *source, Oid relid);
+extern void window_add_table(LogWindow *window, const Source *source, Oid relid);
 extern void logical_read(Reading *reading, Shard *shard);
 extern void window_list_changes(const LogWindow *window, const Load *load, const Source *source,
 								RowCallback on_row, void *arg);

@@ -23,7 +23,6 @@ typedef struct Fact
 typedef struct Impact
 {
 	Oid table;
-	bool only;
 	List *facts;       /* Fact */
 	Bitmapset *nulled; /* the range table entries for which an outer join has put NULLs in these rows */
 	List *not_null;    /* the values that cannot be NULL if any row changes */

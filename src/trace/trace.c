@@ -22,7 +22,6 @@
 typedef struct Use
 {
 	Oid table;
-	bool only;
 	bool followed;
 	List *pairings; /* Pairing */
 } Use;
@@ -128,7 +127,6 @@ absorb(Use *wide, const Use *narrow)
 		return false;
 	each (Pairing, own, wide->pairings)
 		own->null_matters |= ((Pairing *) list_nth(matches, index_of(own)))->null_matters;
-	wide->only &= narrow->only;
 	return true;
 }
 
@@ -175,7 +173,7 @@ make_trace(const Use *use, const char *alias)
 {
 	Trace *trace = palloc(sizeof(Trace));
 
-	*trace = (Trace){.table = use->table, .only = use->only, .followed = use->followed};
+	*trace = (Trace){.table = use->table, .followed = use->followed};
 	each (Pairing, pairing, use->pairings)
 	{
 		TracedColumn *column = palloc(sizeof(TracedColumn));
@@ -249,7 +247,6 @@ trace_view(const TraceRequest *request)
 				impact->lookup = NULL;
 		uses = add_use(
 			uses, (Use){.table = impact->table,
-						.only = impact->only,
 						.pairings = pairings_for_impact(request, impact, view_columns, findings.one_row)});
 	}
 	each (Use, use, uses)

@@ -31,7 +31,6 @@ typedef struct TracedColumn
 typedef struct Trace
 {
 	Oid table;
-	bool only;      /* the view leaves out the table's inheritance children */
 	bool followed;  /* it comes from the option `follow` */
 	List *captured; /* the names of the table's columns that the expressions read */
 	List *columns;  /* TracedColumn */

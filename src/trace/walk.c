@@ -231,7 +231,7 @@ first_impact(const RangeTblEntry *entry, int number)
 	Relation table = relation_open(entry->relid, AccessShareLock);
 	Impact *impact = palloc(sizeof(Impact));
 
-	*impact = (Impact){.table = entry->relid, .only = !entry->inh};
+	*impact = (Impact){.table = entry->relid};
 	for (int i = 0; i < RelationGetNumberOfAttributes(table); i++)
 	{
 		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(table), i);

@@ -14,7 +14,7 @@
 #include "source/premises.h"
 
 /* Returns the column that an option names, or raises an error. `place` says where the columns are. */
-Column *
+static Column *
 require_column(const Load *load, const List *columns, const char *name, const char *option, const char *place)
 {
 	Column *column = match_column(columns, name, load->name, option);

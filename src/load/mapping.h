@@ -4,8 +4,6 @@
 
 #include "load/load.h"
 
-extern Column *require_column(const Load *load, const List *columns, const char *name, const char *option,
-							  const char *place);
 extern Column *source_column(const Load *load, const char *name, const char *option);
 extern List *managed_columns(const Load *load);
 extern void load_map(Load *load, const struct Reader *reader, const struct Writer *writer);

@@ -40,7 +40,7 @@ options_of(const Definition *def)
 		list_make2(def->schedule, def->publication));
 }
 
-char *
+static char *
 member_load_name(const Mirror *mirror, const Member *member)
 {
 	return psprintf("%s.%s", mirror->name, member->table_name);

@@ -17,7 +17,6 @@ typedef struct Pairing
 	bool added_labels; /* an enum of the target has gained a label */
 } Pairing;
 
-extern char *member_load_name(const Mirror *mirror, const Member *member);
 extern bool target_is_disposable(const Pairing *pairing);
 extern void require_run(Pairing *pairing);
 extern void load_create(Pairing *pairing);

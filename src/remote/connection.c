@@ -68,7 +68,7 @@ abandon(Remote *remote)
 }
 
 /* Commits the remote transaction, if one is open, and keeps or closes the connection. */
-void
+static void
 remote_close(Remote *remote)
 {
 	if (remote->conn == NULL)

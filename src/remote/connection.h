@@ -25,7 +25,6 @@ typedef struct Meanwhile
 } Meanwhile;
 
 extern const char *remote_server_name(const Remote *remote);
-extern void remote_close(Remote *remote);
 extern void remotes_close_since(SubTransactionId first);
 extern bool remote_wait(Remote *remote, int socket_events, long timeout_ms);
 extern void remote_note_idle_timeout(Remote *remote, const struct pg_result *message);

@@ -7,7 +7,7 @@
  * Could the values of a row have caused the error? A trigger may raise any code that it has made up, so this
  * lists the classes that speak of the connection, the transaction, the statement, the schema or the server.
  */
-bool
+static bool
 is_fault_of_row(const ErrorData *error)
 {
 	static const char *const other_classes[] = {"03", "08", "0A", "0B", "0F", "0L", "0P", "0Z", "24", "25",

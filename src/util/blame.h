@@ -2,7 +2,6 @@
 #ifndef DELTA_LOAD_UTIL_BLAME_H
 #define DELTA_LOAD_UTIL_BLAME_H
 
-extern bool is_fault_of_row(const ErrorData *error);
 extern ErrorData *try_with_rows(void (*action)(void *), void *arg);
 extern char *error_text(const ErrorData *error);
 

@@ -128,13 +128,12 @@ static List *
 tracked_tables_emptied_by(Oid relid)
 {
 	List *tracked = NIL;
-	ListCell *cell;
 
 	if (!catalog_has("capture_source_key"))
 		return NIL;
-	foreach (cell, list_delete_first(with_ancestors(relid)))
-		if (captures_on(lfirst_oid(cell)))
-			tracked = lappend_oid(tracked, lfirst_oid(cell));
+	foreach_oid (ancestor, list_delete_first(with_ancestors(relid)))
+		if (captures_on(ancestor))
+			tracked = lappend_oid(tracked, ancestor);
 	return tracked && may_have_rows(relid) ? tracked : NIL;
 }
 
@@ -204,11 +203,10 @@ static List *
 captures_of(const List *relids)
 {
 	List *captures = NIL;
-	ListCell *cell;
 
-	foreach (cell, relids)
-		if (get_rel_name(lfirst_oid(cell)))
-			captures = list_concat(captures, captures_on(lfirst_oid(cell)));
+	foreach_oid (relid, relids)
+		if (get_rel_name(relid))
+			captures = list_concat(captures, captures_on(relid));
 	return captures;
 }
 
@@ -255,20 +253,18 @@ follow_drop(const Event *event)
 static void
 follow_parent(const Event *event)
 {
-	ListCell *cell;
-
 	if (get_rel_name(event->relid) == NULL)
 		return;
-	foreach (cell, with_descendants(event->relid))
-		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
-			follow_foreign_table(lfirst_oid(cell), event->other, false);
+	foreach_oid (member, with_descendants(event->relid))
+		if (get_rel_relkind(member) == RELKIND_FOREIGN_TABLE)
+			follow_foreign_table(member, event->other, false);
 	each (Capture, capture, captures_of(with_ancestors(event->other)))
 	{
 		bool joined = list_member_oid(with_ancestors(event->relid), capture->source);
 
-		foreach (cell, find_all_inheritors(event->relid, ShareLock, NULL))
+		foreach_oid (member, find_all_inheritors(event->relid, ShareLock, NULL))
 		{
-			Relation table = relation_open(lfirst_oid(cell), NoLock);
+			Relation table = relation_open(member, NoLock);
 
 			if (table->rd_rel->relkind == RELKIND_RELATION)
 				capture_all_rows(capture, table, joined ? OP_INSERT : OP_DELETE);
@@ -310,11 +306,10 @@ static List *
 loads_over(Oid relid)
 {
 	List *loads = NIL;
-	ListCell *cell;
 
-	foreach (cell, with_ancestors(relid))
-		each (Definition, def, definitions_using(lfirst_oid(cell)))
-			if (def->source == lfirst_oid(cell))
+	foreach_oid (ancestor, with_ancestors(relid))
+		each (Definition, def, definitions_using(ancestor))
+			if (def->source == ancestor)
 				loads = lappend(loads, def);
 	return loads;
 }
@@ -323,10 +318,8 @@ loads_over(Oid relid)
 static bool
 holds_source_rows(Oid relid)
 {
-	ListCell *cell;
-
-	foreach (cell, with_descendants(relid))
-		if (captures_of(with_ancestors(lfirst_oid(cell))) || loads_over(lfirst_oid(cell)))
+	foreach_oid (member, with_descendants(relid))
+		if (captures_of(with_ancestors(member)) || loads_over(member))
 			return true;
 	return false;
 }

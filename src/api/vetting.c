@@ -82,17 +82,15 @@ warn_of_cascades(const Load *load)
 static void
 check_foreign_target(const Load *load)
 {
-	ListCell *cell;
-
 	if (load->writer->one_row_per_key == KEEP_LAST_ROW)
 		return;
-	foreach (cell, relations_behind(list_make1_oid(load->def->target), false))
-		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
+	foreach_oid (relid, relations_behind(list_make1_oid(load->def->target), false))
+		if (get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE)
 			load_error(
 				load->name, ERRCODE_FEATURE_NOT_SUPPORTED,
 				"A foreign table cannot commit together with the position. Use write_mode merge or replace, where a repeat is harmless.",
 				"write_mode %s could write rows twice to foreign table %s", load->def->write_mode,
-				relation_label(lfirst_oid(cell)));
+				relation_label(relid));
 }
 
 /* Refuses a target with a unique index that allows only one version of a key. */
@@ -100,11 +98,10 @@ static void
 check_room_for_versions(const Load *load, Relation target)
 {
 	List *key = column_names(columns_at(load->map.stored, load->map.key));
-	ListCell *cell;
 
-	foreach (cell, RelationGetIndexList(target))
+	foreach_oid (index_id, RelationGetIndexList(target))
 	{
-		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+		Relation index = index_open(index_id, AccessShareLock);
 		bool only_key = index->rd_index->indisunique && RelationGetIndexPredicate(index) == NIL;
 
 		for (int i = 0; i < IndexRelationGetNumberOfKeyAttributes(index) && only_key; i++)

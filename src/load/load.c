@@ -81,17 +81,16 @@ shard_relids(Oid source)
 {
 	List *leaves = NIL;
 	bool any_foreign = false;
-	ListCell *cell;
 
 	if (get_rel_relkind(source) != RELKIND_PARTITIONED_TABLE)
 		return NIL;
-	foreach (cell, find_all_inheritors(source, AccessShareLock, NULL))
+	foreach_oid (relid, find_all_inheritors(source, AccessShareLock, NULL))
 	{
-		char kind = get_rel_relkind(lfirst_oid(cell));
+		char kind = get_rel_relkind(relid);
 
 		any_foreign |= kind == RELKIND_FOREIGN_TABLE;
 		if (kind != RELKIND_PARTITIONED_TABLE)
-			leaves = lappend_oid(leaves, lfirst_oid(cell));
+			leaves = lappend_oid(leaves, relid);
 	}
 	return any_foreign ? leaves : NIL;
 }
@@ -157,7 +156,6 @@ Load *
 load_open_source(Definition *def, Connections *connections)
 {
 	Load *load = palloc0(sizeof(Load));
-	ListCell *cell;
 
 	load->def = def;
 	load->name = def->name;
@@ -176,9 +174,9 @@ load_open_source(Definition *def, Connections *connections)
 		relids = list_make1_oid(def->source);
 
 	/* A delta expression is written for this server, so its rows have to come through the wrapper. */
-	foreach (cell, relids)
-		load->source.shards = lappend(load->source.shards,
-									  load_describe(load, lfirst_oid(cell), def->delta_expression == NULL));
+	foreach_oid (relid, relids)
+		load->source.shards =
+			lappend(load->source.shards, load_describe(load, relid, def->delta_expression == NULL));
 
 	/* For a load that is not stored yet, such a column is a mistake in the foreign table. */
 	if (ItemPointerIsValid(&def->stored.tid))

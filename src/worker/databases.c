@@ -182,7 +182,6 @@ databases_refresh(void)
 	HASH_SEQ_STATUS scan;
 	Database *database;
 	List *existing = NIL;
-	ListCell *cell;
 
 	if (databases == NULL)
 		databases = hash_create("delta_load databases", 16, &control, HASH_ELEM | HASH_BLOBS);
@@ -194,9 +193,9 @@ databases_refresh(void)
 	board->changes = 0;
 	board_unlock();
 
-	foreach (cell, read_pg_database(&existing))
-		if (board_serves(news, lfirst_oid(cell)))
-			list_database(lfirst_oid(cell), news->changes > MAX_CHANGED_DATABASES);
+	foreach_oid (id, read_pg_database(&existing))
+		if (board_serves(news, id))
+			list_database(id, news->changes > MAX_CHANGED_DATABASES);
 	hash_seq_init(&scan, databases);
 	while ((database = hash_seq_search(&scan)) != NULL)
 	{
@@ -267,11 +266,10 @@ void
 databases_watch(void)
 {
 	List *watched = list_copy(off_limits);
-	ListCell *cell;
 
-	foreach (cell, pool_databases())
-		if (database_find(lfirst_oid(cell)))
-			watched = list_append_unique_ptr(watched, database_find(lfirst_oid(cell)));
+	foreach_oid (id, pool_databases())
+		if (database_find(id))
+			watched = list_append_unique_ptr(watched, database_find(id));
 	each (Database, database, watched)
 		database_is_usable(database);
 }

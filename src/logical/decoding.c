@@ -183,6 +183,26 @@ with_stamp(const List *interests, const char *stamp)
 	return found;
 }
 
+/* Has the stream pass an interest's changes to `writer`. `relids` is the interest's row of routes_sql. */
+static void
+route_tables(Stream *stream, const Interest *interest, const List *relids, QueueWriter *writer)
+{
+	each (char, item, relids)
+	{
+		if (item == NULL)
+			continue;
+
+		bool is_above = item[0] == '^';
+		Oid relid = atooid(is_above ? item + 1 : item);
+		bool is_source = !is_above && relid == interest_table(interest);
+
+		/* A change that is logged under a table above may be any partition's, so it is routed without a key.
+		 */
+		stream_route(stream, relid, is_above ? NIL : interest->key_names,
+					 is_source ? interest->key_numbers : NIL, (XLogRecPtr) interest->queued_to, writer);
+	}
+}
+
 /* Peeks for interests that have the same publication. `routes` is the answer to routes_sql. */
 static void
 peek_publication(Stream *stream, const Feed *feed, const Source *source, const List *interests,
@@ -196,15 +216,7 @@ peek_publication(Stream *stream, const Feed *feed, const Source *source, const L
 		KeyQueue queue = {interest->load_id, interest->shard, request->unstored};
 
 		writers = lappend(writers, queue_writer(queue, false));
-
-		/* A change in the name of a table above may be that of any partition, so it is routed without a key.
-		 */
-		each (char, relid, answer_for(routes, interest_table(interest)))
-			if (relid)
-				stream_route(stream, atooid(relid + (relid[0] == '^')),
-							 relid[0] == '^' ? NIL : interest->key_names,
-							 atooid(relid) == interest_table(interest) ? interest->key_numbers : NIL,
-							 (XLogRecPtr) interest->queued_to, llast(writers));
+		route_tables(stream, interest, answer_for(routes, interest_table(interest)), llast(writers));
 	}
 	stream->encoding = pg_valid_server_encoding(encoding ? encoding : "");
 	if (stream->encoding < 0)

@@ -221,15 +221,16 @@ logical_read(Reading *reading, Shard *shard)
 			return;
 	}
 	if (reading->sink->explanation)
-		explain_window(reading, shard, &netting);
-	else if (!queue_has_netted(window->queue))
 	{
-		if (window->changes > 0)
-			read_window(reading, shard, &netting);
+		explain_window(reading, shard, &netting);
+		return;
 	}
-	else if (reading->outline.limited)
+
+	bool has_netted = queue_has_netted(window->queue);
+
+	if (has_netted && reading->outline.limited)
 		read_netted(reading, shard, &netting);
-	else
+	else if (has_netted || window->changes > 0)
 		read_window(reading, shard, &netting);
 }
 

@@ -122,8 +122,10 @@ may_have_rows(Oid relid)
 	return search.found;
 }
 
-/* Returns the tracked tables that lose rows when this table is dropped. It reads the table only if there are
- * any. */
+/*
+ * Returns the tracked tables that lose rows when this table is dropped. It reads the table only if there are
+ * any.
+ */
 static List *
 tracked_tables_emptied_by(Oid relid)
 {

@@ -4,7 +4,8 @@
 
 #include "catalog/state.h"
 
-/* What a user says about a load, beside its Definition. Its tables may not exist yet, so they come by name.
+/*
+ * What a user says about a load, beside its Definition. Its tables may not exist yet, so they come by name.
  */
 typedef struct Request
 {

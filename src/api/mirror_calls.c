@@ -77,7 +77,8 @@ patterns_arg(FunctionCallInfo fcinfo, int number, const Mirror *mirror, const ch
 	return patterns;
 }
 
-/* Checks the options that the loads will get, as far as that needs no table, and normalizes their spelling.
+/*
+ * Checks the options that the loads will get, as far as that needs no table, and normalizes their spelling.
  */
 static void
 check_options(Mirror *mirror)

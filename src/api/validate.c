@@ -1,4 +1,5 @@
-/* Completing and checking a new or edited definition, and creating its tables. It runs as the load's owner.
+/*
+ * Completing and checking a new or edited definition, and creating its tables. It runs as the load's owner.
  */
 #include "delta_load.h"
 
@@ -101,8 +102,10 @@ start_expressions(const Load *load, const char *option, const List *columns)
 			psprintf("SELECT %s FROM %s", join_texts(expressions, ", "), sql_relation(load->def->source)));
 }
 
-/* Starts the executor on the users' expressions without reading a row, which checks the rights that they
- * need. */
+/*
+ * Starts the executor on the users' expressions without reading a row, which checks the rights that they
+ * need.
+ */
 static void
 check_expression_rights(const Load *load)
 {

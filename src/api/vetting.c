@@ -235,7 +235,8 @@ notice_single_batch(const Load *load)
 			"batch_size has no effect, because foreign key \"%s\" leads from the target back to itself", key);
 }
 
-/* Points out batches that will be slow, unless an edit leaves them as they were. The reader has been set up.
+/*
+ * Points out batches that will be slow, unless an edit leaves them as they were. The reader has been set up.
  */
 void
 batches_check(const Load *load)

@@ -100,7 +100,8 @@ remote_key_rows(const Source *source, Asker ask)
 	return ask(source, "SELECT delta_load.capture_key($1::regclass)", TEXTS(source->name));
 }
 
-/* Asks a remote source ahead what tracked_key() will ask. If it lacks the extension, nobody sees the error.
+/*
+ * Asks a remote source ahead what tracked_key() will ask. If it lacks the extension, nobody sees the error.
  */
 void
 tracked_key_ask_ahead(const Source *source)

@@ -30,7 +30,9 @@ recorded_columns(const Capture *capture)
 	return names;
 }
 
-/* Returns a column to stand in for vacant slots. One that is recorded anyway is best, and then a small one.
+/*
+ * Returns a column to stand in for vacant slots. It prefers one that is recorded anyway, and else a small
+ * one.
  */
 static char *
 stand_in_column(const Capture *watch)

@@ -215,7 +215,8 @@ leave_all_but(const char *reader_id, const List *kept)
 			sources = lappend_oid(sources, capture->source);
 	list_sort(sources, list_oid_cmp);
 
-	/* Whoever defines a load holds its tables as it waits for LOCK_CAPTURE, so the tables are locked first.
+	/*
+	 * Whoever defines a load holds its tables as it waits for LOCK_CAPTURE, so the tables are locked first.
 	 */
 	lock_ending_captures(reader_id, sources);
 	foreach_oid (source, sources)

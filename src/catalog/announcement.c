@@ -92,7 +92,8 @@ has_announcements(Oid relid)
 	return found;
 }
 
-/* Deletes the announcements of a dropped table. Every DROP TABLE calls this, so it first looks without SQL.
+/*
+ * Deletes the announcements of a dropped table. Every DROP TABLE calls this, so it first looks without SQL.
  */
 void
 forget_announcements(Oid source)

@@ -12,9 +12,8 @@ typedef enum LockKind
 	LOCK_TRIM,           /* exclusive: deleting from a shadow table */
 	LOCK_CAPTURE,        /* exclusive: starting or stopping the capture of a source */
 	LOCK_RUNNING, /* shared, and in the way of nobody: shows a process that it is inside a run of a load */
-	LOCK_NAME, /* exclusive: giving a name to a load or a group, or changing who is in the group; by its hash
-				*/
-	LOCK_FEED, /* exclusive: using a replication slot, or changing who reads it */
+	LOCK_NAME,    /* exclusive, by the name's hash: naming a load or group, or changing its members */
+	LOCK_FEED,    /* exclusive: using a replication slot, or changing who reads it */
 } LockKind;
 
 extern bool catalog_lock(LockKind kind, uint32 id, LOCKMODE mode, bool wait);

@@ -16,7 +16,8 @@
 
 #define ASIDE(load_id) (-(load_id))
 
-/* Identifies a table with its files, so that one which was emptied or rewritten meanwhile counts as another.
+/*
+ * Identifies a table with its files, so that one which was emptied or rewritten meanwhile counts as another.
  */
 static char *
 table_identity(Oid relid)

@@ -17,7 +17,8 @@ static const char *const links_sql =
 	"FROM pg_constraint k JOIN written child ON child.relid = conrelid JOIN written parent ON parent.relid = confrelid "
 	"WHERE contype = 'f' ORDER BY 2, 1, conname";
 
-/* Goes up from a partition's copy of a key to the one that was declared. Returns false if it has just gone.
+/*
+ * Goes up from a partition's copy of a key to the one that was declared. Returns false if it has just gone.
  */
 static bool
 find_declared(Link *link)

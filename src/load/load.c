@@ -118,8 +118,10 @@ hide_dropped_remote_columns(Load *load)
 	load->source.columns = present;
 }
 
-/* Describes a relation that the load reads. With `directly`, a postgres_fdw table gets a connection of our
- * own. */
+/*
+ * Describes a relation that the load reads. With `directly`, a postgres_fdw table gets a connection of our
+ * own.
+ */
 Source *
 load_describe(Load *load, Oid relid, bool directly)
 {

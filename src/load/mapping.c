@@ -126,8 +126,10 @@ load_map(Load *load, const struct Reader *reader, const struct Writer *writer)
 		if (source->remote && load->map.filter && load->policy.filters_at_source)
 			remote_ship_filter(source, load->source.alias, load->map.filter->sql);
 
-	/* Rows are written in the order of the delta value, unless order_by is given. Batches keep their order
-	 * even then. */
+	/*
+	 * Rows are written in the order of the delta value, unless order_by is given. Batches keep their order
+	 * even then.
+	 */
 	if (def->order_by == NULL || load->policy.has_batch_ids)
 		each (Column, part, load->map.value)
 		{

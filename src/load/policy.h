@@ -17,8 +17,7 @@ typedef struct Policy
 	bool compares_keys;      /* every run finds the deletes by comparing all keys */
 	bool finds_absent_keys;  /* a run compares the keys when the reader has noticed that rows went */
 	bool remembers_keys;     /* ...with a list of those that it has delivered, for want of a target */
-	bool matches_whole_rows; /* there is no key, so it compares the rows then, and the target is a plain copy
-							  */
+	bool matches_whole_rows; /* ...or, if the target is a plain copy without a key, compares whole rows */
 	bool filters_at_source;  /* the reader need not see the rows that have left the filter */
 	bool keeps_periods;      /* the target's versions have the periods of the source's own history */
 

@@ -49,7 +49,8 @@ typedef struct Reader
 	/* Checks, warns and sets up, when the load is defined or edited. */
 	void (*define)(Load *load);
 
-	/* Gives a notice if each batch of this shard would cost as much as all of them, when batch_size is set.
+	/*
+	 * Gives a notice if each batch of this shard would cost as much as all of them, when batch_size is set.
 	 */
 	void (*check_batches)(const Load *load, const Source *source);
 
@@ -69,7 +70,8 @@ typedef struct Reader
 	/* Moving: does work whose locks should not last through a reload. Returns whether there was any. */
 	bool (*mend)(const Load *load);
 
-	/* Sets up the shard's plan, and asks a remote source ahead what the next callbacks will. It awaits none.
+	/*
+	 * Sets up the shard's plan, and asks a remote source ahead what the next callbacks will. It awaits none.
 	 */
 	void (*plan)(struct Reading *reading, struct Shard *shard);
 

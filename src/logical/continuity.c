@@ -129,7 +129,9 @@ follow_rewritten(Continuity *continuity, const Source *source, const PublishedTa
 		!may_have_row(source, table, sql_as_old_as("pg_class", "oid", table)))
 		return;
 
-	/* The rows that follow a TRUNCATE in its transaction look the same. Either way all are new, and are read.
+	/*
+	 * Rows that were written after a TRUNCATE, in its transaction, look like those of a rewrite. In both
+	 * cases all rows are new, so the whole table is read.
 	 */
 	if ((past.truncated && table->links[0] == '\0') ||
 		((past.truncated || may_be_converted) && past.takes_repeats))

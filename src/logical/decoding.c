@@ -14,8 +14,10 @@
 #include "source/copy.h"
 #include "logical/open_writers.h"
 
-/* sync decodes a backlog of more WAL than this in steps, each of which ends at the commit after so many
- * messages. */
+/*
+ * sync() decodes a backlog larger than LARGE_BACKLOG_BYTES in steps. A step ends at the first commit after
+ * STEP_MESSAGES messages.
+ */
 #define LARGE_BACKLOG_BYTES (UINT64CONST(256) * 1024 * 1024)
 #define STEP_MESSAGES 1000000
 
@@ -25,7 +27,7 @@ typedef struct Decoding
 	bool has_tried_step;
 	bool has_asked;           /* the questions for the next snapshot are queued */
 	SourceSnapshot *snapshot; /* up to which all is decoded; NULL if that is still to do */
-	bool has_awaited_all;     /* `resume_at` has been set since that was last done */
+	bool has_awaited_all;     /* `resume_at` has been set since the last decode_to_snapshot() */
 	List *new_stamps;         /* of the publications that may be unable to decode the log before... */
 	XLogRecPtr resume_at;     /* ...this place, which the feed does not pass in this transaction */
 	List *new_tables;         /* OIDs of the tables that have joined with those publications */
@@ -196,7 +198,8 @@ route_tables(Stream *stream, const Interest *interest, const List *relids, Queue
 		Oid relid = atooid(is_above ? item + 1 : item);
 		bool is_source = !is_above && relid == interest_table(interest);
 
-		/* A change that is logged under a table above may be any partition's, so it is routed without a key.
+		/*
+		 * A change that is logged under a table above may be any partition's, so it is routed without a key.
 		 */
 		stream_route(stream, relid, is_above ? NIL : interest->key_names,
 					 is_source ? interest->key_numbers : NIL, (XLogRecPtr) interest->queued_to, writer);

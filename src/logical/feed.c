@@ -150,7 +150,8 @@ same_cluster(const char *a, const char *b)
 	return a && b && strncmp(a, b, strcspn(a, "/") + 1) == 0;
 }
 
-/* Drops a slot that is not on record: a crashed run has made it, or the server has led elsewhere for a while.
+/*
+ * Drops a slot that is not on record: a crashed run has made it, or the server has led elsewhere for a while.
  */
 static void
 drop_stray_slot(const Feed *feed, const char *token, const char *load)
@@ -333,7 +334,8 @@ feed_close(Feed *feed)
 		catalog_unlock(LOCK_FEED, feed->row->feed_id, ExclusiveLock);
 }
 
-/* Makes a missing slot before the run has written anything, if a first load or a reload is going to need it.
+/*
+ * Makes a missing slot before the run has written anything, if a first load or a reload is going to need it.
  */
 void
 feed_mend(const Definition *def, const Source *source)
@@ -455,7 +457,9 @@ catch_up(Remote *remote, int32 feed_id, const char *load)
 		record_save(&feed_type, row);
 }
 
-/* Says whether this transaction has yet to take the feed's lock. Its members need only one call between them.
+/*
+ * Says whether this transaction has yet to take the feed's lock. If it has the lock, it has already dealt
+ * with the feed for another member.
  */
 static bool
 is_untouched(const FeedMember *member)

@@ -145,7 +145,8 @@ create_feed(const Definition *def, Oid server)
 	return row;
 }
 
-/* Returns the membership of a shard. A new one is in the feed that its load or group has, or in a new feed.
+/*
+ * Returns the membership of a shard. A new one is in the feed that its load or group has, or in a new feed.
  */
 FeedMember *
 feed_join(const Definition *def, Oid shard)

@@ -53,8 +53,10 @@ static const char *const table_writers_sql =
 	"        AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock')"
 	"        AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))";
 
-/* Says whether this transaction may have written through postgres_fdw, and so have a session that waits for
- * it. */
+/*
+ * Says whether this transaction may have written through postgres_fdw. If so, its remote session stays open
+ * until the commit.
+ */
 static bool
 may_have_written_remotely(void)
 {

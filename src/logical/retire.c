@@ -34,7 +34,9 @@ prepare_login(void *arg)
 	wanted->login = login_prepare(wanted->server, wanted->role);
 }
 
-/* Works out a feed's login from the catalogs. Without `server`, it goes by the name that the feed has stored.
+/*
+ * Works out a feed's login from the catalogs. If `server` is invalid, it looks up the server name that the
+ * feed has stored.
  */
 static FeedLogin
 current_login(const FeedRow *row, Oid server)
@@ -96,7 +98,8 @@ forget_logins(void *arg)
 	remembered = NIL;
 }
 
-/* Remembers the logins of the feeds on a mapping's server. DROP ... CASCADE may take it before their loads.
+/*
+ * Remembers the logins of the feeds on a mapping's server. DROP ... CASCADE may take it before their loads.
  */
 static void
 remember_logins(Oid mapping)

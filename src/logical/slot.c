@@ -184,7 +184,9 @@ slot_view_when_free(Remote *remote, const char *slot, const char *load)
 	return view;
 }
 
-/* Raises an error that names the fix, unless this role can use a slot there, and with `needs_room` make one.
+/*
+ * Checks that this role can use a slot on the server, and with `needs_room` that one is free. Otherwise it
+ * raises an error that names the fix.
  */
 void
 slot_check_server(Remote *remote, bool needs_room, const char *load)

@@ -51,7 +51,8 @@ is_passing(const ErrorData *error)
 	}
 }
 
-/* Returns an error in words. One that could have hit any table, such as a lost connection, is raised instead.
+/*
+ * Returns an error in words. One that could have hit any table, such as a lost connection, is raised instead.
  */
 char *
 problem_in(ErrorData *error)

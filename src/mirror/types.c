@@ -98,7 +98,9 @@ find_type(RemoteType *type)
 	{
 		Oid namesake = type_in_schema(type->schema, type->name);
 
-		/* Only a superuser can make a base type. Anyone's domain would run its checks as the mirror's owner.
+		/*
+		 * Only a superuser can make a base type, so one is safe to use. Anyone can make a domain, whose
+		 * checks would then run as the mirror's owner.
 		 */
 		if (is_built_in(type) || (get_typtype(namesake) == TYPTYPE_BASE && !type_is_array(namesake)))
 			type->local = namesake;

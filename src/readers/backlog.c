@@ -122,7 +122,8 @@ later_in_value(const Backlog *backlog, const List *value, const List *key)
 	return condition;
 }
 
-/* Limits the scan to what follows the stored place, if there is one, and sets the chunks that it can match.
+/*
+ * Limits the scan to what follows the stored place, if there is one, and sets the chunks that it can match.
  */
 bool
 backlog_resume(Backlog *backlog, LedgerPart *part)
@@ -228,7 +229,8 @@ last_place(const Backlog *backlog)
 	return texts;
 }
 
-/* Returns the chunks that hold all digests of the last value, as an array literal, or NULL if that is unsure.
+/*
+ * Returns the chunks that hold all digests of the last value, as an array literal, or NULL if that is unsure.
  */
 static char *
 tied_chunks(const Backlog *backlog)

@@ -294,7 +294,8 @@ part_of(List *numbers)
 	return (LedgerPart){false, distinct};
 }
 
-/* Returns the transaction from which on rows may be missing from the ledger, or 0 if the basis does not hold.
+/*
+ * Returns the transaction from which on rows may be missing from the ledger, or 0 if the basis does not hold.
  */
 static uint64
 limit_of_basis(Blocks *blocks)
@@ -334,7 +335,8 @@ blocks_narrow(Blocks *blocks)
 	if (reading->outline.limited && rows_to_read - position->ledger_rows > reading->budget)
 		return WHOLE_LEDGER;
 
-	/* None of the other blocks can have more rows than digests, so equal sums prove that none has lost a row.
+	/*
+	 * None of the other blocks can have more rows than digests, so equal sums prove that none has lost a row.
 	 */
 	if (rows - rows_to_read != position->ledger_rows - ledger_count(position, part))
 		part = part_of(list_concat(part.chunks, miscounted_blocks(blocks)));

@@ -6,7 +6,9 @@
 
 #include "readers/sweep.h"
 
-/* A row that is computed from several has this block, and the SQL as its ctid and xmin. Every run reads it.
+/*
+ * A row that is computed from several rows lies in no block. It counts as in NO_BLOCK, which every run reads,
+ * and NO_BLOCK_SQL gives its ctid and xmin.
  */
 #define NO_BLOCK PG_INT32_MAX
 #define NO_BLOCK_SQL "'(2147483647,1)'::pg_catalog.tid, NULL::pg_catalog.xid"

@@ -37,8 +37,8 @@ spool_for(const Watched *table)
 /*
  * Returns the query for the values that a trace gives its facet's columns.
  *
- *     SELECT * FROM (SELECT <expression> AS v1 FROM <captured values>) AS traced WHERE v1 IS DISTINCT FROM
- * NULL
+ *     SELECT * FROM (SELECT <expression> AS v1 FROM <captured values>) AS traced
+ *     WHERE v1 IS DISTINCT FROM NULL
  */
 static char *
 values_sql(const Load *load, const Facet *facet, const Trace *trace)

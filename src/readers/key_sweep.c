@@ -93,8 +93,10 @@ scan_changed_rows(SourceScan *scan, const Netting *netting, const CapturePositio
 											  sql_column(alias, netting->net));
 }
 
-/* Says whether that tells what the target has. It does only if the target was exactly as of the window's
- * start. */
+/*
+ * Says whether the net counts tell which keys the target has. They do only if the target showed the source
+ * exactly as it was at the window's start.
+ */
 bool
 nets_exactly(const Reading *reading, const CapturePosition *position, bool overtaken)
 {

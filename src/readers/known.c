@@ -279,7 +279,8 @@ known_store(const Known *known, Spool *chosen, RunRecord *record)
 
 	Spool *texts = convert(chosen, known->value, true);
 
-	/* A row that waits under another spelling stays until the last batch, and loses against the loaded one.
+	/*
+	 * A row that waits under another spelling stays until the last batch, and loses against the loaded one.
 	 */
 	if (known->partial)
 		run_on(catalog_statement(

@@ -192,7 +192,8 @@ local_activity_rows(const List *relations)
 	List *relids = NIL;
 	List *sessions = NIL;
 
-	/* Sessions are read before locks: a transaction that is prepared in between then shows in one of the two.
+	/*
+	 * Sessions are read before locks: a transaction that is prepared in between then shows in one of the two.
 	 */
 	if (!setting_fast_paths || RecoveryInProgress() || !read_sessions(&sessions))
 		return NIL;

@@ -30,7 +30,8 @@ typedef struct KeyPart
 	Oid io_parameter;
 } KeyPart;
 
-/* A row of the sort has the key's values, the net count, and then spellings. A NULL count leaves a key out.
+/*
+ * A row of the sort has the key's values, the net count, and then spellings. A NULL count leaves a key out.
  */
 struct KeyList
 {

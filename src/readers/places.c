@@ -131,7 +131,9 @@ survey_place(Row row, void *arg)
 	now->is_mixed |= now->census.view.own && TransactionIdIsCurrentTransactionId(place.xmin);
 	ledger_put(surveyor->survey.ledger, &place.entry, (int32) (place.block / BLOCKS_PER_CHUNK));
 
-	/* This is hashtext(), by which census_count() sums. Should the two differ, runs would only not be idle.
+	/*
+	 * This is hashtext(), by which census_count() sums. If the two ever differed, runs would still be right,
+	 * but never idle.
 	 */
 	now->sum += (int32) hash_bytes((unsigned char *) words, (int) strlen(words));
 }
@@ -163,7 +165,9 @@ places_survey(Reading *reading, Shard *shard, const Sighting *then, Recall recal
 	return surveyor.survey;
 }
 
-/* Passes a row to the sink unless the ledger knows it. If it has left the filter, comparing keys finds that.
+/*
+ * Passes a row to the sink unless the ledger knows it. A row that has left the filter is found later, when
+ * the keys are compared.
  */
 static void
 deliver_row(Row row, void *arg)

@@ -245,7 +245,8 @@ acknowledge_remote(const Load *load, const Shard *shard, Asker ask)
 		tell_remote(load->def, shard->source, "acknowledge", capture_position(shard)->capture_from, ask);
 }
 
-/* Queues the acknowledgement of trigger_advance(). A committed position may be told at any time, and twice.
+/*
+ * Queues the acknowledgement of trigger_advance(). A committed position may be told at any time, and twice.
  */
 void
 trigger_plan(Reading *reading, Shard *shard)

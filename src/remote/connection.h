@@ -13,8 +13,7 @@ struct pg_result;
 typedef struct Connections
 {
 	List *open;      /* the connections, as Remote */
-	int patience_ms; /* a server that is silent for this long, at login or later, is an error; 0 is no limit
-					  */
+	int patience_ms; /* how long a server may be silent, at login or later; 0 for no limit */
 } Connections;
 
 /* Work for this server while another is busy with a query. It must not use that connection. */

@@ -60,7 +60,8 @@ close_at(int index)
 	ReleaseExternalFD();
 }
 
-/* Closes all kept connections, and returns how many there were. Those in use are closed when their runs end.
+/*
+ * Closes all kept connections, and returns how many there were. Those in use are closed when their runs end.
  */
 int
 kept_close_all(void)
@@ -73,8 +74,10 @@ kept_close_all(void)
 	return count;
 }
 
-/* Closes those that are too old to be used. Returns the milliseconds until the next is, or -1 if none is
- * left. */
+/*
+ * Closes the kept connections that are too old to be used. Returns the milliseconds until the next one
+ * expires, or -1 if none is left.
+ */
 long
 kept_close_unused(void)
 {

@@ -107,7 +107,9 @@ rows_of(const PGresult *result)
 	return rows;
 }
 
-/* Notes why the reply fails. A server that shuts down says why before libpq finds it gone, so its word stays.
+/*
+ * Notes why the reply fails. A server that shuts down says why before libpq finds it gone, so the server's
+ * message is kept in place of libpq's.
  */
 static void
 note_failure(Remote *remote, Reply *reply, const PGresult *result)

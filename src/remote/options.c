@@ -41,8 +41,10 @@ option_or(const List *options, const char *name, const char *otherwise)
 	return option ? defGetString(option) : pstrdup(otherwise);
 }
 
-/* Says whether the server's wrapper is postgres_fdw. A wrapper can have any name; its handler says what it
- * is. */
+/*
+ * Says whether the server's wrapper is postgres_fdw. A wrapper can have any name; its handler says what it
+ * is.
+ */
 bool
 is_postgres_fdw_server(Oid server)
 {

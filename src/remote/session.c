@@ -63,7 +63,8 @@ time_of(const char *microseconds)
 	return strtoi64(microseconds, NULL, 10) - (POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE) * USECS_PER_DAY;
 }
 
-/* Works out ServerFacts.replayed_to from a row that has just arrived. A clock that is ahead is allowed for.
+/*
+ * Works out ServerFacts.replayed_to from a row that has just arrived. A clock that is ahead is allowed for.
  */
 static TimestampTz
 replayed_to(char **row)

@@ -179,8 +179,10 @@ write_absent_keys(Reading *reading, Write *write, Spool *arrived)
 	return true;
 }
 
-/* Does the same for a command, whose keys the load remembers. It reads all the source's keys if rows have
- * gone. */
+/*
+ * Does the same for a command, whose keys the load remembers. It reads all the source's keys if rows have
+ * gone.
+ */
 void
 write_forgotten_keys(Reading *reading, Write *write, Spool *arrived)
 {

@@ -11,8 +11,8 @@
 #include "run/failure.h"
 
 /*
- * Counts a failure in the load's state. If `logs`, it also logs it and tells the listeners. Only that last is
- * done if someone else is running the load by now, since their outcome is the later one.
+ * Counts a failure in the load's state. If `logs`, it also logs it and tells the listeners. If someone else
+ * is running the load by now, it only tells the listeners, since that run's outcome is the later one.
  */
 void
 count_failure(int32 load_id, TimestampTz started_at, const char *message, bool logs)
@@ -46,7 +46,8 @@ count_failure(int32 load_id, TimestampTz started_at, const char *message, bool l
 		(void) feeds_measure(def);
 }
 
-/* Counts a failure for all active members of a group. It is logged for the culprit, or for all if that is 0.
+/*
+ * Counts a failure for all active members of a group. It is logged for the culprit, or for all if that is 0.
  */
 void
 count_group_failure(const char *group, int32 culprit, TimestampTz started_at, const char *message)

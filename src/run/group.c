@@ -363,7 +363,8 @@ explain_failure(Round *round, ErrorData *error)
 					  "max_locks_per_transaction on the server that has run out, or split the group.";
 }
 
-/* Runs the group through all phases before the commit. The runs last as long as the current memory context.
+/*
+ * Runs the group through all phases before the commit. The runs last as long as the current memory context.
  */
 void
 group_run(Round *round)

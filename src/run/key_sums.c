@@ -124,7 +124,9 @@ key_in(const Load *load, const char *rows)
 	return key;
 }
 
-/* Returns the hash of a key: each column's seeds that of the next. It depends on no collation or time zone.
+/*
+ * Returns the hash of a key. The hash of each column is the seed for the next column. It depends on no
+ * collation or time zone.
  */
 static char *
 sql_hash(const Load *load, const List *key)
@@ -408,8 +410,10 @@ sql_listed_ranges(const Buckets *buckets, const char *column)
 	return psprintf("(%s)", join_texts(ranges, "\n  OR "));
 }
 
-/* Returns the condition that a key is in a bucket that differs. Without an index, a bitmap of those is
- * fastest. */
+/*
+ * Returns the condition that a key is in a bucket that differs. Without an index, a bitmap of those is
+ * fastest.
+ */
 static char *
 sql_is_suspect(const Buckets *buckets, const List *key, bool indexed)
 {

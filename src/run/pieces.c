@@ -20,7 +20,9 @@
 #define MIN_PIECE_ROWS 500
 #define WANTED_PIECES 200
 
-/* Finding the one bad row among rows that need each other takes a try for each, so it is done only for few.
+/*
+ * To find the one bad row among rows that depend on each other takes a try for each row. So that is done only
+ * for up to this many rows.
  */
 #define MAX_TANGLED_ROWS 64
 

@@ -19,7 +19,8 @@
 #include "writers/merge.h"
 #include "writers/replace.h"
 
-/* A load that names no type gets the first that its options imply, or else the first that suits its source.
+/*
+ * A load that names no type gets the first that its options imply, or else the first that suits its source.
  */
 static const Reader *const readers[] = {
 	&full_reader,    &watermark_reader, &distinct_reader, &run_id_reader,

@@ -152,7 +152,8 @@ run_mend(Run *run)
 		   reader->mend(run->load);
 }
 
-/* A partition that has gone takes its position along, and may leave rows in the target that the source lacks.
+/*
+ * A partition that has gone takes its position along, and may leave rows in the target that the source lacks.
  */
 static void
 notice_missing_shards(const Load *load, State *state, bool forgets)
@@ -215,8 +216,10 @@ plan_reading(Run *run, Sink *sink, State *state, bool reload)
 	if (run->request.in_group)
 		outline->limited &= (outline->reloading || initial) && !run->is_linked;
 
-	/* A reader that sees deletes has missed those from before its first load, which the target may still
-	 * hold. */
+	/*
+	 * A reader that sees deletes has missed those from before its first load, which the target may still
+	 * hold.
+	 */
 	outline->compare_keys = load->policy.compares_keys ||
 							(load->policy.general && (outline->reloading || load->policy.whole_source ||
 													  (initial && load->policy.sees_deletes)));

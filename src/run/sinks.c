@@ -196,7 +196,8 @@ read_keys(WriteSink *sink)
 	}
 }
 
-/* Passes on the deletes that sums of the keys reveal, or else reads all keys, if the write has use for that.
+/*
+ * Passes on the deletes that sums of the keys reveal, or else reads all keys, if the write has use for that.
  */
 static void
 compare_keys(WriteSink *sink)
@@ -235,7 +236,8 @@ finish_writing(Sink *base)
 	spool_end(sink->keys);
 }
 
-/* Returns the sink of a real run. The counts of the rows that it writes go to `record`. `joint` may be NULL.
+/*
+ * Returns the sink of a real run. The counts of the rows that it writes go to `record`. `joint` may be NULL.
  */
 Sink *
 write_sink(RunRecord *record, const Joint *joint)

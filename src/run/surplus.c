@@ -79,7 +79,8 @@ write_rows(Write *write, Spool *rows, bool gone)
 	}
 }
 
-/* Compares both sides under the run's snapshots. Another server sends only the rows of buckets that differ.
+/*
+ * Compares both sides under the run's snapshots. Another server sends only the rows of buckets that differ.
  */
 static Surplus
 find_surplus(Reading *reading)

@@ -285,8 +285,10 @@ use_read_committed(void)
 						  GUC_ACTION_LOCAL, true, 0, false);
 }
 
-/* Runs `action` in a transaction and commits. Returns the error, if any, and then a new transaction has
- * begun. */
+/*
+ * Runs `action` in a transaction and commits. Returns NULL, or the error that has rolled it back. In both
+ * cases a new transaction has begun.
+ */
 static ErrorData *
 attempt(void (*action)(Batch *), Batch *batch)
 {

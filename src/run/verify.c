@@ -145,8 +145,10 @@ compare_by_key(Change *change, const char *among, bool extras, Faults *faults)
 	char *present = sql_and(sql_same_key(write), sql_counterpart(load));
 	char *settled = sql_absent(write, NULL);
 
-	/* Of the versions that the source holds of a key, the last should be open. If they are dated, the last of
-	 * each date counts. */
+	/*
+	 * Of the versions that the source holds of a key, the last should be open. If they are dated, the last of
+	 * each date counts.
+	 */
 	if (load->policy.replay_matters)
 	{
 		char *is_later = psprintf(
@@ -241,8 +243,8 @@ find_faults(Run *run, TypedCondition range)
 	}
 
 	/*
-	 * A full load cannot tell a change from a fault, and one that needs a reload may have no position to go
-	 * by.
+	 * A full load cannot tell a change from a fault. A load that needs a reload may have no position from
+	 * which to tell what is pending.
 	 */
 	if (!load->policy.whole_source && !run->state->position_lost)
 		run_deliver(run, spool_sink(pending, false));

@@ -103,8 +103,10 @@ supersedes(const WaitList *list, Row row, int64 place, const Waiting *waiting)
 	const Load *load = list->load;
 	int version = version_index(load);
 
-	/* Where the source keeps versions with their dates, they can be written in any order, and each waits
-	 * alone. */
+	/*
+	 * Where the source keeps versions with their dates, they can be written in any order, and each waits
+	 * alone.
+	 */
 	if (version >= 0 && (load->policy.keeps_periods || !load->map.key_is_unique) &&
 		!row_flag(row, extra_at(load, EXTRA_GONE)) && !waiting->reject->is_delete &&
 		(waiting->row.nulls[version]
@@ -281,7 +283,7 @@ wait_list_update(const Reading *reading, const Write *write, const List *refused
 	WaitList list = read_list(write->load);
 	List *keyed_rows = NIL;
 
-	/* Such a run has found anew all that the target lacks. */
+	/* A run that empties the target or compares all rows has tried every waiting row again. */
 	each (Waiting, waiting, list.all)
 		waiting->is_over = write->emptied || reading->outline.compare_rows;
 	add_refused(&list, sieve, refused);

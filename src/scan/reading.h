@@ -15,8 +15,7 @@ typedef struct RunRequest
 	bool batched;      /* obey batch_size; the caller commits each batch */
 	bool commits_soon; /* no open-ended transaction follows */
 	bool in_routine;   /* the caller is a function, a procedure or DO, and not the client's own statement */
-	bool in_group; /* other loads read under the same snapshots, and all have to show one state of the source
-					*/
+	bool in_group;     /* other loads share the snapshots, and all have to show one state of the source */
 	bool changes_nothing;      /* the run only looks, so it may not alter a table or store anything */
 	bool needs_current_target; /* then a target that has yet to follow the source is an error */
 	bool is_hopeful; /* the run goes the usual way in spite of max_rejects, and is repeated if it fails */

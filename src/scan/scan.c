@@ -243,7 +243,8 @@ inner_query(const Load *load, const SourceScan *scan, const List *columns, const
 					scan->limit > 0 ? psprintf("\nLIMIT %s", int_text(scan->limit)) : "");
 }
 
-/* Returns a query for the source's server that computes `outputs` from the rows which the scan would fetch.
+/*
+ * Returns a query for the source's server that computes `outputs` from the rows which the scan would fetch.
  */
 char *
 scan_select(const Load *load, const SourceScan *scan, const char *outputs)
@@ -392,8 +393,10 @@ build_outer(const Load *load, const SourceScan *scan, ScanQuery *query, List *co
 						fetched, effort <= COMPUTE_RANK ? is_live : is_present, live, source_row);
 }
 
-/* Turns a scan into SQL. A column that the scan's rows hold several times is selected once. `sieve` may be
- * NULL. */
+/*
+ * Turns a scan into SQL. A column that the scan's rows hold several times is selected once. `sieve` may be
+ * NULL.
+ */
 static ScanQuery *
 build_query(const Load *load, const SourceScan *scan, const Sieve *sieve)
 {

@@ -59,8 +59,10 @@ refuse_rewritten_tables(const Load *load)
 				   "%s was truncated, rewritten or replaced after this transaction took its snapshot", table);
 }
 
-/* Queues the start of the transaction on another server, unless it has begun. It locks all tables that are
- * read there. */
+/*
+ * Queues the start of the transaction on another server, unless it has begun. It locks all tables that are
+ * read there.
+ */
 static void
 begin_on_remote(const ReadScope *scope, Remote *remote)
 {

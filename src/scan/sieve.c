@@ -161,7 +161,8 @@ compute(void *arg)
 						.expects = sifting->sieved->fetch->outer});
 }
 
-/* Runs an outer query over `input`, and returns its error or NULL. The rows before the error are in output.
+/*
+ * Runs an outer query over `input`, and returns its error or NULL. The rows before the error are in output.
  */
 static ErrorData *
 try_computing(Sifting *sifting, Spool *input, Effort effort)

@@ -147,7 +147,8 @@ reach_parents(Walk *walk, Oid relid)
 		reach(walk, link->inhparent);
 }
 
-/* Returns the relations, all that they draw on, and the chosen parents of those, in the order of their OIDs.
+/*
+ * Returns the relations, all that they draw on, and the chosen parents of those, in the order of their OIDs.
  */
 static List *
 walk_from(const List *relids, Parents parents)
@@ -193,7 +194,8 @@ relations_behind(const List *relids, bool with_parents)
 	return walk_from(relids, with_parents ? PARENTS_OF_PARTITIONS : NO_PARENTS);
 }
 
-/* Also includes the parents of inheritance children, through which rows can be updated. The list is sorted.
+/*
+ * Also includes the parents of inheritance children, through which rows can be updated. The list is sorted.
  */
 List *
 relations_around(const List *relids)

@@ -100,7 +100,8 @@ binary_decoding(Oid type, int32 typmod)
 	return (type == TIMESTAMPOID || type == TIMESTAMPTZOID) && typmod < 0 ? DECODE_TIMESTAMP : DECODE_RECEIVE;
 }
 
-/* Returns what to select for the column. The casts change no value; they make sure of the form on the wire.
+/*
+ * Returns what to select for the column. The casts change no value; they make sure of the form on the wire.
  */
 static char *
 prepare_decoder(Decoder *decoder, const Copy *copy, const Column *column)
@@ -486,8 +487,10 @@ remote_copy_bytes(const Source *source, const char *sql, RowCallback on_row, voi
 			 list_make1(make_column("data", BYTEAOID)), on_row, arg);
 }
 
-/* Does what remote_copy() does, and does `meanwhile`, if given, between sending the query and taking its
- * first row. */
+/*
+ * Does what remote_copy() does, and does `meanwhile`, if given, between sending the query and taking its
+ * first row.
+ */
 void
 remote_copy_during(const Source *source, const char *sql, const List *columns, RowCallback on_row, void *arg,
 				   const Meanwhile *meanwhile)
@@ -496,7 +499,8 @@ remote_copy_during(const Source *source, const char *sql, const List *columns, R
 			 on_row, arg);
 }
 
-/* Does the same into a spool, and goes on after a row that cannot be decoded. The callback gets that instead.
+/*
+ * Does the same into a spool, and goes on after a row that cannot be decoded. The callback gets that instead.
  */
 void
 remote_copy_all(const Source *source, const char *sql, Spool *rows, UndecodedCallback on_undecoded, void *arg)

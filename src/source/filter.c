@@ -48,8 +48,10 @@ without_subqueries(const char *select, const char *alias, Oid relid, const char 
 							  false);
 }
 
-/* Returns what follows WHERE in a statement of postgres_fdw, or NULL. Only names, which may be quoted,
- * precede it. */
+/*
+ * Returns what follows WHERE in a statement of postgres_fdw, or NULL. Only names, which may be quoted,
+ * precede it.
+ */
 static char *
 where_clause_of(const char *sql)
 {
@@ -76,7 +78,8 @@ remote_ship_filter(Source *source, const char *alias, const char *filter)
 	source->shipped_filter = NULL;
 	source->filter_is_shipped = false;
 
-	/* EXPLAIN needs a right on the table itself, which the owner may have only through a partitioned parent.
+	/*
+	 * EXPLAIN needs a right on the table itself, which the owner may have only through a partitioned parent.
 	 */
 	if (get_rel_relispartition(source->relid) &&
 		pg_class_aclcheck(source->relid, GetUserId(), ACL_SELECT) != ACLCHECK_OK)

@@ -85,7 +85,8 @@ portable_form(const char *definition)
 													   CStringGetTextDatum("g")));
 }
 
-/* Adds the definition of a view, and notes what it mentions. The function that prints it uses our snapshot.
+/*
+ * Adds the definition of a view, and notes what it mentions. The function that prints it uses our snapshot.
  */
 static void
 add_view(Findings *findings, Oid view)

@@ -365,7 +365,8 @@ has_like_type(const Source *source, const ColumnFacts *facts, Oid type)
 		   (facts->is_enum && type_is_enum(type));
 }
 
-/* Does the source's server hold the very values that the column shows here? A foreign table may round them.
+/*
+ * Does the source's server hold the very values that the column shows here? A foreign table may round them.
  */
 bool
 source_holds_as_shown(const Source *source, const Column *column)

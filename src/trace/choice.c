@@ -105,7 +105,8 @@ showing_primary_key(const List *pairings, Oid table)
 	return list_length(chosen) == bms_num_members(key) ? chosen : NIL;
 }
 
-/* Says whether the pairings are about the rows that a full join makes up, which need no trace of their own.
+/*
+ * Says whether the pairings are about the rows that a full join makes up, which need no trace of their own.
  */
 static bool
 has_null_constant(const List *pairings)

@@ -100,7 +100,8 @@ without_widening(Node *expression)
 	return (Node *) cast;
 }
 
-/* Returns the value cast to a type, without a limit on its length, or NULL if the context has no such cast.
+/*
+ * Returns the value cast to a type, without a limit on its length, or NULL if the context has no such cast.
  */
 Node *
 cast_to(Node *value, Oid type, CoercionContext context)

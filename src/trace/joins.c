@@ -15,7 +15,8 @@ entries_of(Node *item)
 	return bms_join(entries_of(castNode(JoinExpr, item)->larg), entries_of(castNode(JoinExpr, item)->rarg));
 }
 
-/* Returns the range table entries for which the condition is not true if an outer join has put NULLs there.
+/*
+ * Returns the range table entries for which the condition is not true if an outer join has put NULLs there.
  */
 static Bitmapset *
 required_by(const Level *level, Node *condition)

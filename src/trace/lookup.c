@@ -64,7 +64,8 @@ lookup_to_suggest(const Level *level, const Impact *impact)
 
 		RangeTblEntry *joined = rt_fetch(column->varno, query->rtable);
 
-		/* The subquery has to see the rows that the view sees, and must not hide the name of the changed row.
+		/*
+		 * The subquery has to see the rows that the view sees, and must not hide the name of the changed row.
 		 */
 		if (joined->rtekind != RTE_RELATION ||
 			check_enable_rls(joined->relid, InvalidOid, true) != RLS_NONE ||

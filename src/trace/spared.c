@@ -53,8 +53,10 @@ spare_entries(Impact *impact, const Bitmapset *entries)
 			lappend(impact->spared, makeVar(entry, InvalidAttrNumber, RECORDOID, -1, InvalidOid, 0));
 }
 
-/* Given an impact on the rows of FROM, returns the spared columns of the result, as range table entry
- * `entry`. */
+/*
+ * Given an impact on the rows of FROM, returns the spared columns of the result, as range table entry
+ * `entry`.
+ */
 List *
 spared_outputs(const Level *level, const Impact *impact, int entry)
 {

@@ -258,7 +258,8 @@ through_stages(const Level *level, Impact *impact, const List *equalities)
 	return impacts;
 }
 
-/* Turns the facts about the columns of one input of UNION, INTERSECT or EXCEPT into those about its result.
+/*
+ * Turns the facts about the columns of one input of UNION, INTERSECT or EXCEPT into those about its result.
  */
 void
 through_set_operation(Impact *impact, const SetOperationStmt *operation)

@@ -261,7 +261,8 @@ trace_view(const TraceRequest *request)
 	return tracing;
 }
 
-/* Says whether `follow` names a table that the function reads, which shows that the user has thought of it.
+/*
+ * Says whether `follow` names a table that the function reads, which shows that the user has thought of it.
  */
 static bool
 is_followed(const Definition *def, const Tracing *tracing, Oid function)

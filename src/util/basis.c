@@ -61,7 +61,8 @@ basis_for_scans(void)
 	return (Basis){.as_of = latest};
 }
 
-/* Does the same for work that uses SQL, which may show the catalogs as they were when the transaction began.
+/*
+ * Does the same for work that uses SQL, which may show the catalogs as they were when the transaction began.
  */
 Basis
 basis_for_statements(void)

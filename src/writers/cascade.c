@@ -316,7 +316,8 @@ cascade_prepare(Write *write)
 			cascade->old_values = spool_for_values(write, cascade);
 }
 
-/* Notes the values that a direct write is about to take from the target's row `old`. A delete has no `new`.
+/*
+ * Notes the values that a direct write is about to take from the target's row `old`. A delete has no `new`.
  */
 void
 cascade_note_row(Write *write, Row old, const Row *new)

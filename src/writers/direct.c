@@ -257,7 +257,8 @@ direct_same_values(const Handle *handle, Row row, Row found)
 	return true;
 }
 
-/* Updates the target's rows that have the key of `row` and differ from it. Returns whether any has the key.
+/*
+ * Updates the target's rows that have the key of `row` and differ from it. Returns whether any has the key.
  */
 bool
 direct_update_rows(Write *write, Handle *handle, Row row)
@@ -383,7 +384,8 @@ end_of_version(const Write *write, Row found)
 	return TIMESTAMP_IS_NOEND(start) ? start : Max(write->stamp, start + 1);
 }
 
-/* A RowAction that deletes the rows of a key that has gone, marks them as deleted, or closes their versions.
+/*
+ * A RowAction that deletes the rows of a key that has gone, marks them as deleted, or closes their versions.
  */
 static void
 remove_action(Write *write, Handle *handle, Row row, void *arg)

@@ -28,7 +28,8 @@ snapshot_covers(Oid target)
 	return true;
 }
 
-/* Makes sure that the rows which the target had before this write can be counted. Call it before any delete.
+/*
+ * Makes sure that the rows which the target had before this write can be counted. Call it before any delete.
  */
 void
 count_rows_before(Write *write)

@@ -66,7 +66,8 @@ keep_version(Row row, void *arg)
 	spool_put(write->own, row);
 }
 
-/* Returns the start of a new version, or first_valid_from if that is earlier and the key has no version yet.
+/*
+ * Returns the start of a new version, or first_valid_from if that is earlier and the key has no version yet.
  */
 static char *
 with_first_start(const Change *change, char *start, const char *follows)

@@ -65,8 +65,10 @@ inserter_of(Handle *handle)
 	return inserter;
 }
 
-/* Says that the table has no free space to reuse. If `defers_indexes`, insert_complete_indexes() has to be
- * called. */
+/*
+ * Says that the table has no free space to reuse. If `defers_indexes`, insert_complete_indexes() has to be
+ * called.
+ */
 void
 insert_into_empty_table(Handle *handle, bool defers_indexes)
 {

@@ -56,7 +56,8 @@ replace_actions(const Joint *joint, EState *executor)
 {
 	foreach_oid (relid, joint->referred_tables)
 	{
-		/* A table that this transaction has not locked has no events yet, but an action may still reach it.
+		/*
+		 * A table that this transaction has not locked has no events yet, but an action may still reach it.
 		 */
 		LockRelationOid(relid, AccessShareLock);
 		if (get_rel_relkind(relid) == '\0')

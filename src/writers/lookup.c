@@ -187,7 +187,8 @@ partition_for_key(const Part *parent, Row row)
 	return number >= 0 ? number : bounds->default_index;
 }
 
-/* Adds the tables at or below `part` that may hold the key to the candidates; all of them if `key` is NULL.
+/*
+ * Adds the tables at or below `part` that may hold the key to the candidates; all of them if `key` is NULL.
  */
 static void
 add_candidates(Handle *handle, Part *part, const Row *key)

@@ -1,5 +1,7 @@
-/* The conditions by which statements match keys, in forms that a hash join, an index or another server can
- * use. */
+/*
+ * The conditions by which statements match keys, in forms that a hash join, an index or another server can
+ * use.
+ */
 #include "delta_load.h"
 
 #include "access/transam.h"

@@ -57,7 +57,8 @@ lock_row(Handle *handle, LockTupleMode mode, const char *verb)
 	return result == TM_Ok && !failure.traversed;
 }
 
-/* Returns whether an update or delete has succeeded. If not, the lookup may get a later version of the row.
+/*
+ * Returns whether an update or delete has succeeded. If not, the lookup may get a later version of the row.
  */
 static bool
 succeeded(Handle *handle, TM_Result result, const TM_FailureData *failure, LockTupleMode mode,

@@ -129,7 +129,8 @@ is_column(Node *node, AttrNumber number)
 	return number > 0 && IsA(node, Var) && ((Var *) node)->varattno == number;
 }
 
-/* Makes `key` of a condition, if that says that the index's column at `place` is NULL or equals a constant.
+/*
+ * Makes `key` of a condition, if that says that the index's column at `place` is NULL or equals a constant.
  */
 static bool
 key_from_condition(ScanKey key, Relation index, int place, Node *condition)

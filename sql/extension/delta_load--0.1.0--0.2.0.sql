@@ -618,8 +618,15 @@ DROP FUNCTION delta_load.hand_over_rights;
 
 GRANT SELECT ON delta_load.mirrors, delta_load.rejects TO PUBLIC;
 
+-- TimescaleDB copies a trigger to each new chunk by its function's name, as the table's owner, who need have no rights
+-- on our schema.
+CREATE FUNCTION pg_catalog.delta_load_capture_change() RETURNS trigger
+LANGUAGE c AS 'MODULE_PATHNAME', 'delta_load_capture_change';
+GRANT EXECUTE ON FUNCTION pg_catalog.delta_load_capture_change TO PUBLIC;
+
 -- Comments.
 
+COMMENT ON FUNCTION pg_catalog.delta_load_capture_change IS 'Internal: capture_change, for databases with TimescaleDB.';
 COMMENT ON TYPE delta_load.relation IS 'Internal: like regclass, but a restore accepts a table that is missing.';
 COMMENT ON FUNCTION delta_load.relation_in IS 'Internal: reads a delta_load.relation.';
 COMMENT ON FUNCTION delta_load.relation_out IS 'Internal: prints a delta_load.relation.';

@@ -60,7 +60,7 @@ typedef struct Event
 } Event;
 
 static object_access_hook_type next_hook;
-static Oid trigger_function;
+static CaptureFunctions trigger_functions;
 static List *recomputed; /* names of the columns to which the current ALTER TABLE gives other values */
 static List *events;     /* in TopTransactionContext */
 
@@ -93,7 +93,7 @@ read_trigger(Oid id, FormData_pg_trigger *trigger)
 		memcpy(trigger, GETSTRUCT(tuple), offsetof(FormData_pg_trigger, tgattr));
 	systable_endscan(scan);
 	table_close(triggers, AccessShareLock);
-	return tuple && trigger->tgfoid == trigger_function;
+	return tuple && is_capture_function(trigger_functions, trigger->tgfoid);
 }
 
 typedef struct RowSearch
@@ -392,7 +392,8 @@ refuse_schema_rename(const RenameStmt *statement)
 				errmsg("the schema of extension \"%s\" cannot be renamed", EXTENSION_NAME));
 }
 
-/* Tells captures of a command that has renamed a column or an enum's label, or given columns other values. */
+/* Tells captures of a command that has renamed a column or an enum's label, given columns other values, or
+ * installed TimescaleDB. */
 static void
 follow_command(Node *command)
 {
@@ -413,6 +414,9 @@ follow_command(Node *command)
 	}
 	else if (IsA(command, AlterEnumStmt) && ((AlterEnumStmt *) command)->oldVal)
 		watches_follow_renamed_label();
+	else if (IsA(command, CreateExtensionStmt) &&
+			 same_text(((CreateExtensionStmt *) command)->extname, "timescaledb"))
+		captures_renew_triggers();
 }
 
 /* Acts on the events that were noted during the command. */
@@ -479,7 +483,7 @@ delta_load_watch_ddl(PG_FUNCTION_ARGS)
 	if (same_text(event->event, "ddl_command_start"))
 	{
 		start_watching();
-		trigger_function = capture_function();
+		trigger_functions = capture_functions();
 		if (IsA(event->parsetree, AlterTableStmt))
 			note_recomputed((AlterTableStmt *) event->parsetree);
 		else if (IsA(event->parsetree, RenameStmt))

@@ -109,3 +109,16 @@ watches_follow_renamed_label(void)
 			shadow_write_note(capture->shadow, OP_EMPTIED, NULL, NULL);
 	}
 }
+
+/* Has the triggers of all sound captures call the function that new ones would. That waits for their writers.
+ */
+void
+captures_renew_triggers(void)
+{
+	each (Capture, capture, record_find(&capture_type, NULL, 0))
+	{
+		LockRelationOid(capture->source, AccessShareLock);
+		if (get_rel_name(capture->source) && capture_problem(capture) == NULL)
+			install_triggers(capture, capture->source);
+	}
+}

@@ -7,5 +7,6 @@ extern void captures_follow_rewrite(Oid relid, const List *columns);
 extern void watches_follow_new_values(Oid relid, const List *columns);
 extern void watch_follow_dropped_column(Oid relid, const char *column);
 extern void watches_follow_renamed_label(void);
+extern void captures_renew_triggers(void);
 
 #endif

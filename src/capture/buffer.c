@@ -16,10 +16,12 @@
 #include "utils/hsearch.h"
 
 #include "capture/buffer.h"
+#include "capture/install.h"
 #include "capture/keys.h"
 #include "capture/shadow.h"
 #include "capture/slots.h"
 #include "capture/trim.h"
+#include "neighbours/timescale.h"
 
 #define KEYS_PER_ENTRY 200
 #define BYTES_PER_ENTRY 7000 /* keeps an entry out of the TOAST table */
@@ -451,6 +453,38 @@ capture_all_rows(const Capture *capture, Relation relation, Operation operation)
 	record_all_rows(&layout, relation, operation);
 }
 
+/* Says whether the trigger has fired for the first row of a table that this transaction has created. */
+static bool
+is_first_row_of_new_table(const TriggerData *fired)
+{
+	return fired->tg_relation->rd_createSubid != InvalidSubTransactionId &&
+		   ItemPointerGetBlockNumberNoCheck(&fired->tg_trigslot->tts_tid) == 0 &&
+		   ItemPointerGetOffsetNumberNoCheck(&fired->tg_trigslot->tts_tid) == FirstOffsetNumber;
+}
+
+/*
+ * Completes the triggers of a hypertable's new chunk. TimescaleDB copies only the row trigger, and not that
+ * it fires always. This is done at the chunk's first row, under the lock of its creation, so it waits for
+ * nobody. A chunk that comes about in another way is reported by capture_problem().
+ */
+static void
+adopt_chunk(const TriggerData *fired)
+{
+	Capture *capture = capture_of_trigger(fired->tg_trigger, RelationGetRelid(fired->tg_relation));
+
+	if (capture == NULL || !is_hypertable(capture->source))
+		return;
+	install_triggers(capture, RelationGetRelid(fired->tg_relation));
+
+	/* Only create_hypertable() fills chunks while the parent has rows. They would all be delivered again. */
+	Relation parent = table_open(capture->source, AccessShareLock);
+
+	if (!capture->for_views && relation_has_rows(parent))
+		shadow_write_note(capture->shadow, OP_GAP, "create_hypertable moved the source's rows into chunks",
+						  NULL);
+	table_close(parent, NoLock);
+}
+
 /* The trigger function. It records a change of key as a delete and an insert. */
 Datum
 delta_load_capture_change(PG_FUNCTION_ARGS)
@@ -471,6 +505,9 @@ delta_load_capture_change(PG_FUNCTION_ARGS)
 	/* Subscribers learn of a missing key column from capture_problem(). */
 	if (layout.width == 0 || fired->tg_relation->rd_rel->relkind != RELKIND_RELATION)
 		return PointerGetDatum(NULL);
+	if (TRIGGER_FIRED_BY_INSERT(fired->tg_event) && fired->tg_trigger->tgenabled == TRIGGER_FIRES_ON_ORIGIN &&
+		is_first_row_of_new_table(fired))
+		adopt_chunk(fired);
 	if (TRIGGER_FIRED_BY_TRUNCATE(fired->tg_event))
 		record_all_rows(&layout, fired->tg_relation, OP_DELETE);
 	else if (!TRIGGER_FIRED_BY_UPDATE(fired->tg_event))

@@ -1,6 +1,6 @@
 /*
  * Horizons: the positions of subscribers. The stored form is "era xmax own_xid own_seq {open xids} {done
- * eras}".
+ * eras}". For a hypertable, the two numbers of its ChunkTally follow.
  */
 #include "delta_load.h"
 
@@ -145,9 +145,13 @@ numbers_text(const NumberSet *set)
 char *
 horizon_text(const Horizon *horizon)
 {
-	return psprintf(INT64_FORMAT " " INT64_FORMAT " " INT64_FORMAT " " INT64_FORMAT " %s %s", horizon->era,
-					(int64) horizon->xmax, (int64) horizon->own_xid, horizon->own_seq,
-					numbers_text(&horizon->open), numbers_text(&horizon->done_eras));
+	char *text = psprintf(INT64_FORMAT " " INT64_FORMAT " " INT64_FORMAT " " INT64_FORMAT " %s %s",
+						  horizon->era, (int64) horizon->xmax, (int64) horizon->own_xid, horizon->own_seq,
+						  numbers_text(&horizon->open), numbers_text(&horizon->done_eras));
+
+	if (horizon->chunks.last_id == 0)
+		return text;
+	return psprintf("%s " INT64_FORMAT " " INT64_FORMAT, text, horizon->chunks.last_id, horizon->chunks.hash);
 }
 
 /* Raises the error for a text that is no horizon. */
@@ -225,6 +229,13 @@ horizon_parse(const char *text)
 	horizon->open = read_set(&text);
 	read_character(&text, ' ');
 	horizon->done_eras = read_set(&text);
+	if (*text == ' ')
+	{
+		read_character(&text, ' ');
+		horizon->chunks.last_id = read_number(&text);
+		read_character(&text, ' ');
+		horizon->chunks.hash = read_number(&text);
+	}
 	read_character(&text, '\0');
 	return horizon;
 }

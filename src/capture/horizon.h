@@ -4,6 +4,7 @@
 
 #include "capture/capture.h"
 #include "capture/entry.h"
+#include "neighbours/timescale.h"
 
 /* The longest horizon that is accepted as an argument. */
 #define MAX_POSITION_BYTES 262144
@@ -33,6 +34,7 @@ typedef struct Horizon
 	uint64 own_xid;      /* the reading transaction itself, or 0 */
 	int64 own_seq;       /* the last entry of that one that was had */
 	NumberSet done_eras; /* other eras, all of whose entries were had */
+	ChunkTally chunks;   /* of a hypertable, since no entry tells of a chunk that is dropped */
 } Horizon;
 
 extern int64 era_of(Oid shadow);

@@ -9,6 +9,7 @@
 #include "access/relation.h"
 #include "catalog/dependency.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_namespace.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
@@ -21,17 +22,38 @@
 #include "catalog/identity.h"
 #include "catalog/lock.h"
 #include "catalog/query.h"
+#include "neighbours/timescale.h"
 
 /* Dropping a shadow table takes several locks, which last until the commit. */
 #define MAX_STRAY_SHADOWS_AT_ONCE 20
 
-/* Returns the OID of the trigger function. */
-Oid
-capture_function(void)
+/* Returns the OID of a function that takes no arguments, or InvalidOid. */
+static Oid
+function_in(Oid schema, const char *name)
 {
-	return GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum("capture_change"),
-						   PointerGetDatum(buildoidvector(NULL, 0)),
-						   ObjectIdGetDatum(get_rel_namespace(catalog_relid("capture"))));
+	return GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(name),
+						   PointerGetDatum(buildoidvector(NULL, 0)), ObjectIdGetDatum(schema));
+}
+
+/* Returns the OIDs of the trigger function under its two names. */
+CaptureFunctions
+capture_functions(void)
+{
+	return (CaptureFunctions){function_in(get_rel_namespace(catalog_relid("capture")), "capture_change"),
+							  function_in(PG_CATALOG_NAMESPACE, "delta_load_capture_change")};
+}
+
+/*
+ * Returns the function that triggers should call. TimescaleDB copies a row trigger to each new chunk by the
+ * function's name, as the table's owner. Writers would fail if that role could not use the function's schema.
+ * Any table may become a hypertable later.
+ */
+static Oid
+wanted_function(void)
+{
+	CaptureFunctions functions = capture_functions();
+
+	return OidIsValid(functions.for_all) && timescale_is_installed() ? functions.for_all : functions.usual;
 }
 
 /*
@@ -158,13 +180,13 @@ empty_shadow(const Capture *capture)
 static Trigger *
 find_trigger(const Capture *capture, Relation table, bool for_truncate)
 {
-	Oid function = capture_function();
+	CaptureFunctions functions = capture_functions();
 
 	for (int i = 0; table->trigdesc && i < table->trigdesc->numtriggers; i++)
 	{
 		Trigger *trigger = &table->trigdesc->triggers[i];
 
-		if (trigger->tgfoid == function && trigger->tgnargs == 1 &&
+		if (is_capture_function(functions, trigger->tgfoid) && trigger->tgnargs == 1 &&
 			same_text(trigger->tgargs[0], int_text(capture->capture_id)) &&
 			(TRIGGER_FOR_TRUNCATE(trigger->tgtype) != 0) == for_truncate)
 			return trigger;
@@ -172,14 +194,15 @@ find_trigger(const Capture *capture, Relation table, bool for_truncate)
 	return NULL;
 }
 
-/* Creates one of a table's two triggers, or replaces it unless it fires always, also on a replica. */
+/* Creates one of a table's two triggers, or replaces it unless it calls the right function and fires always,
+ * also on a replica. */
 static void
 provide_trigger(const Capture *capture, Relation table, bool for_truncate)
 {
 	Trigger *present = find_trigger(capture, table, for_truncate);
 	CreateTrigStmt *statement = makeNode(CreateTrigStmt);
 
-	if (present && present->tgenabled == TRIGGER_FIRES_ALWAYS)
+	if (present && present->tgenabled == TRIGGER_FIRES_ALWAYS && present->tgfoid == wanted_function())
 		return;
 	statement->replace = true;
 	statement->trigname =
@@ -191,7 +214,7 @@ provide_trigger(const Capture *capture, Relation table, bool for_truncate)
 	statement->events = for_truncate ? TRIGGER_TYPE_TRUNCATE
 									 : TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE;
 	CreateTriggerFiringOn(statement, NULL, RelationGetRelid(table), InvalidOid, InvalidOid, InvalidOid,
-						  capture_function(), InvalidOid, NULL, false, false, TRIGGER_FIRES_ALWAYS);
+						  wanted_function(), InvalidOid, NULL, false, false, TRIGGER_FIRES_ALWAYS);
 	CommandCounterIncrement();
 }
 
@@ -239,7 +262,7 @@ remove_triggers(const Capture *capture, Oid relid)
 static List *
 stray_triggers(Oid relid)
 {
-	Oid function = capture_function();
+	CaptureFunctions functions = capture_functions();
 	List *found = NIL;
 
 	foreach_oid (member, find_all_inheritors(relid, AccessShareLock, NULL))
@@ -252,8 +275,8 @@ stray_triggers(Oid relid)
 		{
 			Trigger *trigger = &triggers->triggers[i];
 
-			if (trigger->tgfoid == function && trigger->tgnargs == 1 && !trigger->tgisclone &&
-				capture_of_trigger(trigger, member) == NULL)
+			if (is_capture_function(functions, trigger->tgfoid) && trigger->tgnargs == 1 &&
+				!trigger->tgisclone && capture_of_trigger(trigger, member) == NULL)
 				found = lappend_oid(found, trigger->tgoid);
 		}
 	}
@@ -288,6 +311,9 @@ problem_of_table(const Capture *capture, Relation table)
 	{
 		Trigger *trigger = find_trigger(capture, table, for_truncate);
 
+		if (trigger && trigger->tgenabled == TRIGGER_FIRES_ON_ORIGIN && is_hypertable(capture->source))
+			return psprintf("chunk %s was attached, split off, or not created by a captured insert",
+							relation_label(RelationGetRelid(table)));
 		if (trigger == NULL || trigger->tgenabled != TRIGGER_FIRES_ALWAYS)
 			return psprintf("a capture trigger of %s is %s", relation_label(RelationGetRelid(table)),
 							trigger ? "disabled" : "missing");

@@ -4,7 +4,16 @@
 
 #include "capture/capture.h"
 
-extern Oid capture_function(void);
+/* The trigger function has two names. */
+typedef struct CaptureFunctions
+{
+	Oid usual;   /* in the extension's schema */
+	Oid for_all; /* in pg_catalog, where every role can name it; InvalidOid before the update to 0.2.0 */
+} CaptureFunctions;
+
+#define is_capture_function(functions, id) ((id) == (functions).usual || (id) == (functions).for_all)
+
+extern CaptureFunctions capture_functions(void);
 extern int32 unused_capture_id(void);
 extern void provide_shadow_index(const Capture *capture);
 extern void create_shadow(Capture *capture);

@@ -407,6 +407,7 @@ horizon_of_snapshot(const Capture *capture, Snapshot snapshot)
 	horizon->own_xid = U64FromFullTransactionId(GetTopFullTransactionIdIfAny());
 	horizon->own_seq = shadow_last_seq();
 	horizon->done_eras = shadow_other_eras(table, snapshot, false);
+	horizon->chunks = chunk_tally(capture->source, snapshot);
 	table_close(table, AccessShareLock);
 	return horizon;
 }

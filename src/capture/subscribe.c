@@ -227,6 +227,11 @@ delta_load_capture_window(PG_FUNCTION_ARGS)
 		if (from)
 			shadow_scan_after(call.capture->shadow, from, GetActiveSnapshot(), tally_entry, &tally);
 	}
+	if (from && chunks_were_lost(call.capture->source, from->chunks, GetActiveSnapshot()))
+	{
+		tally.changes++;
+		tally.emptied = true;
+	}
 	row_set(row, 1, Int64GetDatum(tally.changes));
 	row_set(row, 2, BoolGetDatum(tally.emptied));
 	if (tally.gap)

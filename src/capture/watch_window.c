@@ -194,6 +194,11 @@ watch_window(const char *reader_id, const Watched *table, const char *read_from,
 	pass.window.read_to = horizon_text(horizon_of_snapshot(capture, snapshot));
 	if (pass.from)
 		shadow_scan_after(capture->shadow, pass.from, snapshot, sum_up_entry, &pass);
+	if (pass.from && chunks_were_lost(capture->source, pass.from->chunks, snapshot))
+	{
+		pass.window.changes++;
+		pass.window.emptied = true;
+	}
 	if (pass.may_fail && pass.window.changes > 0 && !pass.window.emptied && pass.window.gap == NULL)
 		pass.window.emptied = !values_are_readable(&pass);
 	return pass.window;

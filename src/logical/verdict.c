@@ -107,6 +107,13 @@ consider_own_key(const Judging *judging, OwnKey own)
 static bool
 refuses_storage(const Judging *judging)
 {
+	if (judging->source->in_hypertable)
+		return refuse(
+			judging,
+			psprintf(
+				"%s has the rows of a hypertable, whose compression hides changes from the write-ahead log",
+				judging->root->name),
+			"Use delta type trigger, watermark or full.");
 	each (PublishedTable, table, judging->publication->tables)
 	{
 		if (table->kind != RELKIND_RELATION)

@@ -13,6 +13,7 @@
 
 #include "catalog/query.h"
 #include "mirror/inventory.h"
+#include "neighbours/timescale.h"
 #include "remote/options.h"
 #include "remote/query.h"
 
@@ -107,7 +108,8 @@ static const char *const type_facts_sql =
 
 /*
  * Such rows about tables. A key is a unique index on plain columns that admit no NULL; a deferrable one will
- * do, since it holds at each commit. The indexes of an inheritance parent do not cover its children.
+ * do, since it holds at each commit. The indexes of an inheritance parent do not cover its children, unless
+ * it is a hypertable.
  */
 static const char *const table_facts_sql =
 	"SELECT 2, relname::text, 'R', 0, relname::text, NULL, NULL, NULL, ARRAY[database || ':' || c.oid,"
@@ -116,10 +118,12 @@ static const char *const table_facts_sql =
 	"      WHEN row_security_active(c.oid) THEN 'row security would hide rows from the role on the source'"
 	"      WHEN NOT relispopulated THEN 'the materialized view has not been populated'"
 	"      WHEN relpersistence = 'u' AND pg_is_in_recovery() THEN 'it is unlogged, and the source is a standby' END,"
-	"    (relkind IN ('r', 'p', 'm') AND has_table_privilege(c.oid, 'SELECT'))::text,"
+	"    (relkind IN ('r', 'p', 'm') AND has_table_privilege(c.oid, 'SELECT') AND c.oid <> ALL " HYPERTABLES_SQL
+	")::text,"
 	"    EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT pg_is_in_recovery() AND tgfoid IN ("
 	"      SELECT p.oid FROM pg_proc p, pg_namespace n"
-	"      WHERE proname = 'capture_change' AND n.oid = pronamespace AND nspname = 'delta_load') OFFSET 0)::text,"
+	"      WHERE n.oid = pronamespace AND (nspname, proname) IN (('delta_load', 'capture_change'),"
+	"        ('pg_catalog', 'delta_load_capture_change'))) OFFSET 0)::text,"
 	"    state]"
 	"  FROM chosen c LEFT JOIN publishing ON relid = c.oid, here "
 	"UNION ALL SELECT 2, relname::text, 'c', attnum, attname::text, atttypid, atttypmod, attcollation,"
@@ -132,7 +136,8 @@ static const char *const table_facts_sql =
 	"        bool_and(attnotnull AND has_column_privilege(attrelid, attnum, 'SELECT'))"
 	"      FROM generate_series(0, cardinality(indclass::oid[]) - 1) AS n, LATERAL (SELECT * FROM pg_attribute"
 	"        WHERE attrelid = c.oid AND attnum = indkey[n] OFFSET 0) AS a) AS k(names, usable)"
-	"  WHERE usable AND (relkind <> 'r' OR c.oid NOT IN (SELECT ancestor FROM ancestors)) "
+	"  WHERE usable AND (relkind <> 'r' OR c.oid NOT IN (SELECT ancestor FROM ancestors) OR c.oid = ANY " HYPERTABLES_SQL
+	") "
 	"UNION ALL SELECT 3, pattern, 'N', 0, pattern, NULL, NULL, NULL, NULL FROM patterns"
 	"  WHERE purpose = 'name' AND pattern NOT IN (SELECT pattern FROM matches)";
 

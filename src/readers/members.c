@@ -11,6 +11,7 @@
 
 #include "catalog/query.h"
 #include "load/values.h"
+#include "neighbours/timescale.h"
 #include "readers/members.h"
 
 #define TAG "members "
@@ -33,14 +34,20 @@ enum
  * A role often has rights only on the parent, so a member is read through the nearest table that allows it.
  * Behind a view, that table also has to have the view's columns. A member that joined its parent in the
  * transaction that created its row type counts as created in place.
+ *
+ * A chunk of a hypertable counts only if it was attached, which leaves it columns of its own. The others hold
+ * rows that were written to the hypertable. A compressed chunk has rows although its file is empty.
  */
 static const char *const newcomers_sql =
 	", joined(relid, was_attached) AS (SELECT inhrelid, since <> t.xmin::text"
 	"      FROM links JOIN pg_class c ON c.oid = inhrelid JOIN pg_type t ON t.oid = reltype"
 	"      WHERE inhrelid || '/' || since <> ALL (string_to_array($2, ' '))"
+	"        AND (inhparent <> ALL " HYPERTABLES_SQL " OR EXISTS (SELECT FROM pg_attribute"
+	"          WHERE attrelid = c.oid AND attnum > 0 AND attislocal AND NOT attisdropped))"
 	"    UNION SELECT inhrelid, was_attached FROM joined, pg_inherits WHERE inhparent = relid),"
 	"  new AS (SELECT c.oid, bool_or(was_attached) AS was_attached FROM joined JOIN pg_class c ON c.oid = relid"
-	"    GROUP BY c.oid, relkind HAVING relkind = 'f' OR pg_relation_size(c.oid) > 0),"
+	"    GROUP BY c.oid, relkind HAVING relkind = 'f' OR pg_relation_size(c.oid) > 0 OR " IN_HYPERTABLE_SQL
+	"),"
 	"  above(member, relid, depth) AS (SELECT oid, oid, 0 FROM new"
 	"    UNION ALL SELECT member, inhparent, depth + 1 FROM above, pg_inherits WHERE inhrelid = relid)"
 	"SELECT new.oid, new.oid::regclass, (SELECT format('%s.%I', relnamespace::regnamespace, relname)"
@@ -70,7 +77,7 @@ members_take(SettledPosition *position)
 static char *
 links_sql(const Load *load, const Source *holder)
 {
-	return psprintf("WITH %s, links AS (SELECT inhrelid, i.xmin::text AS since"
+	return psprintf("WITH %s, links AS (SELECT inhrelid, inhparent, i.xmin::text AS since"
 					" FROM behind JOIN pg_inherits i ON %s = relid)",
 					relations_behind_sql, load->source.sharded && !holder->remote ? "inhrelid" : "inhparent");
 }

@@ -57,6 +57,11 @@ xmin_resolve(Load *load)
 	{
 		if (source->shows_xids)
 			continue;
+		if (source->in_hypertable)
+			load_error(
+				load->name, ERRCODE_WRONG_OBJECT_TYPE, "Use delta_type trigger, watermark or full.",
+				"delta_type xmin cannot read %s, because a hypertable's rows lose their xmin when they are compressed",
+				relation_label(source->relid));
 
 		bool is_wrapped = source->remote == NULL && get_rel_relkind(source->relid) == RELKIND_FOREIGN_TABLE;
 		const char *cause = "its rows are not all in plain tables that the role may select in full";
@@ -70,7 +75,7 @@ xmin_resolve(Load *load)
 			source->is_view || is_wrapped
 				? "Load the tables behind it, or use delta_type watermark or full."
 				: "Grant SELECT on the whole table, without row security, or use delta_type watermark or full. "
-				  "Foreign children, other table access methods, Citus and TimescaleDB need one of those too.",
+				  "Foreign children, other table access methods and Citus need one of those too.",
 			"delta_type xmin cannot read %s, because %s", relation_label(source->relid), cause);
 	}
 }

@@ -18,6 +18,7 @@
 #include "catalog/pg_rewrite.h"
 
 #include "catalog/identity.h"
+#include "neighbours/timescale.h"
 #include "source/behind.h"
 #include "source/local_premises.h"
 #include "source/premises.h"
@@ -295,7 +296,8 @@ add_source_table(Findings *findings, const FormData_pg_class *table)
 {
 	add_key(findings, table->oid);
 	if (table->relkind == RELKIND_RELATION && findings->key_names != NIL &&
-		rows_about(InheritsRelationId, InheritsParentIndexId, table->oid) != NIL)
+		rows_about(InheritsRelationId, InheritsParentIndexId, table->oid) != NIL &&
+		!is_hypertable(table->oid))
 		(void) add_row(findings, LOOSENS_KEY, pstrdup("children"),
 					   pstrdup("the source has inheritance children now, whose rows can repeat a key"));
 }

@@ -13,6 +13,7 @@
 #include "utils/syscache.h"
 
 #include "catalog/query.h"
+#include "neighbours/timescale.h"
 #include "source/local_premises.h"
 #include "source/premises.h"
 
@@ -155,7 +156,8 @@ static const char *const key_sql =
 	"  WHERE CASE root.relkind WHEN 'v' THEN NOT is_child AND covered IS NOT NULL ELSE t.oid = root.oid AND NOT covered END "
 	"UNION ALL SELECT 'l', 'children', NULL, NULL, NULL, NULL, NULL, "
 	"    'the source has inheritance children now, whose rows can repeat a key' FROM root "
-	"  WHERE relkind = 'r' AND $3::text::name[] <> '{}' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = root.oid OFFSET 0) ";
+	"  WHERE relkind = 'r' AND $3::text::name[] <> '{}' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = root.oid OFFSET 0) "
+	"    AND root.oid <> ALL " HYPERTABLES_SQL;
 
 /* Turns the CTE "found" into the result. */
 static const char *const result_sql =

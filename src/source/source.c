@@ -6,6 +6,7 @@
 #include "commands/extension.h"
 
 #include "catalog/query.h"
+#include "neighbours/timescale.h"
 #include "remote/options.h"
 #include "remote/query.h"
 #include "source/source.h"
@@ -36,10 +37,10 @@ const char *const relations_behind_sql =
  * NOT NULL counts only if it is enforced for every row that a scan returns. A child may lack it, a foreign
  * table never checks it, and since PostgreSQL 18 it may be NOT VALID.
  *
- * The rows of an inheritance parent are not unique by its indexes. An index column with a collation or an
- * operator class other than the column's own has another idea of equality, so it is listed without a name,
- * like an expression. A default operator class can be such a one too: that of text on citext, or of bpchar on
- * text.
+ * The rows of an inheritance parent are not unique by its indexes, unless it is a hypertable. An index column
+ * with a collation or an operator class other than the column's own has another idea of equality, so it is
+ * listed without a name, like an expression. A default operator class can be such a one too: that of text on
+ * citext, or of bpchar on text.
  *
  * Reading ctid and xmin takes a right on the whole table. $2 is the role that will read, if that is not the
  * one that runs this statement. Citus and TimescaleDB keep rows elsewhere than in the heap that the catalog
@@ -64,9 +65,10 @@ static const char *const describe_sql =
 	"    EXISTS (SELECT FROM pg_extension WHERE extname = 'delta_load' AND has_schema_privilege(extnamespace, 'USAGE')"
 	"            AND NOT pg_is_in_recovery())::text, (relkind = 'v')::text, relhassubclass::text,"
 	"    (relkind IN ('r', 'p', 'm') AND has_table_privilege(coalesce($2::name, current_user), c.oid, 'SELECT')"
-	"     AND NOT row_security_active(c.oid) AND NOT EXISTS (SELECT FROM pg_extension WHERE extname IN ('citus', 'timescaledb'))"
+	"     AND NOT row_security_active(c.oid) AND NOT EXISTS (SELECT FROM pg_extension WHERE extname = 'citus')"
 	"     AND NOT EXISTS (SELECT FROM tree JOIN pg_class m ON m.oid = relid LEFT JOIN pg_am a ON a.oid = m.relam"
-	"       WHERE m.relkind = 'f' OR amname <> 'heap'))::text]"
+	"       WHERE m.relkind = 'f' OR amname <> 'heap'))::text,"
+	"    " IN_HYPERTABLE_SQL "::text]"
 	"  FROM pg_class c WHERE oid = $1::regclass "
 	"UNION ALL SELECT 1, attnum, ARRAY[attname::text, base::text,"
 	"    format_type(atttypid, atttypmod), (typtype = 'e')::text, (attname NOT IN (TABLE nullable))::text,"
@@ -86,7 +88,8 @@ static const char *const describe_sql =
 	"  WHERE next = 0 "
 	"UNION ALL SELECT 2, 0, ARRAY[indisprimary::text,"
 	"    (indisunique AND indimmediate AND NOT EXISTS (SELECT FROM pg_inherits, pg_class p"
-	"       WHERE inhparent = indrelid AND p.oid = indrelid AND p.relkind = 'r'))::text]"
+	"       WHERE inhparent = indrelid AND p.oid = indrelid AND p.relkind = 'r' AND p.oid <> ALL " HYPERTABLES_SQL
+	"))::text]"
 	"    || ARRAY(SELECT attname::text FROM generate_series(0, cardinality(indclass::oid[]) - 1) n"
 	"      JOIN pg_opclass o ON o.oid = indclass[n] LEFT JOIN types ON number = indkey[n] AND next = 0"
 	"      LEFT JOIN pg_attribute ON (attrelid, attnum) = (indrelid, number) AND attcollation = indcollation[n]"
@@ -197,7 +200,8 @@ describe(Oid relid, Remote *remote, const char *name)
 			source->has_capture = says(items, 3);
 			source->is_view = says(items, 4);
 			source->has_children = says(items, 5);
-			source->shows_xids = says(items, 6);
+			source->in_hypertable = says(items, 7);
+			source->shows_xids = says(items, 6) && !source->in_hypertable;
 		}
 	}
 	return source;

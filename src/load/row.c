@@ -101,6 +101,28 @@ delta_columns(const Load *load)
 	return columns;
 }
 
+/* Makes `key`, which has the key's columns alone, point to the key of a row of the delta. */
+void
+take_key(const Load *load, Row row, Row key)
+{
+	for (int i = 0; i < list_length(load->map.key); i++)
+	{
+		key.values[i] = row.values[list_nth_int(load->map.key, i)];
+		key.nulls[i] = row.nulls[list_nth_int(load->map.key, i)];
+	}
+}
+
+/* Does the reverse: puts a key into its columns in a row of the delta. */
+void
+put_key(const Load *load, Row key, Row row)
+{
+	for (int i = 0; i < list_length(load->map.key); i++)
+	{
+		row.values[list_nth_int(load->map.key, i)] = key.values[i];
+		row.nulls[list_nth_int(load->map.key, i)] = key.nulls[i];
+	}
+}
+
 /* Compares the keys of two rows of the delta, which has those columns. */
 int
 compare_keys_of(const Load *load, const List *columns, Row a, Row b)

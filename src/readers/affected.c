@@ -309,9 +309,7 @@ deliver_deletes(Reading *reading, Spool *keys)
 	{
 		Row row = make_row(extra_at(load, SCAN_EXTRAS));
 
-		for (int i = 0; i < list_length(load->map.key); i++)
-			if (!key.nulls[i])
-				row_set(row, list_nth_int(load->map.key, i), key.values[i]);
+		put_key(load, key, row);
 		row_set(row, extra_at(load, EXTRA_GONE), BoolGetDatum(true));
 		reading->sink->put(row, reading->sink);
 	}

@@ -28,13 +28,8 @@ static void
 keep_key(Row row, void *arg)
 {
 	KeyList *list = arg;
-	const List *key = list->load->map.key;
 
-	for (int i = 0; i < list_length(key); i++)
-	{
-		list->key.values[i] = row.values[list_nth_int(key, i)];
-		list->key.nulls[i] = row.nulls[list_nth_int(key, i)];
-	}
+	take_key(list->load, row, list->key);
 	spool_put(list->keys, list->key);
 }
 

@@ -38,9 +38,7 @@ keep_present_key(Row row, void *arg)
 		return;
 	delta_cast(present->delta, row, true);
 	write_note_nulls(present->write, row);
-	for (int i = 0; i < list_length(load->map.key); i++)
-		if (!row.nulls[list_nth_int(load->map.key, i)])
-			row_set(key, i, row.values[list_nth_int(load->map.key, i)]);
+	take_key(load, row, key);
 	spool_put(present->keys, key);
 }
 
@@ -139,9 +137,7 @@ write_deletes(Write *write, Spool *absent)
 		MemoryContext caller = MemoryContextSwitchTo(row_context);
 		Row row = make_row(extra_at(load, DELTA_EXTRAS));
 
-		for (int i = 0; i < list_length(load->map.key); i++)
-			if (!key.nulls[i])
-				row_set(row, list_nth_int(load->map.key, i), key.values[i]);
+		put_key(load, key, row);
 		row_set(row, extra_at(load, EXTRA_GONE), BoolGetDatum(true));
 		write_row(write, row);
 		MemoryContextSwitchTo(caller);

@@ -66,13 +66,7 @@ start_keys(WriteSink *sink)
 static void
 keep_key(WriteSink *sink, Row row)
 {
-	const List *key = sink->reading->load->map.key;
-
-	for (int i = 0; i < list_length(key); i++)
-	{
-		sink->key.values[i] = row.values[list_nth_int(key, i)];
-		sink->key.nulls[i] = row.nulls[list_nth_int(key, i)];
-	}
+	take_key(sink->reading->load, row, sink->key);
 	write_note_nulls(sink->write, row);
 	spool_put(sink->keys, sink->key);
 }

@@ -163,11 +163,7 @@ drop_absent(const WaitList *list, const Sieve *sieve, Spool *keys)
 
 	for (spool_rewind(keys); spool_next(keys, &key);)
 	{
-		for (int i = 0; i < list_length(load->map.key); i++)
-		{
-			row.values[list_nth_int(load->map.key, i)] = key.values[i];
-			row.nulls[list_nth_int(load->map.key, i)] = key.nulls[i];
-		}
+		put_key(load, key, row);
 		each (Waiting, waiting, waiting_for_key(list, row))
 			waiting->is_seen = true;
 	}

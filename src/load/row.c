@@ -123,6 +123,18 @@ put_key(const Load *load, Row key, Row row)
 	}
 }
 
+/* Compares two rows by their leading columns, which are `order`. */
+int
+compare_leading(const List *order, Row a, Row b)
+{
+	int result = 0;
+
+	each (Column, column, order)
+		if (result == 0)
+			result = compare_values(column, a, b, index_of(column));
+	return result;
+}
+
 /* Compares the keys of two rows of the delta, which has those columns. */
 int
 compare_keys_of(const Load *load, const List *columns, Row a, Row b)

@@ -31,6 +31,7 @@ extern const char *delta_column_name(const Load *load, int index);
 extern List *delta_columns(const Load *load);
 extern void take_key(const Load *load, Row row, Row key);
 extern void put_key(const Load *load, Row key, Row row);
+extern int compare_leading(const List *order, Row a, Row b);
 extern int compare_keys_of(const Load *load, const List *columns, Row a, Row b);
 extern int version_index(const Load *load);
 

@@ -13,6 +13,7 @@
 
 #include "readers/search.h"
 #include "util/blame.h"
+#include "load/row.h"
 
 /* A chunk is held in memory. It is large, since a relation without an index is read once for each. */
 #define MAX_CHUNK_VALUES 200000
@@ -175,12 +176,8 @@ chunk_has(const Chunk *chunk, Row values)
 	while (low < high)
 	{
 		int middle = low + (high - low) / 2;
-		int order = 0;
+		int order = compare_leading(chunk->search->columns, values, *(Row *) list_nth(chunk->rows, middle));
 
-		each (Column, column, chunk->search->columns)
-			if (order == 0)
-				order =
-					compare_values(column, values, *(Row *) list_nth(chunk->rows, middle), index_of(column));
 		if (order == 0)
 			return true;
 		if (order < 0)
@@ -208,15 +205,8 @@ take_row(Row row, void *arg)
 static int
 compare_rows(const void *a, const void *b, void *search)
 {
-	each (Column, column, ((Search *) search)->columns)
-	{
-		int order = compare_values(column, *(Row *) lfirst((const ListCell *) a),
-								   *(Row *) lfirst((const ListCell *) b), index_of(column));
-
-		if (order != 0)
-			return order;
-	}
-	return 0;
+	return compare_leading(((Search *) search)->columns, *(Row *) lfirst((const ListCell *) a),
+						   *(Row *) lfirst((const ListCell *) b));
 }
 
 static void

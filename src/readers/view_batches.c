@@ -68,18 +68,6 @@ texts_to_row(const List *columns, const List *texts)
 	return row;
 }
 
-/* Compares two rows by their leading columns, which are `order`. */
-static int
-compare_in_order(const List *order, Row a, Row b)
-{
-	int result = 0;
-
-	each (Column, column, order)
-		if (result == 0)
-			result = compare_values(column, a, b, index_of(column));
-	return result;
-}
-
 /*
  * Puts the rows above the mark into a list. Each gets a last text, which is not NULL if the next row agrees
  * with it in the first `key_width` columns. Such rows have to meet in one batch.
@@ -102,11 +90,11 @@ carry_rows(Carried *carried, Spool *rows, int key_width, const List *mark)
 		has_next = spool_next(rows, &row);
 		if (!TupIsNull(held))
 		{
-			bool is_tied = has_next && order && compare_in_order(order, previous, row) == 0;
+			bool is_tied = has_next && order && compare_leading(order, previous, row) == 0;
 
 			carried_put(carried, lappend(row_to_texts(rows->columns, previous), is_tied ? "" : NULL));
 		}
-		if (has_next && (mark == NIL || compare_in_order(order, row, marked) > 0))
+		if (has_next && (mark == NIL || compare_leading(order, row, marked) > 0))
 			slot_getallattrs(ExecCopySlot(held, rows->out));
 	}
 	MemoryContextSwitchTo(caller);

@@ -164,13 +164,6 @@ delta_load_pending(PG_FUNCTION_ARGS)
 	PG_RETURN_INT64(rows);
 }
 
-static void
-warn_of(const Load *load, Explanation *explanation, const char *problem, const char *hint)
-{
-	load_report(WARNING, load->name, ERRCODE_WARNING, hint, "%s", problem);
-	explain_line(explanation, psprintf("WARNING: %s", problem));
-}
-
 /* Warns if the source lacks an index on the delta value, or the target one on the key. */
 static void
 warn_of_missing_indexes(const Load *load, Explanation *explanation)
@@ -185,20 +178,20 @@ warn_of_missing_indexes(const Load *load, Explanation *explanation)
 
 		if (leading && can_have_index &&
 			!(leading->plain ? has_text(source->indexed, leading->plain) : source->has_expression_index))
-			warn_of(load, explanation,
-					psprintf("no index of %s starts with %s, so every run reads the whole table",
-							 source->name, leading->plain ? leading->sql : "the delta value"),
-					"Create a b-tree index on it.");
+			explain_warning(explanation, load->name,
+							psprintf("no index of %s starts with %s, so every run reads the whole table",
+									 source->name, leading->plain ? leading->sql : "the delta value"),
+							"Create a b-tree index on it.");
 	}
 	if (!load->writer->finds_by_key || direct_has_key_index(load))
 		return;
 	each (char, name, source_describe(load->def->target, NULL)->indexed)
 		if (has_text(key, name))
 			return;
-	warn_of(load, explanation,
-			psprintf("no index of %s starts with the key, so every run reads the whole target",
-					 load->target.name),
-			"Create a b-tree index on the key columns.");
+	explain_warning(explanation, load->name,
+					psprintf("no index of %s starts with the key, so every run reads the whole target",
+							 load->target.name),
+					"Create a b-tree index on the key columns.");
 }
 
 Datum

@@ -107,13 +107,6 @@ provide_target_indexes(const Load *load)
 	}
 }
 
-static void
-warn(Reading *reading, const char *problem, const char *hint)
-{
-	load_report(WARNING, reading->load->name, ERRCODE_WARNING, hint, "%s", problem);
-	explain_line(reading->sink->explanation, psprintf("WARNING: %s", problem));
-}
-
 /* Returns a row for each table that a query reads whole even if the planner avoids that at any cost. */
 static List *
 tables_read_whole(Statement query)
@@ -155,15 +148,15 @@ explain_facet(Reading *reading, const Facet *facet)
 	explain_query(reading->sink->explanation, NULL, psprintf("Compare by (%s)", names),
 				  search_sample(&in_target));
 	each (char *, table, tables_read_whole(search_sample(&in_view)))
-		warn(
-			reading,
+		explain_warning(
+			reading->sink->explanation, load->name,
 			psprintf(
 				"no index of %s finds the view's rows by (%s), so a run that looks for them reads the whole table",
 				quote_identifier(table[0]), names),
 			"Index the columns or the expression by which the view joins or groups that table.");
 	if (creation)
-		warn(
-			reading,
+		explain_warning(
+			reading->sink->explanation, load->name,
 			psprintf(
 				"no index of %s starts with (%s), so a run that looks rows up by that reads the whole target",
 				load->target.name, sql_names(wanted_names(load, facet->indexes), NULL)),
@@ -179,7 +172,7 @@ explain_searches(Reading *reading)
 	each (char, line, view->tracing->lines)
 		explain_line(reading->sink->explanation, pstrdup(line));
 	each (TraceWarning, warning, trace_warnings(reading->load->def, view->tracing))
-		warn(reading, warning->message, warning->hint);
+		explain_warning(reading->sink->explanation, reading->load->name, warning->message, warning->hint);
 	each (Facet, facet, view->facets)
 		if (facet->indexes)
 			explain_facet(reading, facet);

@@ -10,6 +10,14 @@ explain_line(Explanation *explanation, char *line)
 	explanation->lines = lappend(explanation->lines, line);
 }
 
+/* Raises a warning about a load, and adds it to the explanation too. */
+void
+explain_warning(Explanation *explanation, const char *load_name, const char *problem, const char *hint)
+{
+	load_report(WARNING, load_name, ERRCODE_WARNING, hint, "%s", problem);
+	explain_line(explanation, psprintf("WARNING: %s", problem));
+}
+
 /* Adds a line for each line of the statement. The first follows the label, and the others are indented. */
 void
 explain_sql(Explanation *explanation, const char *label, const char *sql)

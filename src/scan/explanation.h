@@ -10,6 +10,8 @@ typedef struct Explanation
 } Explanation;
 
 extern void explain_line(Explanation *explanation, char *line);
+extern void explain_warning(Explanation *explanation, const char *load_name, const char *problem,
+							const char *hint);
 extern void explain_sql(Explanation *explanation, const char *label, const char *sql);
 extern void explain_query(Explanation *explanation, const Source *source, const char *label,
 						  Statement statement);

@@ -73,7 +73,7 @@ comparing_type(const Netting *netting, const char *name, bool may_ask)
 
 	if (has_loose_collation(netting->source, facts, may_ask))
 		return InvalidOid;
-	if (facts->base_type == INT2OID || facts->base_type == INT4OID || facts->base_type == INT8OID)
+	if (type_is_integer(facts->base_type))
 		return INT8OID;
 	for (size_t i = 0; i < lengthof(spelled_one_way); i++)
 		if (facts->is_enum || facts->base_type == spelled_one_way[i])

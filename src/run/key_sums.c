@@ -85,12 +85,6 @@ has_everywhere(const Load *load, int place, bool (*is_such)(Oid))
 }
 
 static bool
-is_integer(Oid type)
-{
-	return type == INT2OID || type == INT4OID || type == INT8OID;
-}
-
-static bool
 is_uuid(Oid type)
 {
 	return type == UUIDOID;
@@ -143,7 +137,7 @@ sql_hash(const Load *load, const List *key)
 			nullable |= source_may_be_null(source, mapped->plain);
 		if (has_everywhere(load, index_of(column), is_timestamptz))
 			value = psprintf("pg_catalog.timezone('UTC', %s)", column);
-		if (!nullable && has_everywhere(load, index_of(column), is_integer))
+		if (!nullable && has_everywhere(load, index_of(column), type_is_integer))
 			hash = psprintf("pg_catalog.hashint8extended(%s, %s)", value, hash);
 		else if (!nullable && has_everywhere(load, index_of(column), is_uuid))
 			hash = psprintf("pg_catalog.uuid_hash_extended(%s, %s)", value, hash);
@@ -272,7 +266,7 @@ choose_ranges(Buckets *buckets, double size)
 	Snapshot snapshot = buckets->comparing->snapshot;
 	char *column = linitial(key_in(load, NULL));
 
-	if (!has_everywhere(load, 0, is_integer))
+	if (!has_everywhere(load, 0, type_is_integer))
 		return false;
 
 	char **row =

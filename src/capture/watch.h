@@ -62,13 +62,13 @@ extern WatchWindow watch_window(const char *reader_id, const Watched *table, con
 								Snapshot snapshot);
 
 /*
- * Passes a row to `on_row` for each old and each new state of a changed row after `read_from`, and up to
- * `read_to` unless that is NULL. They come in no order, and with repeats. A row has the values of
+ * Passes a row to `on_row` for each old and each new state of a changed row between `read_from` and
+ * the snapshot. They come in no order, and with repeats. A row has the values of
  * table->columns, which may be any of the subscribed ones, in their base types. The window must have no gap
  * and must not be emptied.
  */
 extern void watch_values(const char *reader_id, const Watched *table, const char *read_from,
-						 const char *read_to, Snapshot snapshot, RowCallback on_row, void *arg);
+						 Snapshot snapshot, RowCallback on_row, void *arg);
 
 /* Raises an error unless the current role may read the columns in all rows. The others check that too. */
 extern void watch_check_rights(const Watched *table);

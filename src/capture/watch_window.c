@@ -29,7 +29,6 @@ typedef struct Pass
 	const Capture *capture;
 	const char *reader_id;
 	const Horizon *from;
-	const Horizon *until; /* NULL for the snapshot */
 	Snapshot snapshot;
 	int width;           /* the number of wanted columns */
 	SlotReader *readers; /* one for each */
@@ -76,7 +75,7 @@ pass_values(const Entry *entry, void *arg)
 {
 	Pass *pass = arg;
 
-	if (!entry_has_keys(entry) || (pass->until && !horizon_has(pass->until, entry)))
+	if (!entry_has_keys(entry))
 		return true;
 
 	ArrayType *keys = DatumGetArrayTypeP(entry->keys);
@@ -205,8 +204,8 @@ watch_window(const char *reader_id, const Watched *table, const char *read_from,
 }
 
 void
-watch_values(const char *reader_id, const Watched *table, const char *read_from, const char *read_to,
-			 Snapshot snapshot, RowCallback on_row, void *arg)
+watch_values(const char *reader_id, const Watched *table, const char *read_from, Snapshot snapshot,
+			 RowCallback on_row, void *arg)
 {
 	Capture *capture = checked_capture(reader_id, table);
 
@@ -219,7 +218,6 @@ watch_values(const char *reader_id, const Watched *table, const char *read_from,
 
 	Pass pass = begin_pass(capture, reader_id, table, read_from, snapshot);
 
-	pass.until = horizon_parse(read_to);
 	pass.on_row = on_row;
 	pass.arg = arg;
 	pass_all_values(&pass);

@@ -66,7 +66,7 @@ evaluate(void *arg)
 {
 	Evaluation *work = arg;
 
-	watch_values(work->load->def->reader_id, work->table, work->horizon, NULL, work->snapshot, spool_row,
+	watch_values(work->load->def->reader_id, work->table, work->horizon, work->snapshot, spool_row,
 				 work->captured);
 	each (Facet, facet, traced_view(work->load)->facets)
 		each (Trace, trace, facet->traces)
@@ -156,7 +156,7 @@ captured_list(const Load *load, const List *horizons, Snapshot snapshot, RowCall
 		Spool *captured = spool_for(table);
 		Params *params = make_params(false);
 
-		watch_values(load->def->reader_id, table, horizon, NULL, snapshot, spool_row, captured);
+		watch_values(load->def->reader_id, table, horizon, snapshot, spool_row, captured);
 		sql_run((Statement){.sql = psprintf("SELECT pg_catalog.jsonb_build_object(%s, " CAPTURED_ALIAS
 											".*), 'change'::pg_catalog.text FROM " CAPTURED_ITEM,
 											param(params, relation_label(table->relid), TEXTOID)),

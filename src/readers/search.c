@@ -5,8 +5,8 @@
  * functions and outer joins. A join with the values is not, so they are passed as arrays, a chunk at a time.
  * There are two such queries, and the planner's costs choose between them:
  *
- * - "column = ANY (array)" reads each table at most once, but does not carry over to the other side of a
- * join.
+ * - "column = ANY (array)" reads each table at most once, but does not carry over to the other side of
+ *   a join.
  * - A subquery for each value, "column = value", does carry over, but needs indexes.
  */
 #include "delta_load.h"

@@ -94,8 +94,8 @@ sql_values(Spool *keys, int index, bool *has_null)
  * are joined instead.
  *
  *     a = ANY (<values>) [OR a IS NULL]
- *     EXISTS (SELECT FROM ROWS FROM (unnest(<values>), ...) AS keys (key1, ...) WHERE a = key1 AND ...) [OR
- * ...]
+ *     EXISTS (SELECT FROM ROWS FROM (unnest(<values>), ...) AS keys (key1, ...)
+ *             WHERE a = key1 AND ...) [OR ...]
  */
 static char *
 sql_among(const Load *load, const Source *source, const List *indexes, Spool *keys)

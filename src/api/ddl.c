@@ -32,6 +32,7 @@
 #include "catalog/note.h"
 #include "catalog/query.h"
 #include "logical/retire.h"
+#include "neighbours/citus_source.h"
 #include "run/registry.h"
 #include "util/inheritance.h"
 #include "util/housekeeping.h"
@@ -57,11 +58,13 @@ typedef struct Event
 	Oid other;                       /* the parent, or the trigger */
 	List *filled_part_of;            /* of a dropped table with rows: its tracked ancestors */
 	char *column;                    /* the name that a dropped column had */
+	bool is_replaced;                /* Citus is about to make the dropped relation anew */
 } Event;
 
 static object_access_hook_type next_hook;
 static CaptureFunctions trigger_functions;
 static List *recomputed; /* names of the columns to which the current ALTER TABLE gives other values */
+static bool replacing;   /* the current command drops relations that Citus will make anew */
 static List *events;     /* in TopTransactionContext */
 
 /* Notes what has happened, for the end of the command. */
@@ -71,7 +74,7 @@ add_event(Happening what, Oid relid, Oid other)
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 	Event *event = palloc(sizeof(Event));
 
-	*event = (Event){what, GetCurrentSubTransactionId(), relid, other, NIL, NULL};
+	*event = (Event){what, GetCurrentSubTransactionId(), relid, other, NIL, NULL, replacing};
 	events = lappend(events, event);
 	MemoryContextSwitchTo(caller);
 	return event;
@@ -243,6 +246,16 @@ follow_drop(const Event *event)
 			 def->history_table != event->relid) ||
 			def->by_name || definition_by_id(def->load_id) == NULL)
 			continue;
+		if (event->is_replaced)
+		{
+			load_report(WARNING, def->name, ERRCODE_WARNING,
+						"Name the new one in delta_load.loads. A load with by_name finds it by itself.",
+						"Citus replaces its %s, so its runs will fail",
+						def->source == event->relid
+							? "source"
+							: (def->target == event->relid ? "target" : "history_table"));
+			continue;
+		}
 		ereport(NOTICE, errmsg("drop cascades to %s", load_label(def)));
 		remove_load(def, get_rel_name(def->source) == NULL);
 	}
@@ -484,6 +497,7 @@ delta_load_watch_ddl(PG_FUNCTION_ARGS)
 	{
 		start_watching();
 		trigger_functions = capture_functions();
+		replacing = citus_is_replacing(event->parsetree);
 		if (IsA(event->parsetree, AlterTableStmt))
 			note_recomputed((AlterTableStmt *) event->parsetree);
 		else if (IsA(event->parsetree, RenameStmt))

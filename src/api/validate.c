@@ -3,11 +3,14 @@
  */
 #include "delta_load.h"
 
+#include "optimizer/optimizer.h"
+
 #include "api/defaults.h"
 #include "api/vetting.h"
 #include "load/expression.h"
 #include "load/graph.h"
 #include "load/mapping.h"
+#include "neighbours/citus_source.h"
 #include "scan/ranges.h"
 #include "trace/trace.h"
 #include "writers/target.h"
@@ -116,6 +119,25 @@ check_expression_rights(const Load *load)
 	start_expressions(load, "delta_expression", load->def->delta_expression ? load->map.value : NIL);
 }
 
+/* Warns if Citus workers will compute the load's expressions in another time zone than the load's. */
+static void
+warn_of_node_zones(const Load *load)
+{
+	Source *source = linitial(load->source.shards);
+
+	if (!source->is_distributed || source->remote ||
+		!contain_mutable_functions((Node *) mapping_query(load, source)))
+		return;
+
+	char *zone = citus_other_zone(load->def->time_zone);
+
+	if (zone)
+		load_report(WARNING, load->name, ERRCODE_WARNING,
+					"Name the zone with AT TIME ZONE where it matters, or set time_zone to theirs.",
+					"Citus workers compute its expressions in time zone %s, and not in %s", zone,
+					load->def->time_zone);
+}
+
 /*
  * Completes `def`, creates what it needs and returns it resolved. The caller acts as the owner, and closes
  * the load's connections.
@@ -148,6 +170,7 @@ validate_load(Definition *def, const Request *request)
 	store_exact_names(load);
 	check_expression_rights(load);
 	parallel_check(load);
+	warn_of_node_zones(load);
 	if (load->writer->check)
 		load->writer->check(load);
 	refuse_cycles(load);

@@ -22,6 +22,7 @@
 #include "catalog/identity.h"
 #include "catalog/lock.h"
 #include "catalog/query.h"
+#include "neighbours/citus_source.h"
 #include "neighbours/timescale.h"
 
 /* Dropping a shadow table takes several locks, which last until the commit. */
@@ -340,6 +341,8 @@ capture_problem_among(const Capture *capture, const List *tables)
 {
 	if (get_rel_name(capture->shadow) == NULL)
 		return "the source's shadow table was dropped";
+	if (citus_holds_rows_of(tables))
+		return "Citus keeps the source's rows in shards";
 	each (char, name, capture->key_columns)
 		if (!capture->for_views && get_attnum(capture->source, name) == InvalidAttrNumber)
 			return psprintf("tracked key column \"%s\" was dropped", name);

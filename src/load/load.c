@@ -9,6 +9,7 @@
 
 #include "load/load.h"
 #include "load/offer.h"
+#include "neighbours/citus_source.h"
 #include "remote/options.h"
 
 /*
@@ -41,6 +42,14 @@ check_source_kind(const Definition *def)
 		load_error(def->name, ERRCODE_WRONG_OBJECT_TYPE,
 				   "A load outlives the session. Use a permanent table.", "source %s is temporary",
 				   relation_label(def->source));
+
+	Oid table = citus_table_of_shard(def->source);
+
+	if (OidIsValid(table))
+		load_error(def->name, ERRCODE_WRONG_OBJECT_TYPE,
+				   psprintf("Set source to %s in delta_load.loads.", relation_label(table)),
+				   "source %s is a shard of Citus table %s", relation_label(def->source),
+				   relation_label(table));
 }
 
 /* Says whether the current role may read those columns of the relation, and at least one. */

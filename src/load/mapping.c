@@ -101,6 +101,17 @@ parse_date(const Load *load)
 	return date;
 }
 
+/* Refuses a source that Citus manages, unless the delta type can read it. The source may be NULL. */
+static void
+check_distributed(const Load *load, const Source *source)
+{
+	if (source && source->is_distributed && !load->reader->reads_distributed)
+		load_error(load->name, ERRCODE_FEATURE_NOT_SUPPORTED,
+				   "Use delta_type watermark, run_id, distinct or full.",
+				   "delta_type %s cannot read %s, because Citus keeps its rows in shards", load->reader->name,
+				   source->remote ? relation_label(source->relid) : source->name);
+}
+
 /*
  * Does the second step of resolving: the reader, the policy, and all of the mapping that does not depend on
  * the target.
@@ -116,8 +127,11 @@ load_map(Load *load, const struct Reader *reader, const struct Writer *writer)
 	load->batch_size = def->batch_size ? strtoi64(def->batch_size, NULL, 10) : 0;
 	load->workers = pg_strtoint32(def->workers);
 
+	each (Source, source, load->source.shards)
+		check_distributed(load, source);
 	if (load->reader->resolve)
 		load->reader->resolve(load);
+	check_distributed(load, load->source.history);
 	choose_wanted(load);
 	if (def->filter)
 		load->map.filter = parse_condition(load, "filter", def->filter, def->source);
@@ -440,4 +454,23 @@ load_match_target(Load *load)
 		load->map.order = NIL;
 	relation_close(target, NoLock);
 	finish_resolving(load);
+}
+
+/* Returns a query that computes all of the load's expressions from the source, to see what they call. */
+Query *
+mapping_query(const Load *load, const Source *source)
+{
+	List *expressions = NIL;
+
+	each (Column, column, list_concat(list_concat_copy(load->map.mapped, load->map.order), load->map.value))
+		if (column->sql)
+			expressions = lappend(expressions, column->sql);
+	if (load->map.filter)
+		expressions = lappend(expressions, load->map.filter->sql);
+
+	List *queries = sql_analyze(
+		(Statement){.sql = psprintf("SELECT %s FROM %s AS %s", join_texts(expressions, ", "),
+									sql_relation(source->relid), quote_identifier(load->source.alias))});
+
+	return linitial_node(Query, queries);
 }

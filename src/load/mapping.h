@@ -9,5 +9,6 @@ extern List *managed_columns(const Load *load);
 extern void load_map(Load *load, const struct Reader *reader, const struct Writer *writer);
 extern void load_match_target(Load *load);
 extern List *load_premises(const Load *load);
+extern struct Query *mapping_query(const Load *load, const Source *source);
 
 #endif

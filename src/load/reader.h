@@ -25,6 +25,7 @@ typedef struct Reader
 	bool deletes_target_rows; /* it finds its deletes in the target, so their keys have the types of that */
 	bool waits_for_commits;   /* whatever the source computes, only a commit on this server gives it rows */
 	bool releases_in_define;  /* define() gives up what the load held on a former source of the same kind */
+	bool reads_distributed;   /* it is exact on tables that Citus manages */
 	bool uses_capture;        /* it goes by the key that the source is tracked by */
 
 	/* Its own struct, which begins with a Position, and the stored columns of that. */

@@ -13,6 +13,7 @@
 
 #include "catalog/query.h"
 #include "mirror/inventory.h"
+#include "neighbours/citus_source.h"
 #include "neighbours/timescale.h"
 #include "remote/options.h"
 #include "remote/query.h"
@@ -119,13 +120,14 @@ static const char *const table_facts_sql =
 	"      WHEN NOT relispopulated THEN 'the materialized view has not been populated'"
 	"      WHEN relpersistence = 'u' AND pg_is_in_recovery() THEN 'it is unlogged, and the source is a standby' END,"
 	"    (relkind IN ('r', 'p', 'm') AND has_table_privilege(c.oid, 'SELECT') AND c.oid <> ALL " HYPERTABLES_SQL
-	")::text,"
-	"    EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT pg_is_in_recovery() AND tgfoid IN ("
+	"      AND NOT in_citus)::text,"
+	"    EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT in_citus AND NOT pg_is_in_recovery() AND tgfoid IN ("
 	"      SELECT p.oid FROM pg_proc p, pg_namespace n"
 	"      WHERE n.oid = pronamespace AND (nspname, proname) IN (('delta_load', 'capture_change'),"
 	"        ('pg_catalog', 'delta_load_capture_change'))) OFFSET 0)::text,"
 	"    state]"
-	"  FROM chosen c LEFT JOIN publishing ON relid = c.oid, here "
+	"  FROM chosen c LEFT JOIN publishing ON relid = c.oid, here, LATERAL (SELECT " IN_CITUS_SQL
+	") AS n(in_citus) "
 	"UNION ALL SELECT 2, relname::text, 'c', attnum, attname::text, atttypid, atttypmod, attcollation,"
 	"    ARRAY[format_type(atttypid, atttypmod), readable::text] FROM columns JOIN chosen ON oid = attrelid "
 	"UNION ALL SELECT 2, relname::text, 'k', CASE WHEN indisprimary THEN 0 ELSE indexrelid::int8 END, NULL,"

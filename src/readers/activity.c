@@ -18,12 +18,16 @@
  *                  replayed a commit of that time, when the blocker turns into an "x".
  *
  *     x xid        All of the primary's transactions below this id.
+ *
+ * A Citus cluster counts as one server. A pid or an id of another node includes that node's number, and a
+ * time is by that node's clock.
  */
 #include "delta_load.h"
 
 #include "pgstat.h"
 
 #include "catalog/query.h"
+#include "neighbours/citus_source.h"
 #include "readers/activity.h"
 #include "readers/local_activity.h"
 
@@ -32,7 +36,8 @@
 /* A session that is in a transaction, or between two transactions of one statement. */
 typedef struct Session
 {
-	int pid;
+	int64 pid;
+	TimestampTz clock; /* of its node, at the look */
 	char *transaction; /* as a blocker; NULL between two */
 	bool hidden;
 	TimestampTz began; /* the start of its transaction or statement, whichever is earlier; unless hidden */
@@ -44,6 +49,7 @@ typedef struct Place
 	const Source *source; /* NULL for this server */
 	char *relations;      /* as an array literal */
 	bool writers_only;    /* only transactions that write to them count */
+	bool has_nodes;       /* Citus manages some of them, so other nodes take writes too */
 
 	/* The rest is what the latest look found. */
 	bool standby;
@@ -102,7 +108,27 @@ activity_watch(Activity *activity, const Source *source, List *relations, bool w
 
 	*place =
 		(Place){.source = source, .relations = texts_to_literal(relations), .writers_only = writers_only};
+	if (source)
+		place->has_nodes = source->is_distributed;
+	else
+	{
+		List *relids = NIL;
+
+		each (char, relation, relations)
+			relids = lappend_oid(relids, atooid(relation));
+		place->has_nodes = citus_holds_rows_of(relations_behind(relids, false));
+	}
 	activity->places = lappend(activity->places, place);
+}
+
+/* Says whether a Citus cluster is among the servers that are asked. */
+bool
+activity_spans_nodes(const Activity *activity)
+{
+	each (Place, place, activity->places)
+		if (place->has_nodes)
+			return true;
+	return false;
 }
 
 static TimestampTz
@@ -130,11 +156,14 @@ describe_one(const Place *place, const char *blocker)
 {
 	const char *where =
 		is_remote(place) ? psprintf(" on the server of %s", relation_label(place->source->relid)) : "";
+	int64 number = strtoi64(blocker + 2, NULL, 10);
 
+	if (number >= CITUS_NODE_FACTOR)
+		where = psprintf(" on Citus node %s%s", int_text(number / CITUS_NODE_FACTOR), where);
 	if (names_session(blocker))
-		return psprintf("open transaction of pid %ld%s", strtol(blocker + 2, NULL, 10), where);
+		return psprintf("open transaction of pid %s%s", int_text(number % CITUS_NODE_FACTOR), where);
 	if (blocker[0] == 'p')
-		return psprintf("prepared transaction %s%s", blocker + 2, where);
+		return psprintf("prepared transaction %s%s", int_text(number % CITUS_NODE_FACTOR), where);
 	return psprintf("transactions that may be open on the primary%s",
 					is_remote(place) ? psprintf(" of %s", relation_label(place->source->relid)) : "");
 }
@@ -166,7 +195,8 @@ note_session(Activity *activity, Place *place, char **row)
 	Session *session = palloc0(sizeof(Session));
 	bool self = is_true(row[AT_SELF]);
 
-	session->pid = pg_strtoint32(row[AT_PID]);
+	session->pid = strtoi64(row[AT_PID], NULL, 10);
+	session->clock = session->pid < CITUS_NODE_FACTOR ? place->clock : to_time(row[AT_CLOCK]);
 	session->transaction = row[AT_NAME];
 	if (self)
 		session->began = activity->own_start;
@@ -177,8 +207,8 @@ note_session(Activity *activity, Place *place, char **row)
 	else
 		return NULL; /* It was idle a moment ago, after the highest value was read. */
 
-	char *blocker = psprintf("%c %d %s", session->hidden ? 'h' : 's', session->pid,
-							 int_text(place->clock + (session->hidden ? unseen_margin() : 0)));
+	char *blocker = psprintf("%c %s %s", session->hidden ? 'h' : 's', row[AT_PID],
+							 int_text(session->clock + (session->hidden ? unseen_margin() : 0)));
 
 	if (!session->hidden)
 		note_start(activity, place, session->began, self ? NULL : blocker);
@@ -247,6 +277,26 @@ look_here(const Place *place, const char *sql, const char *follows_sessions)
 	return rows ? rows : catalog_query(sql, TEXTS(place->relations, follows_sessions));
 }
 
+/*
+ * Adds the transactions of a place's other Citus nodes. They are asked twice, because they answer in no
+ * order: a transaction whose session is gone in the first round has been prepared by the second.
+ */
+static void
+look_at_nodes(Activity *activity, Place *place)
+{
+	for (int round = 0; round < 2 && activity->unseen == NULL; round++)
+		each (char *, row,
+			  is_remote(place) ? source_catalog_query(place->source, citus_activity_sql, 0, NULL)
+							   : catalog_query(citus_activity_sql, 0, NULL))
+		{
+			if (row[AT_PROBLEM])
+				activity->unseen = row[AT_PROBLEM];
+			if (row[AT_START])
+				note_start(activity, place, to_time(row[AT_START]), NULL);
+			note_transaction(activity, place, row);
+		}
+}
+
 /* Asks each watched server for its open transactions, and replaces what an earlier look found. */
 void
 activity_look(Activity *activity)
@@ -271,12 +321,14 @@ activity_look(Activity *activity)
 		place->open = place->sessions = place->blocking = NIL;
 		note_start(activity, place, to_time(first[AT_START]), NULL);
 		if (place->standby)
-		{
 			note_standby(activity, place);
-			continue;
+		else
+		{
+			each (char *, row, rows)
+				note_transaction(activity, place, row);
 		}
-		each (char *, row, rows)
-			note_transaction(activity, place, row);
+		if (place->has_nodes)
+			look_at_nodes(activity, place);
 	}
 }
 
@@ -297,7 +349,7 @@ static char *
 follow_session(const Place *place, char *blocker)
 {
 	char *rest;
-	long pid = strtol(blocker + 2, &rest, 10);
+	int64 pid = strtoi64(blocker + 2, &rest, 10);
 	TimestampTz time = strtoi64(rest, NULL, 10);
 
 	each (Session, session, place->sessions)
@@ -306,7 +358,7 @@ follow_session(const Place *place, char *blocker)
 			continue;
 		if (!session->hidden)
 			return session->began <= time ? blocker : NULL;
-		return place->clock < time || session->transaction == NULL ? blocker : session->transaction;
+		return session->clock < time || session->transaction == NULL ? blocker : session->transaction;
 	}
 	return NULL;
 }
@@ -388,17 +440,20 @@ is_own(const Activity *activity, const char *blocker)
 	char *rest;
 	Place *place = place_of(activity, blocker, &number, &rest);
 
-	return !is_remote(place) && names_session(rest) && strtol(rest + 2, NULL, 10) == MyProcPid;
+	return !is_remote(place) && names_session(rest) && strtoi64(rest + 2, NULL, 10) == MyProcPid;
 }
 
-/* Says whether there are blockers, and all are other sessions, which may well end within milliseconds. */
+/*
+ * Says whether there are blockers, and all are other sessions, which may well end within milliseconds. A look
+ * at a Citus cluster takes longer than that.
+ */
 bool
 activity_worth_polling(const Activity *activity, const List *blockers)
 {
 	each (char, blocker, blockers)
 		if (!names_session(strchr(blocker, ' ') + 1) || is_own(activity, blocker))
 			return false;
-	return blockers != NIL;
+	return blockers != NIL && !activity_spans_nodes(activity);
 }
 
 /*

@@ -18,12 +18,14 @@ typedef struct Activity
 	TimestampTz earliest_start; /* of the open transactions and statements whose start is known */
 	char *oldest;               /* names the one that began then; NULL if it is our own */
 	bool starts_suffice;        /* every blocker has a known start, and has not written to the source yet */
+	char *unseen; /* names a Citus node whose transactions are not known, which voids the look; or NULL */
 } Activity;
 
 /* A time is settled only once it is this old. That allows for rounding and for small steps of the clock. */
 #define CLOCK_MARGIN (2 * USECS_PER_SEC)
 
 extern void activity_watch(Activity *activity, const Source *source, List *relations, bool writers_only);
+extern bool activity_spans_nodes(const Activity *activity);
 extern void activity_look(Activity *activity);
 extern List *activity_blockers(const Activity *activity);
 extern List *activity_remaining(const Activity *activity, const List *blockers);

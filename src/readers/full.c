@@ -125,6 +125,7 @@ const Reader full_reader = {
 	.name = "full",
 	.reads_all_rows = true,
 	.rereads_keys = true,
+	.reads_distributed = true,
 	.check_batches = full_check_batches,
 	.prepare = full_prepare,
 	.read = full_read,

@@ -17,7 +17,8 @@ enum
 	AT_PID,
 	AT_BEGAN,
 	AT_HIDDEN,
-	AT_SELF
+	AT_SELF,
+	AT_PROBLEM /* only in citus_activity_sql: why a node's transactions are not known */
 };
 
 extern List *local_activity_rows(const List *relations);

@@ -11,6 +11,7 @@
 
 #include "catalog/query.h"
 #include "load/values.h"
+#include "neighbours/citus_source.h"
 #include "neighbours/timescale.h"
 #include "readers/members.h"
 
@@ -47,7 +48,7 @@ static const char *const newcomers_sql =
 	"    UNION SELECT inhrelid, was_attached FROM joined, pg_inherits WHERE inhparent = relid),"
 	"  new AS (SELECT c.oid, bool_or(was_attached) AS was_attached FROM joined JOIN pg_class c ON c.oid = relid"
 	"    GROUP BY c.oid, relkind HAVING relkind = 'f' OR pg_relation_size(c.oid) > 0 OR " IN_HYPERTABLE_SQL
-	"),"
+	"      OR " IN_CITUS_SQL "),"
 	"  above(member, relid, depth) AS (SELECT oid, oid, 0 FROM new"
 	"    UNION ALL SELECT member, inhparent, depth + 1 FROM above, pg_inherits WHERE inhrelid = relid)"
 	"SELECT new.oid, new.oid::regclass, (SELECT format('%s.%I', relnamespace::regnamespace, relname)"
@@ -128,8 +129,11 @@ has_rows_below_mark(const Load *load, const Shard *shard, char **member, const L
 {
 	const SweptPosition *position = swept_position(shard);
 	SourceScan scan = scan_of(shard->source);
-	char *is_member =
-		psprintf("tableoid OPERATOR(pg_catalog.=) %s", param(scan.params, member[AT_OID], OIDOID));
+
+	/* The rows of a Citus table have the tableoid of their shard, so the constraint has to do. */
+	char *is_member = shard->source->is_distributed ? "true"
+													: psprintf("tableoid OPERATOR(pg_catalog.=) %s",
+															   param(scan.params, member[AT_OID], OIDOID));
 
 	scan.values = delta_values(load, shard->source);
 

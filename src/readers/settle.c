@@ -16,6 +16,7 @@
 #include "pgstat.h"
 #include "storage/latch.h"
 
+#include "neighbours/citus_source.h"
 #include "readers/activity.h"
 #include "readers/margin.h"
 #include "readers/members.h"
@@ -27,6 +28,7 @@
 /* The clocks of two time zones differ by no more than this. */
 #define ZONE_SPREAD (26 * USECS_PER_HOUR)
 #define CLOCK_HOLDS "the clock (rows in the future or under 2 s old)"
+#define RANGES_HOLD "values that Citus workers have drawn from their own ranges of the sequence"
 #define NOTABLE_TAIL 20000
 #define POLLS 2
 #define FIRST_POLL_MS 2
@@ -92,6 +94,8 @@ settle_resolve(Load *load)
  *     SELECT EXISTS (<NULL values>) AS has_nulls, top.*
  *     FROM (SELECT) AS one
  *     LEFT JOIN (SELECT <values>, true AS found FROM <source> ORDER BY <values> DESC LIMIT 1) AS top ON true
+ *
+ * Citus computes the subquery of EXISTS on its own, so that needs a column and a limit.
  */
 static Statement
 probe_query(const Reading *reading, const Settling *settling, const char *symbol, const List *limit)
@@ -122,7 +126,8 @@ probe_query(const Reading *reading, const Settling *settling, const char *symbol
 		"SELECT %s AS has_nulls, top.*\n"
 		"FROM (SELECT) AS one\n"
 		"LEFT JOIN (SELECT %s, true AS found FROM %s%s ORDER BY %s LIMIT 1) AS top ON true",
-		nullable ? psprintf("EXISTS (SELECT FROM %s WHERE %s)", from, sql_any_null(scan.values)) : "false",
+		nullable ? psprintf("EXISTS (SELECT 1 FROM %s WHERE %s LIMIT 1)", from, sql_any_null(scan.values))
+				 : "false",
 		join_texts(outputs, ", "), from, sql_where(condition), join_texts(falling, ", "));
 
 	return (Statement){.sql = sql, .params = scan.params, .keep_plan = true};
@@ -222,6 +227,9 @@ watch_writers(const Reading *reading, const Source *source, const Settling *sett
 					   false);
 	each (Source, watched, mark_setup(load)->watched)
 		activity_watch(&activity, watched, list_make1(watched->name), false);
+
+	/* Other nodes do not show who uses the sequence. */
+	activity.all_block |= from_sequence && activity_spans_nodes(&activity);
 	return activity;
 }
 
@@ -319,6 +327,19 @@ settle_distant_past(Reading *reading, Shard *shard, Settling *settling, const Ac
 		set_candidate(position, (Mark){0}, NIL);
 }
 
+/*
+ * Says whether the highest value may come from a Citus worker's range of a sequence. Such values have no
+ * order among the nodes, and those of the coordinator go on below them.
+ */
+static bool
+top_is_from_worker(const Load *load, const Settling *settling, const Activity *activity)
+{
+	return settling->has_sequence && settling->top &&
+		   (leading_type(load) == INT8OID || leading_type(load) == NUMERICOID) &&
+		   activity_spans_nodes(activity) &&
+		   compare_bounds(load, &settling->scan, settling->top, list_make1(CITUS_WORKER_VALUES)) >= 0;
+}
+
 /* Asks a remote source ahead what settle_find_top() will ask. */
 void
 settle_ask_top(const Reading *reading, const Settling *settling)
@@ -364,7 +385,18 @@ settle(Reading *reading, Shard *shard)
 	bool old_snapshot =
 		mark_setup(load)->watched || (shard->source->remote == NULL && IsolationUsesXactSnapshot());
 
+	if (top_is_from_worker(load, settling, &activity))
+	{
+		wanted = mark_for(load, shard->source,
+						  settle_probe(reading, settling, "<", list_make1(CITUS_WORKER_VALUES), NULL));
+		holder = RANGES_HOLD;
+	}
 	activity_look(&activity);
+	if (activity.unseen)
+	{
+		reading->holders = add_text_once(reading->holders, activity.unseen);
+		return;
+	}
 
 	/* An open transaction may still write any time since its start. */
 	List *latest_safe =

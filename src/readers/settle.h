@@ -40,6 +40,7 @@ typedef struct Settling
 	List *top;          /* the highest value that may be loaded */
 	bool has_nulls;     /* some row's value is NULL */
 	bool top_was_drawn; /* the column's own sequence was seen to give out `top` */
+	bool has_sequence;  /* a sequence may have given out the values */
 	char *members;      /* the source's partitions and children at the last run; see members.c */
 	Mark settled;       /* where the mark may go */
 } Settling;

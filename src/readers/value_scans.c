@@ -36,7 +36,8 @@ present_values_sql(const Load *load, const SourceScan *scan)
 	bool is_cast_there =
 		scan->source->remote && !same_text(value->sql, sql_column(load->source.alias, value->plain));
 
-	if (!has_text(scan->source->indexed, value->plain) || is_cast_there)
+	/* Citus runs no recursive query on its tables. */
+	if (!has_text(scan->source->indexed, value->plain) || is_cast_there || scan->source->is_distributed)
 		return psprintf("SELECT DISTINCT %s AS %s\nFROM %s%s", value->sql, name, from,
 						sql_where(with_null ? NULL : psprintf("%s IS DISTINCT FROM NULL", value->sql)));
 

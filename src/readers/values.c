@@ -11,15 +11,24 @@
 #include "catalog/lock.h"
 #include "catalog/query.h"
 #include "load/values.h"
+#include "neighbours/citus_source.h"
 #include "readers/batching.h"
 #include "readers/known.h"
 #include "readers/value_scans.h"
 #include "readers/values.h"
+#include "remote/options.h"
+#include "util/housekeeping.h"
+#include "util/pause.h"
+
+/* How often a run looks again at the commits that are under way in a Citus cluster, and its first pause. */
+#define COMMIT_POLLS 8
+#define FIRST_POLL_MS 2
 
 /* The values that a run reads from a shard. A load that goes by announcements has one for all shards. */
 typedef struct Choice
 {
 	Known known;
+	Spool *whole;   /* of a Citus table: the values that it had before the snapshot; see find_whole() */
 	Spool *chosen;  /* each value and whether it is replayed, in order */
 	bool takes_all; /* every value of the source was chosen, and none is a replay */
 	Carried *later; /* takes the values for later batches; NULL unless the run is a batch */
@@ -64,10 +73,49 @@ values_resolve(Load *load)
 	load->map.value = list_make1(value_column(column, load->source.alias));
 }
 
+/* A foreign table that is read through its wrapper, and what its server says about it. */
+typedef struct Wrapped
+{
+	Oid relid;
+	Connections *connections;
+	Source *source;
+} Wrapped;
+
+static void
+describe_wrapped(void *arg)
+{
+	Wrapped *wrapped = arg;
+
+	wrapped->source = source_describe(wrapped->relid, wrapped->connections);
+}
+
+/*
+ * Refuses a view that reads a Citus table through postgres_fdw, whose snapshots find_whole() cannot renew.
+ * The view's owner may have a user mapping that the load's owner lacks, so a failure to ask is no error.
+ */
+static void
+values_define(Load *load)
+{
+	if (get_rel_relkind(load->def->source) != RELKIND_VIEW || load->def->queued_only)
+		return;
+	foreach_oid (relid, relations_behind(load->source.relations, false))
+	{
+		Wrapped wrapped = {.relid = relid, .connections = load->source.connections};
+
+		if (is_postgres_fdw_table(relid))
+			(void) try_unless_cancelled(describe_wrapped, &wrapped);
+		if (wrapped.source && wrapped.source->is_distributed)
+			load_error(load->name, ERRCODE_FEATURE_NOT_SUPPORTED,
+					   "Name the foreign table as the source, or define the view on its server.",
+					   "the view may see a part of a commit in Citus table %s", relation_label(relid));
+	}
+}
+
 /* Gives a new load the batches that were announced before it existed. */
 static void
 run_id_define(Load *load)
 {
+	values_define(load);
 	copy_announcements(load->def);
 }
 
@@ -230,14 +278,23 @@ choose_present(Choice *choice, Source *source)
 	Known *known = &choice->known;
 	Reading *reading = known->reading;
 	bool is_carried = take_carried(choice, source);
-	Spool *present =
-		is_carried ? values_still_present(known, source, known->stored) : values_present(known, source);
+	Spool *present = choice->whole;
 
+	choice->whole = NULL;
+	if (is_carried)
+	{
+		spool_end(present);
+		present = values_still_present(known, source, known->stored);
+	}
+	else if (present == NULL)
+		present = values_present(known, source);
 	if (!is_carried)
 		known_read_for(known, present);
 	if (reading->load->map.filter && !reading->load->policy.has_batch_ids && !reading->sink->explanation)
 		present = sift(&choice->known, source, present);
-	choice->takes_all = choice->known.stored->count == 0;
+
+	/* Without one snapshot, a plain scan could meet values that were not chosen. */
+	choice->takes_all = choice->known.stored->count == 0 && !source->is_distributed;
 	choose(choice, present, choice->known.stored);
 	spool_end(present);
 }
@@ -257,18 +314,83 @@ shares_choice(const Reading *reading, const Shard *shard)
 }
 
 /*
+ * Waits briefly for the commits that are under way in the source's Citus cluster. Returns NULL once they have
+ * ended, or else names one of them, or a node that cannot be asked.
+ */
+static char *
+await_commits(const Source *source)
+{
+	List *awaited = NIL;
+
+	for (int poll = 0;; poll++)
+	{
+		List *left = NIL;
+
+		each (char *, row, source_catalog_query(source, citus_commits_sql, 0, NULL))
+		{
+			if (row[1])
+				return row[1];
+			if (poll == 0 || has_text(awaited, row[0]))
+				left = lappend(left, row[0]);
+		}
+		if (left == NIL || poll == COMMIT_POLLS)
+			return left ? linitial(left) : NULL;
+		awaited = left;
+		pause_for(FIRST_POLL_MS << poll);
+	}
+}
+
+/*
+ * Makes sure that the values which a run takes from a Citus table are whole. A transaction becomes visible
+ * on one node after another. So the values are found first, then the commits that are under way have to end,
+ * and only then are the snapshots for the rows taken. If a commit does not end, the run takes no value.
+ */
+static void
+find_whole(Choice *choice, Source *source)
+{
+	Known *known = &choice->known;
+	Reading *reading = known->reading;
+	Spool *found = choice->chosen;
+
+	if (source->remote == NULL && IsolationUsesXactSnapshot())
+		load_error(reading->load->name, ERRCODE_FEATURE_NOT_SUPPORTED, "Run it under READ COMMITTED.",
+				   "this transaction's snapshots of the Citus nodes may show a part of a commit");
+	if (!goes_by_announcements(reading))
+	{
+		/* The values that an earlier batch has left were whole then. */
+		if (reading->outline.limited && reading->request->carry &&
+			carried_values(known, source)->left > reading->budget)
+			return;
+		found = choice->whole = values_present(known, source);
+		scope_drop_snapshots(reading->scope);
+	}
+
+	char *holder = found->count > 0 ? await_commits(source) : NULL;
+
+	if (holder == NULL)
+		return;
+
+	/* A first load or a reload without rows would count as done. */
+	if (reading->whole)
+		load_error(reading->load->name, ERRCODE_OBJECT_IN_USE,
+				   "Try again. If it stays, start the node or call recover_prepared_transactions().",
+				   "it has to wait for %s", holder);
+	if (reading->request->carry)
+		carry_clear(reading->request->carry);
+	spool_clear(found);
+	known->partial = true; /* so the values that wait go on waiting */
+	reading->more = false;
+	reading->withholds = true;
+	reading->holders = add_text_once(reading->holders, holder);
+}
+
+/*
  * Chooses among the values that were announced. That comes before the snapshot, so that the snapshot holds
  * all the rows of an announced batch.
  */
 static void
-values_prepare(Reading *reading, Shard *shard)
+start_choice(Reading *reading, Shard *shard)
 {
-	if (shares_choice(reading, shard))
-	{
-		shard->plan = ((Shard *) linitial(reading->shards))->plan;
-		return;
-	}
-
 	Load *load = reading->load;
 	Choice *choice = shard->plan = palloc0(sizeof(Choice));
 	ValuesPosition *position = (ValuesPosition *) shard->position;
@@ -291,6 +413,17 @@ values_prepare(Reading *reading, Shard *shard)
 		spool_end(looked_up);
 	}
 	reading->outline.partial_replay = !reading->outline.reloading && reading->state->started;
+}
+
+static void
+values_prepare(Reading *reading, Shard *shard)
+{
+	if (shares_choice(reading, shard))
+		shard->plan = ((Shard *) linitial(reading->shards))->plan;
+	else
+		start_choice(reading, shard);
+	if (shard->source->is_distributed && reading->sink->moves_position)
+		find_whole(shard->plan, shard->source);
 }
 
 /* Tells the writer which batches the delta holds, since some may have no rows. */
@@ -348,7 +481,11 @@ values_end(Reading *reading, Shard *shard)
 {
 	Choice *choice = shard->plan;
 
-	if (choice == NULL || choice->known.stored == NULL)
+	if (choice == NULL)
+		return;
+	spool_end(choice->whole);
+	choice->whole = NULL;
+	if (choice->known.stored == NULL)
 		return;
 
 	spool_end(choice->known.stored);
@@ -360,7 +497,9 @@ values_end(Reading *reading, Shard *shard)
 const Reader distinct_reader = {
 	.name = "distinct",
 	.options = FOR_DELTA_COLUMN,
+	.reads_distributed = true,
 	.resolve = values_resolve,
+	.define = values_define,
 	.check_batches = notice_slow_value_batches,
 	.prepare = values_prepare,
 	.read = values_read,
@@ -374,6 +513,7 @@ const Reader run_id_reader = {
 	.name = "run_id",
 	.options = FOR_DELTA_COLUMN | FOR_ANNOUNCEMENTS,
 	.has_batch_ids = true,
+	.reads_distributed = true,
 	.edited = run_id_edited,
 	.resolve = values_resolve,
 	.define = run_id_define,

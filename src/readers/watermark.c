@@ -379,6 +379,8 @@ notice_restart(Reading *reading, Shard *shard, Settling *settling)
 	bool lacks_sequences = fingerprint_part(fingerprint, FINGERPRINT_HIDDEN) &&
 						   !fingerprint_part(position->fingerprint, FINGERPRINT_HIDDEN);
 
+	settling->has_sequence = fingerprint_part(fingerprint, FINGERPRINT_SEQUENCE_FILE) ||
+							 fingerprint_part(fingerprint, FINGERPRINT_HIDDEN);
 	settling->top_was_drawn = settling->top && sequence_gave(position, fingerprint, linitial(settling->top));
 	if (reason)
 		state_doubt(reading->state, reason);
@@ -451,6 +453,7 @@ watermark_read(Reading *reading, Shard *shard)
 const Reader watermark_reader = {
 	.name = "watermark",
 	.options = FOR_DELTA_COLUMN | FOR_SECOND_COLUMN | FOR_COMPUTED_VALUE | FOR_MARK,
+	.reads_distributed = true,
 	.is_implied = watermark_is_implied,
 	.resolve = watermark_resolve,
 	.define = watermark_define,

@@ -75,7 +75,7 @@ xmin_resolve(Load *load)
 			source->is_view || is_wrapped
 				? "Load the tables behind it, or use delta_type watermark or full."
 				: "Grant SELECT on the whole table, without row security, or use delta_type watermark or full. "
-				  "Foreign children, other table access methods and Citus need one of those too.",
+				  "Foreign children and other table access methods need one of those too.",
 			"delta_type xmin cannot read %s, because %s", relation_label(source->relid), cause);
 	}
 }

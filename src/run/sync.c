@@ -80,6 +80,9 @@ is_at_rest(const Run *run)
 		return false;
 	if (run->fresh_as_of == NEVER_FRESH)
 		return false;
+	each (Source, source, run->load->source.shards)
+		if (source->is_distributed)
+			return false;
 	if (run->load->reader->waits_for_commits)
 		return true;
 	if (def->filter || def->max_expression || def->delta_expression ||

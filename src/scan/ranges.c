@@ -86,23 +86,11 @@ reads_through_wrapper(const Source *source)
 static bool
 calls_unsafe_function(const Load *load, const Source *source)
 {
-	List *expressions = NIL;
-
-	each (Column, column, list_concat(list_concat_copy(load->map.mapped, load->map.order), load->map.value))
-		if (column->sql)
-			expressions = lappend(expressions, column->sql);
-	if (load->map.filter)
-		expressions = lappend(expressions, load->map.filter->sql);
 	each (Column, column, load->source.columns)
 		if (source->remote && has_text(load->source.needed, column->name) &&
 			DomainHasConstraints(column->type))
 			return true;
-
-	List *queries = sql_analyze(
-		(Statement){.sql = psprintf("SELECT %s FROM %s AS %s", join_texts(expressions, ", "),
-									sql_relation(source->relid), quote_identifier(load->source.alias))});
-
-	return max_parallel_hazard(linitial_node(Query, queries)) != PROPARALLEL_SAFE;
+	return max_parallel_hazard(mapping_query(load, source)) != PROPARALLEL_SAFE;
 }
 
 /*
@@ -141,7 +129,10 @@ parallel_check(const Load *load)
 			option_error(load->name, "Remove workers, or name a postgres_fdw table itself as the source.",
 						 "workers cannot share one snapshot of %s, which is read through a wrapper",
 						 source->name);
-	if (calls_unsafe_function(load, linitial(load->source.shards)))
+	if (((Source *) linitial(load->source.shards))->is_distributed)
+		load_report(NOTICE, load->name, ERRCODE_SUCCESSFUL_COMPLETION, "Remove workers.",
+					"one process will read the source, for which Citus scans the shards in parallel");
+	else if (calls_unsafe_function(load, linitial(load->source.shards)))
 		load_report(NOTICE, load->name, ERRCODE_SUCCESSFUL_COMPLETION,
 					"Mark the functions that it calls PARALLEL SAFE if they are, or remove workers.",
 					"one process will read the source, because an expression is not parallel safe");
@@ -224,8 +215,8 @@ parallel_ranges(Reading *reading, const SourceScan *scan)
 
 	/* Workers return rows in no order, and pay off only for a plain scan of the whole source. */
 	if (load->workers == 1 || !reading->whole || scan->from || scan->limit > 0 || scan->ordered ||
-		scan->keys_only || IsInParallelMode() || reads_through_wrapper(scan->source) ||
-		calls_unsafe_function(load, scan->source))
+		scan->keys_only || IsInParallelMode() || scan->source->is_distributed ||
+		reads_through_wrapper(scan->source) || calls_unsafe_function(load, scan->source))
 		return NIL;
 
 	Column *column = split_column(load);

@@ -6,6 +6,7 @@
 #include "commands/extension.h"
 
 #include "catalog/query.h"
+#include "neighbours/citus_source.h"
 #include "neighbours/timescale.h"
 #include "remote/options.h"
 #include "remote/query.h"
@@ -43,8 +44,7 @@ const char *const relations_behind_sql =
  * citext, or of bpchar on text.
  *
  * Reading ctid and xmin takes a right on the whole table. $2 is the role that will read, if that is not the
- * one that runs this statement. Citus and TimescaleDB keep rows elsewhere than in the heap that the catalog
- * shows.
+ * one that runs this statement.
  */
 static const char *const describe_sql =
 	"WITH RECURSIVE tree(relid) AS (SELECT $1::regclass::oid"
@@ -65,10 +65,11 @@ static const char *const describe_sql =
 	"    EXISTS (SELECT FROM pg_extension WHERE extname = 'delta_load' AND has_schema_privilege(extnamespace, 'USAGE')"
 	"            AND NOT pg_is_in_recovery())::text, (relkind = 'v')::text, relhassubclass::text,"
 	"    (relkind IN ('r', 'p', 'm') AND has_table_privilege(coalesce($2::name, current_user), c.oid, 'SELECT')"
-	"     AND NOT row_security_active(c.oid) AND NOT EXISTS (SELECT FROM pg_extension WHERE extname = 'citus')"
+	"     AND NOT row_security_active(c.oid)"
 	"     AND NOT EXISTS (SELECT FROM tree JOIN pg_class m ON m.oid = relid LEFT JOIN pg_am a ON a.oid = m.relam"
 	"       WHERE m.relkind = 'f' OR amname <> 'heap'))::text,"
-	"    " IN_HYPERTABLE_SQL "::text]"
+	"    " IN_HYPERTABLE_SQL "::text,"
+	"    (relkind = 'v' AND " CITUS_MARK_SQL " IS NOT NULL OR " IN_CITUS_SQL ")::text]"
 	"  FROM pg_class c WHERE oid = $1::regclass "
 	"UNION ALL SELECT 1, attnum, ARRAY[attname::text, base::text,"
 	"    format_type(atttypid, atttypmod), (typtype = 'e')::text, (attname NOT IN (TABLE nullable))::text,"
@@ -201,9 +202,18 @@ describe(Oid relid, Remote *remote, const char *name)
 			source->is_view = says(items, 4);
 			source->has_children = says(items, 5);
 			source->in_hypertable = says(items, 7);
-			source->shows_xids = says(items, 6) && !source->in_hypertable;
+			source->is_distributed = says(items, 8);
+			source->shows_xids = says(items, 6) && !source->in_hypertable && !source->is_distributed;
 		}
 	}
+
+	/* So far, any view of a database with Citus counts as distributed. */
+	if (source->is_view && source->is_distributed)
+		source->is_distributed =
+			source_catalog_query(source,
+								 psprintf("WITH %s SELECT 1 FROM behind AS c(oid) WHERE %s LIMIT 1",
+										  relations_behind_sql, IN_CITUS_SQL),
+								 TEXTS(texts_to_literal(list_make1(source->name)))) != NIL;
 	return source;
 }
 
@@ -249,6 +259,7 @@ describe_view(Oid relid)
 			.name = sql_relation(relid),
 			.origin = psprintf(INT64_FORMAT ":%u:%u", (int64) GetSystemIdentifier(), MyDatabaseId, relid),
 			.is_view = true,
+			.is_distributed = citus_holds_rows_of(relations_behind(list_make1_oid(relid), false)),
 			.has_periods = OidIsValid(get_extension_oid("periods", true))};
 		each (Column, column, columns_of_desc(desc))
 		{

@@ -31,15 +31,16 @@ typedef struct Source
 	char *origin;   /* changes when the table is restored or made anew */
 	bool lockable;  /* LOCK TABLE accepts it from this role */
 	bool is_view;
-	bool has_children;  /* it may have partitions or child tables */
-	bool shows_xids;    /* the role can read the ctid and xmin of all its rows; see xids.c */
-	bool in_hypertable; /* it is a hypertable of TimescaleDB, or a chunk of one */
-	bool has_periods;   /* the periods extension is installed beside it */
-	bool has_capture;   /* delta_load is installed there, and the role can use it */
-	List *facts;        /* ColumnFacts */
-	List *primary_key;  /* local column names */
-	List *unique_keys;  /* lists of names; only those that admit no NULL */
-	List *indexed;      /* the leading columns of b-tree indexes */
+	bool has_children;   /* it may have partitions or child tables */
+	bool shows_xids;     /* the role can read the ctid and xmin of all its rows; see xids.c */
+	bool in_hypertable;  /* it is a hypertable of TimescaleDB, or a chunk of one */
+	bool is_distributed; /* Citus manages it, or a table behind it */
+	bool has_periods;    /* the periods extension is installed beside it */
+	bool has_capture;    /* delta_load is installed there, and the role can use it */
+	List *facts;         /* ColumnFacts */
+	List *primary_key;   /* local column names */
+	List *unique_keys;   /* lists of names; only those that admit no NULL */
+	List *indexed;       /* the leading columns of b-tree indexes */
 	bool has_expression_index;
 	List *tracked_key;      /* set by the readers that learn of changed keys */
 	char *shipped_filter;   /* the part of the filter that its server applies; see filter.c */

@@ -1,0 +1,196 @@
+/*
+ * What is particular to reading tables that Citus manages. Such a table is a shell: its rows are in shards on
+ * several nodes, any node takes writes, and each shard is read under a snapshot of its own.
+ *
+ * A transaction that writes on several nodes is prepared on all of them before it commits on any. So whoever
+ * has seen one part of it finds every other part either committed or among the prepared transactions.
+ */
+#include "delta_load.h"
+
+#include "access/genam.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_namespace.h"
+#include "common/hashfn.h"
+#include "utils/fmgroids.h"
+
+#include "catalog/query.h"
+#include "neighbours/citus_source.h"
+
+/* The ids of shards start above 100,000. */
+#define SHARD_ID_DIGITS 6
+
+/*
+ * The CTE "answers" has a row for each node: what it said, or why it could not be asked. "prepared" has the
+ * prepared transactions of them all. Asking takes no privilege, and a new connection to each other node.
+ *
+ * A node runs the question under the role's own search_path, so that names everything in full, and leaves
+ * all comparing to the server that asks.
+ */
+#define NODES_SQL                                                                                                   \
+	"WITH question(sql) AS (SELECT 'SELECT pg_catalog.json_build_object(''start'', pg_catalog.now(),"               \
+	"      ''zone'', pg_catalog.current_setting(''TimeZone''),"                                                     \
+	"      ''clock'', pg_catalog.clock_timestamp(), ''standby'', pg_catalog.pg_is_in_recovery(),"                   \
+	"      ''sessions'', (SELECT pg_catalog.json_agg(a.*) FROM (SELECT datname, pid, usesysid, application_name,"   \
+	"        backend_type, state, xact_start, query_start, backend_xid FROM pg_catalog.pg_stat_activity) a),"       \
+	"      ''open'', (SELECT pg_catalog.json_agg(l.*) FROM (SELECT pid, virtualxid FROM pg_catalog.pg_locks"        \
+	"        WHERE virtualxid OPERATOR(pg_catalog.=) virtualtransaction) l),"                                       \
+	"      ''prepared'', (SELECT pg_catalog.json_agg(p.*) FROM pg_catalog.pg_prepared_xacts p))'::text),"           \
+	"  nodes AS (SELECT nodeid, nodename, nodeport, groupid, groupid = (TABLE pg_dist_local_group) AS is_own"       \
+	"    FROM pg_dist_node WHERE isactive AND noderole = 'primary'),"                                               \
+	"  answers(node, said, problem) AS MATERIALIZED (SELECT nodeid, CASE WHEN success THEN result::json END,"       \
+	"      CASE WHEN NOT success THEN format('Citus node %s, which cannot be asked (%s)', nodeid, result) END"      \
+	"    FROM (SELECT array_agg(nodename), array_agg(nodeport), array_agg(sql) FROM nodes, question"                \
+	"        WHERE NOT is_own HAVING count(*) > 0) AS others(names, ports, questions),"                             \
+	"      master_run_on_worker(names, ports, questions, true)"                                                     \
+	"      LEFT JOIN nodes ON (nodename, nodeport) = (node_name, node_port)"                                        \
+	"    UNION ALL SELECT 0, NULL, 'the Citus coordinator, which is not in pg_dist_node'"                           \
+	"      WHERE (TABLE pg_dist_local_group) <> 0 AND NOT EXISTS (SELECT FROM nodes WHERE groupid = 0)"             \
+	"    UNION ALL SELECT 0, NULL, 'the Citus nodes, which a standby cannot ask' WHERE pg_is_in_recovery()),"       \
+	"  prepared AS (SELECT * FROM (SELECT 0 AS node, transaction::text::int8, gid, database FROM pg_prepared_xacts" \
+	"      UNION ALL SELECT node, p.* FROM answers, json_to_recordset((said ->> 'prepared')::json)"                 \
+	"        AS p(transaction int8, gid text, database name)) AS p WHERE database = current_database())"
+
+/*
+ * Returns the sessions of the other nodes and the prepared transactions of all, in the columns of
+ * readers/local_activity.h. There is at least one row for each other node, with its clock.
+ *
+ * Any write counts as one to the source, whose shards have other names. The connections that Citus has
+ * opened for the asking session are left out.
+ */
+const char *const citus_activity_sql = NODES_SQL
+	"SELECT (said ->> 'start')::timestamptz, (said ->> 'clock')::timestamptz, NULL, NULL, NULL, NULL,"
+	"    'v ' || id || ' ' || virtualxid, writes, writes, id, began, hidden, false,"
+	"    CASE WHEN (said ->> 'standby')::bool THEN format('Citus node %s, which is a standby', node) ELSE problem END"
+	"  FROM answers LEFT JOIN LATERAL (SELECT * FROM (SELECT node * 10000000000 + pid AS id, virtualxid,"
+	"        backend_xid IS NOT NULL AND virtualxid IS NOT NULL AS writes,"
+	"        xact_start IS NULL AND coalesce(state, 'disabled') = 'disabled' AS hidden,"
+	"        least(xact_start, CASE WHEN state = 'active' AND backend_type <> 'walsender' THEN query_start END) AS began"
+	"      FROM json_to_recordset((said ->> 'sessions')::json) AS a(datname name, pid int, usesysid oid,"
+	"          application_name text, backend_type text, state text, xact_start timestamptz,"
+	"          query_start timestamptz, backend_xid text)"
+	"        LEFT JOIN json_to_recordset((said ->> 'open')::json) AS l(pid int, virtualxid text) USING (pid)"
+	"      WHERE datname = current_database() AND usesysid IS NOT NULL"
+	"        AND coalesce(application_name, '') !~ ('^citus_\\w+ gpid=' || citus_backend_gpid() || '$')) AS s"
+	"    WHERE virtualxid IS NOT NULL OR began IS NOT NULL) AS busy ON true "
+	"UNION ALL SELECT NULL, NULL, NULL, NULL, NULL, NULL, 'p ' || node * 10000000000 + transaction, true, true,"
+	"    NULL, NULL, NULL, false, NULL FROM prepared";
+
+/* Names each commit that may be visible on only some nodes, or in a second column a node that cannot tell. */
+const char *const citus_commits_sql =
+	NODES_SQL "SELECT format('prepared transaction %s%s', gid, ' on Citus node ' || nullif(node, 0)), NULL"
+			  "  FROM prepared WHERE gid LIKE 'citus\\_%' "
+			  "UNION ALL SELECT NULL, problem FROM answers WHERE problem IS NOT NULL";
+
+/* Returns the time zone of another node whose clock differs from that of `zone` in some season, or NULL. */
+char *
+citus_other_zone(const char *zone)
+{
+	return first_value(catalog_query(
+		NODES_SQL "SELECT said ->> 'zone' FROM answers, unnest(ARRAY[now(), now() + '6 months']) AS moment"
+				  "  WHERE timezone(said ->> 'zone', moment) <> timezone($1, moment)",
+		TEXTS(zone)));
+}
+
+static Oid
+citus_catalog(const char *name)
+{
+	return get_relname_relid(name, PG_CATALOG_NAMESPACE);
+}
+
+/* Says whether Citus manages any of these relations of this server. It locks none of them. */
+bool
+citus_holds_rows_of(const List *relids)
+{
+	Oid catalog = citus_catalog("pg_dist_partition");
+	bool found = false;
+
+	if (!OidIsValid(catalog))
+		return false;
+
+	Relation tables = table_open(catalog, AccessShareLock);
+	Oid index = citus_catalog("pg_dist_partition_logical_relid_index");
+
+	for (int i = 0; i < list_length(relids) && !found; i++)
+	{
+		ScanKeyData key;
+
+		ScanKeyInit(&key, get_attnum(catalog, "logicalrelid"), BTEqualStrategyNumber, F_OIDEQ,
+					ObjectIdGetDatum(list_nth_oid(relids, i)));
+
+		SysScanDesc scan = systable_beginscan(tables, index, OidIsValid(index), NULL, 1, &key);
+
+		found = systable_getnext(scan) != NULL;
+		systable_endscan(scan);
+	}
+	table_close(tables, AccessShareLock);
+	return found;
+}
+
+/* Returns the digits at the end of a name that has the form of a shard's, or NULL. */
+static const char *
+shard_id_in(const char *name)
+{
+	const char *id = name && strrchr(name, '_') ? strrchr(name, '_') + 1 : "";
+
+	return strlen(id) >= SHARD_ID_DIGITS && strspn(id, "0123456789") == strlen(id) ? id : NULL;
+}
+
+/*
+ * Returns the table of which a relation is a shard, or InvalidOid. When Citus adds a local table to its
+ * metadata, that table becomes the shard, and a new one takes its name.
+ */
+Oid
+citus_table_of_shard(Oid relid)
+{
+	const char *id = OidIsValid(citus_catalog("pg_dist_shard")) ? shard_id_in(get_rel_name(relid)) : NULL;
+	char *table = id ? first_value(catalog_query(
+						   "SELECT logicalrelid::oid FROM pg_dist_shard WHERE shardid = $1::numeric"
+						   " AND relation_is_a_known_shard($2::oid)",
+						   TEXTS(id, int_text(relid))))
+					 : NULL;
+
+	return table ? atooid(table) : InvalidOid;
+}
+
+/* Says whether Citus has made a copy of the table, whose name ends in the hash of the table's name. */
+static bool
+has_replacement(Oid relid)
+{
+	char *name = get_rel_name(relid);
+
+	return name &&
+		   catalog_query("SELECT FROM pg_class WHERE relnamespace = $1::oid AND relname LIKE '%\\_' || $2",
+						 TEXTS(int_text(get_rel_namespace(relid)),
+							   int_text(hash_bytes((unsigned char *) name, (int) strlen(name))))) != NIL;
+}
+
+/*
+ * Says whether a DDL command drops relations that Citus is about to make anew under the same names. It has to
+ * be shown each command as that starts.
+ *
+ * To distribute a table in another way, Citus copies it, and drops it with its views. To add a local table to
+ * its metadata, it renames that like a shard, and drops the views in the commands that follow.
+ */
+bool
+citus_is_replacing(Node *command)
+{
+	static TimestampTz renamed_in; /* the start of the client's statement in which that happened */
+
+	if (!OidIsValid(citus_catalog("pg_dist_shard")))
+		return false;
+	if (IsA(command, RenameStmt) && ((RenameStmt *) command)->renameType == OBJECT_TABLE &&
+		shard_id_in(((RenameStmt *) command)->newname))
+		renamed_in = GetCurrentStatementStartTimestamp();
+	else if (IsA(command, CreateStmt))
+		renamed_in = 0;
+	if (!IsA(command, DropStmt))
+		return false;
+
+	DropStmt *drop = (DropStmt *) command;
+
+	if (drop->removeType == OBJECT_VIEW || drop->removeType == OBJECT_MATVIEW)
+		return drop->missing_ok && renamed_in == GetCurrentStatementStartTimestamp();
+	return (drop->removeType == OBJECT_TABLE || drop->removeType == OBJECT_FOREIGN_TABLE) &&
+		   drop->behavior == DROP_CASCADE && list_length(linitial(drop->objects)) == 2 &&
+		   has_replacement(RangeVarGetRelid(makeRangeVarFromNameList(linitial(drop->objects)), NoLock, true));
+}

@@ -1,0 +1,27 @@
+/* What is particular to reading tables that Citus manages, on this server or on another. */
+#ifndef DELTA_LOAD_NEIGHBOURS_CITUS_SOURCE_H
+#define DELTA_LOAD_NEIGHBOURS_CITUS_SOURCE_H
+
+/* The function of a trigger that Citus puts on each table that it manages. It is NULL without Citus. */
+#define CITUS_MARK_SQL "to_regproc('pg_catalog.citus_truncate_trigger')"
+
+/* A condition for any server: Citus manages the table c.oid. */
+#define IN_CITUS_SQL                                                                                         \
+	"(" CITUS_MARK_SQL " IS NOT NULL AND EXISTS (SELECT FROM pg_trigger"                                     \
+	" WHERE tgrelid = c.oid AND tgfoid = " CITUS_MARK_SQL " OFFSET 0))"
+
+/* A pid or a transaction id of a node is made unique by adding the node's number times this. */
+#define CITUS_NODE_FACTOR INT64CONST(10000000000)
+
+/* A sequence gives out values from here up on the workers, each in a range of its own. */
+#define CITUS_WORKER_VALUES "281474976710656"
+
+extern const char *const citus_activity_sql;
+extern const char *const citus_commits_sql;
+
+extern bool citus_holds_rows_of(const List *relids);
+extern Oid citus_table_of_shard(Oid relid);
+extern char *citus_other_zone(const char *zone);
+extern bool citus_is_replacing(Node *command);
+
+#endif

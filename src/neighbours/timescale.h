@@ -23,9 +23,38 @@ typedef struct ChunkTally
 	int64 hash;    /* of them all */
 } ChunkTally;
 
+/* What the statements that change a hypertable have to know of it. */
+typedef struct Hypertable
+{
+	Column *time;   /* the column that divides it into chunks; NULL unless that is a whole number or a time */
+	List *segments; /* Column: those that have one value in each compressed batch */
+	char *compressed; /* the OIDs of its compressed chunks, as an array literal; NULL if there are none */
+} Hypertable;
+
+/* Runs a query for chunk_slices(), and passes its rows to `on_row`. */
+typedef void (*Prober)(const void *context, const char *sql, RowCallback on_row, void *arg);
+
+/* The rows that an UPDATE or a DELETE is meant for. */
+typedef struct Aim
+{
+	const char *alias; /* of the hypertable */
+	const char *rows;  /* all that follows FROM in a query for them */
+	int64 input_rows;  /* how many rows the statement joins to the hypertable */
+	Prober probe;
+	const void *context; /* passed to the prober */
+} Aim;
+
 extern bool timescale_is_installed(void);
 extern bool is_hypertable(Oid relid);
+extern bool is_continuous_aggregate(Oid relid);
 extern ChunkTally chunk_tally(Oid relid, Snapshot snapshot);
 extern bool chunks_were_lost(Oid relid, ChunkTally then, Snapshot snapshot);
+extern Hypertable *hypertable_of(Oid relid);
+extern bool has_compressed_chunks(Oid relid);
+extern char *sql_near_times(const Hypertable *table, const char *alias, Spool *rows, const List *stored,
+							const List *indexes);
+extern List *chunk_slices(const Hypertable *table, const Aim *aim);
+extern int lift_decompression_limit(void);
+extern char *timescale_hint(const ErrorData *error);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include "catalog/query.h"
 #include "load/graph.h"
+#include "neighbours/timescale.h"
 #include "readers/provenance.h"
 #include "readers/settle.h"
 
@@ -143,14 +144,14 @@ warn_of_unordered_type(const Load *load)
 			"values of type %s may not grow with time", format_type_be(value->type));
 }
 
-/* Says whether the source is a materialized view, or reads one. */
+/* Says whether the source is a materialized view or a continuous aggregate, or reads one. */
 static bool
 is_materialized(const Load *load)
 {
 	ListCell *cell;
 
 	foreach (cell, relations_behind(load->source.relations, false))
-		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_MATVIEW)
+		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_MATVIEW || is_continuous_aggregate(lfirst_oid(cell)))
 			return true;
 	return false;
 }

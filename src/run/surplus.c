@@ -7,6 +7,7 @@
 #include "utils/guc.h"
 
 #include "monitor/progress.h"
+#include "neighbours/timescale.h"
 #include "run/buckets.h"
 #include "run/sinks.h"
 #include "run/surplus.h"
@@ -18,6 +19,36 @@ typedef struct Surplus
 	Spool *of_source;
 	Spool *of_target;
 } Surplus;
+
+/* A RowCallback for one number. */
+static void
+take_count(Row row, void *count)
+{
+	*(int64 *) count = DatumGetInt64(row.values[0]);
+}
+
+/*
+ * Deletes the target's rows that meet `among` and are like a row of the change's delta, if there are no more
+ * of them than of those. Returns whether it did. That needs no ctid, which a compressed row lacks.
+ */
+static bool
+delete_all_copies(const Change *change, const char *among)
+{
+	const Load *load = change->write->load;
+	char *is_copy = sql_exists(delta_alias(load), psprintf("%s OPERATOR(pg_catalog.=) %s",
+														   sql_row_text(load, all_indexes(load), true),
+														   sql_row_text(load, all_indexes(load), false)));
+	char *condition = sql_and(sql_and(among, sql_current(load)), is_copy);
+	int64 count = 0;
+
+	change_select(change,
+				  psprintf("SELECT pg_catalog.count(*) FROM %s%s", target_item(load), sql_where(condition)),
+				  take_count, &count);
+	if (count > change->delta->count)
+		return false;
+	delete_where(change, NULL, condition);
+	return true;
+}
 
 /*
  * Deletes as many copies of each row as `extra` has. `among` may be NULL, or a condition that they all meet.
@@ -39,6 +70,13 @@ delete_copies(Write *write, Spool *extra, const char *among)
 		load_error(load->name, ERRCODE_FEATURE_NOT_SUPPORTED,
 				   "Delete the rows that verify calls extra, or reload.",
 				   "without a key, single rows cannot be deleted through view %s", load->target.name);
+
+	Hypertable *hypertable = hypertable_of(load->def->target);
+
+	among = sql_and(among, sql_near_times(hypertable, load->target.alias, extra, load->map.stored,
+										  repeatable_indexes(load, all_indexes(load))));
+	if (hypertable && hypertable->compressed && delete_all_copies(&change, among))
+		return;
 
 	const char *surplus = free_alias(load, "surplus");
 	const char *relid = free_column(load, "relid");

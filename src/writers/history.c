@@ -132,7 +132,7 @@ find_versions(Write *write)
 	appendStringInfo(sql, "\n    %s AS %s", sql_same_image(current, previous), repeats);
 	appendStringInfo(sql, "\n    FROM %s\n    WINDOW %s) AS %s", fresh_rows(write), window, delta);
 	append_clause(sql, "LEFT JOIN", target_item(load));
-	append_clause(sql, "ON", sql_and(sql_same_key(write), sql_current(load)));
+	append_clause(sql, "ON", sql_and(sql_and(sql_same_key(write), sql_near_rows(write)), sql_current(load)));
 	appendStringInfo(sql, "\n  WHERE CASE WHEN %s.%s THEN NOT %s.%s", delta, follows, delta, repeats);
 	appendStringInfo(sql, "\n    ELSE %s IS NULL OR NOT %s END", valid_from,
 					 sql_unchanged(load, load->map.compared));

@@ -20,6 +20,7 @@
 #include "utils/uuid.h"
 
 #include "catalog/query.h"
+#include "neighbours/timescale.h"
 #include "writers/logged.h"
 
 /* The columns of logged_delete. */
@@ -165,7 +166,7 @@ key_states(const Write *write, const char *in_delta, const char *in_log)
 	{
 		appendStringInfo(sql, "(SELECT DISTINCT %s FROM %s", sql_key_list(load, delta), delta);
 		appendStringInfo(sql, " WHERE %s) AS %s,\n    LATERAL ", in_delta, delta);
-		in_log = sql_and(in_log, sql_same_key(write));
+		in_log = sql_and(in_log, sql_and(sql_same_key(write), sql_near_rows(write)));
 	}
 	appendStringInfoString(sql, "(SELECT ");
 	each (Column, column, columns_at(load->map.stored, load->map.key))
@@ -173,8 +174,8 @@ key_states(const Write *write, const char *in_delta, const char *in_log)
 			sql, "%s AS %s, ", target_column(load, column->name),
 			quote_identifier(delta_column_name(load, list_nth_int(load->map.key, index_of(column)))));
 
-	/* A view's rows have no age, so there a delete counts as the latest row. */
-	if (get_rel_relkind(load->def->target) == RELKIND_VIEW)
+	/* A view's rows and compressed rows have no age, so there a delete counts as the latest row. */
+	if (get_rel_relkind(load->def->target) == RELKIND_VIEW || has_compressed_chunks(load->def->target))
 		appendStringInfo(sql, "%s, %s IS NULL AS %s, 0 AS %s", deleted_at, deleted_at, age, place);
 	else
 		appendStringInfo(sql, "%s, pg_catalog.age(%s) AS %s, %s AS %s", deleted_at,

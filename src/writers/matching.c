@@ -8,6 +8,7 @@
 #include "catalog/pg_collation.h"
 #include "utils/typcache.h"
 
+#include "neighbours/timescale.h"
 #include "remote/options.h"
 #include "writers/statements.h"
 
@@ -126,4 +127,17 @@ sql_same_key(const Write *write)
 {
 	return sql_and(sql_key_match(write, write->load->target.alias, delta_alias(write->load)),
 				   sql_remote_candidates(write));
+}
+
+/*
+ * Returns a condition that the target's rows meet if they have the key of a waiting row, and that spares a
+ * query the other chunks of a hypertable. Returns NULL for any other target.
+ */
+char *
+sql_near_rows(const Write *write)
+{
+	const Load *load = write->load;
+
+	return sql_near_times(hypertable_of(load->def->target), load->target.alias, write->rows, load->map.stored,
+						  load->map.key);
 }

@@ -6,5 +6,6 @@
 
 extern char *sql_key_match(const Write *write, const char *table, const char *rows);
 extern char *sql_same_key(const Write *write);
+extern char *sql_near_rows(const Write *write);
 
 #endif

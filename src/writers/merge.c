@@ -70,7 +70,8 @@ merge_finish(Write *write, Spool *keys)
 		write->record->rows_updated += update_where(&update, set, delta_alias(load), condition);
 	}
 	write->record->rows_inserted += insert_rows(
-		&insert, delta_alias(load), sql_and(sql_live(load), sql_none(target_item(load), match)), NIL, NIL);
+		&insert, delta_alias(load),
+		sql_and(sql_live(load), sql_none(target_item(load), sql_and(match, sql_near_rows(write)))), NIL, NIL);
 }
 
 const Writer merge_writer = {

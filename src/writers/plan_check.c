@@ -2,6 +2,7 @@
 #include "delta_load.h"
 
 #include "access/genam.h"
+#include "catalog/pg_inherits.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
 
@@ -111,6 +112,15 @@ scan_effort(const Question *question, const Scan *scan, Effort if_whole)
 	return if_whole;
 }
 
+/* Is the scan of one of the question's tables that has no children? */
+static bool
+reads_leaf(const Question *question, const Scan *scan)
+{
+	Oid relid = scan->scanrelid ? rt_fetch(scan->scanrelid, question->planned->rtable)->relid : InvalidOid;
+
+	return list_member_oid(question->tables, relid) && !has_subclass(relid);
+}
+
 /* Judges a node and those below it. It is `repeated` if it runs again for each row of a nested loop. */
 static Effort
 node_effort(const Question *question, const Plan *plan, bool repeated)
@@ -138,6 +148,9 @@ node_effort(const Question *question, const Plan *plan, bool repeated)
 			children = ((MergeAppend *) plan)->mergeplans;
 			break;
 		case T_CustomScan:
+			/* A table without children is read in the extension's own way, such as a compressed chunk. */
+			if (reads_leaf(question, (Scan *) plan))
+				return repeated ? EFFORT_QUADRATIC : EFFORT_ONE_PASS;
 			children = ((CustomScan *) plan)->custom_plans;
 			break;
 		case T_SubqueryScan:

@@ -6,8 +6,10 @@
 #include "delta_load.h"
 
 #include "catalog/pg_inherits.h"
+#include "utils/guc.h"
 #include "utils/syscache.h"
 
+#include "neighbours/timescale.h"
 #include "util/inheritance.h"
 #include "writers/cascade.h"
 #include "writers/direct.h"
@@ -77,10 +79,13 @@ run_or_explain(const Change *change, Statement statement, const char *title)
 {
 	const Load *load = change->write->load;
 	Job job = {statement, change->write->explanation, title, 0};
+	int guc_level = lift_decompression_limit();
 
 	with_steering(statement.sql,
 				  list_concat(tables_of(load->def->target), tables_of(load->def->tracking_table)),
 				  list_length(load->map.key), do_job, &job);
+	if (guc_level > 0)
+		AtEOXact_GUC(true, guc_level);
 	return job.rows;
 }
 
@@ -461,6 +466,55 @@ insert_versions(Write *write, Spool *versions, const char *condition)
 		list_make2(delta_extra(write->load, EXTRA_VALID_FROM), delta_extra(write->load, EXTRA_VALID_TO)));
 }
 
+/* A Prober whose context is a Change. */
+static void
+probe_target(const void *change, const char *sql, RowCallback on_row, void *arg)
+{
+	change_select(change, sql, on_row, arg);
+}
+
+/*
+ * Runs an UPDATE or a DELETE, of which `start` is all before the WHERE clause, and returns the number of
+ * rows. `join` is NULL, or has rows of the change's delta that the condition matches by key. A hypertable
+ * with compressed chunks gets one statement for each slice that has such rows.
+ */
+static int64
+change_where(const Change *change, const char *start, const char *join, const char *condition)
+{
+	const Load *load = change->write->load;
+
+	/* A join that reads the target itself would see what the earlier statements have done. */
+	bool is_divisible =
+		condition && !(join && strstr(join, target_item(load))) && !change->write->explanation;
+	Hypertable *table = is_divisible ? hypertable_of(load->def->target) : NULL;
+	List *slices = list_make1(NULL);
+	int64 rows = 0;
+
+	if (table)
+	{
+		char *near =
+			join ? sql_near_times(table, load->target.alias, change->delta, load->map.stored, load->map.key)
+				 : NULL;
+		Aim aim = {.alias = load->target.alias,
+				   .rows = psprintf("%s%s%s\n  WHERE %s", target_item(load), join ? ", " : "",
+									join ? join : "", sql_and(condition, near)),
+				   .input_rows = (join ? change->delta->count : 0) + (change->keys ? change->keys->count : 0),
+				   .probe = probe_target,
+				   .context = change};
+
+		slices = table->compressed ? chunk_slices(table, &aim) : list_make1(near);
+	}
+	each (char, slice, slices)
+	{
+		StringInfo sql = makeStringInfo();
+
+		appendStringInfoString(sql, start);
+		append_clause(sql, "WHERE", sql_and(condition, slice));
+		rows += change_run(change, sql->data);
+	}
+	return rows;
+}
+
 /* Runs UPDATE <target> SET <assignments> [FROM <join>] WHERE <condition>, and returns the number of rows. */
 int64
 update_where(const Change *change, const char *assignments, const char *join, const char *condition)
@@ -470,8 +524,7 @@ update_where(const Change *change, const char *assignments, const char *join, co
 	appendStringInfo(sql, "UPDATE %s", target_item(change->write->load));
 	append_clause(sql, "SET", assignments);
 	append_clause(sql, "FROM", join);
-	append_clause(sql, "WHERE", condition);
-	return change_run(change, sql->data);
+	return change_where(change, sql->data, join, condition);
 }
 
 /* Runs DELETE FROM <target> [USING <join>] [WHERE <condition>], and counts the rows as deleted. */
@@ -484,8 +537,7 @@ delete_where(const Change *change, const char *join, const char *condition)
 	cascade_note_deletes(change, join, condition);
 	appendStringInfo(sql, "DELETE FROM %s", target_item(change->write->load));
 	append_clause(sql, "USING", join);
-	append_clause(sql, "WHERE", condition);
-	change->write->record->rows_deleted += change_run(change, sql->data);
+	change->write->record->rows_deleted += change_where(change, sql->data, join, condition);
 }
 
 /* Deletes the current rows that meet `condition`, marks them as deleted, or closes their versions. */

@@ -5,6 +5,7 @@
 
 #include "catalog/query.h"
 #include "monitor/progress.h"
+#include "neighbours/timescale.h"
 #include "writers/cascade.h"
 #include "writers/direct.h"
 #include "writers/fraction.h"
@@ -191,7 +192,7 @@ hint_for(const Write *write, const ErrorData *error)
 		return psprintf("If the value has passed from one row to another, as in a swap, make the target's "
 						"constraint DEFERRABLE%s.",
 						write->outline->limited ? " and remove batch_size" : "");
-	return NULL;
+	return timescale_hint(error);
 }
 
 /* Calls `action`, and adds the hint of hint_for() to an error that has none. */

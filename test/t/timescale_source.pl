@@ -208,5 +208,11 @@ for my $only (qw(true false)) {
         SQL
     $db->loads_same("${_}_$only", "daily_$only", "$_ follows a continuous aggregate") for qw(trigger full);
 }
+like(($db->attempt(Remote::definition('by_day', 'daily_true', "delta_column => 'day'")))[2],
+    qr/late commits out of order/, 'a watermark on one gets a notice');
+
+# The loads go with their hypertable.
+$db->sql('DROP TABLE loose');
+$db->gives("SELECT count(*) FROM delta_load.loads WHERE name = 'direct'", 0, 'DROP TABLE');
 
 done_testing;

@@ -12,6 +12,7 @@
 #include "load/expression.h"
 #include "load/mapping.h"
 #include "load/offer.h"
+#include "remote/options.h"
 #include "run/cascades.h"
 #include "run/registry.h"
 #include "writers/cascade.h"
@@ -91,6 +92,40 @@ check_foreign_target(const Load *load)
 				"A foreign table cannot commit together with the position. Use write_mode merge or replace, where a repeat is harmless.",
 				"write_mode %s could write rows twice to foreign table %s", load->def->write_mode,
 				relation_label(relid));
+}
+
+/*
+ * Refuses a foreign target whose table on the other server has children. postgres_fdw changes a row by its
+ * ctid alone, and so would also change the rows that have that ctid in the other children.
+ */
+static void
+check_remote_children(const Load *load, const Definition *old)
+{
+	const Definition *def = load->def;
+
+	if (!load->writer->writes_target || (load->writer->empties_target && def->target_filter == NULL))
+		return;
+
+	/* Other edits, such as a pause, have to work while that server is down. */
+	if (old && old->target == def->target && same_text(old->write_mode, def->write_mode) &&
+		same_text(old->target_filter, def->target_filter))
+		return;
+	foreach_oid (relid, relations_behind(list_make1_oid(load->def->target), false))
+	{
+		if (!is_postgres_fdw_table(relid))
+			continue;
+
+		Connections *connections = connections_create();
+		Source *remote = source_describe(relid, connections);
+
+		connections_close(connections);
+		if (remote->has_children || remote->in_hypertable)
+			load_error(
+				load->name, ERRCODE_FEATURE_NOT_SUPPORTED,
+				"Define the load on that server, or use write_mode replace without target_filter.",
+				"postgres_fdw would change the wrong rows of remote table %s, which has partitions, chunks or children",
+				remote->name);
+	}
 }
 
 /* Refuses a target with a unique index that allows only one version of a key. */
@@ -283,6 +318,7 @@ target_check(Load *load)
 	if (!OidIsValid(relid))
 		return;
 	check_foreign_target(load);
+	check_remote_children(load, old);
 	if (!load->writer->writes_target)
 	{
 		/* A target orders other roles' loads, so not just any table can be named. */

@@ -44,4 +44,9 @@ for my $name (sort keys %options) {
     cmp_ok($node->sql("SELECT rows_read('$name')") - $before, '<', 100, 'and little of it is read');
     $node->same('s', "SELECT * FROM $name" . ($name eq 'by_code' ? ' WHERE id <> 7' : ''), 'and right');
 }
+$node->sql('CREATE TABLE parted (LIKE s) PARTITION BY RANGE (id); CREATE TABLE part PARTITION OF parted DEFAULT');
+$node->borrow('far', 'parted');
+$node->refuses("SELECT delta_load.create_load('parted', 's', 'far.parted', delta_type => 'trigger')",
+    qr/wrong rows of remote table public.parted/, 'a partitioned table there is refused');
+
 done_testing();

@@ -117,6 +117,11 @@ $db->refuses("SELECT delta_load.repair('bag')", qr/Decompress it/, 'equal rows i
 $db->sql("SELECT decompress_chunk('@{[ $db->chunk('bag', 1) ]}'); SELECT delta_load.repair('bag')");
 $db->same('loose', 'bag', 'and mended once that chunk is decompressed');
 
+$db->hypertable('distant');
+$db->attach('far', $db);
+$db->borrow('far', 'distant');
+$db->refuses("SELECT delta_load.create_load('distant', 's', 'far.distant', $by_key)", qr/wrong rows/, 'a hypertable on another server is refused');
+
 # A table that becomes a hypertable, and a first load that is large enough to have its indexes built afterwards.
 $db->sql(<<~"SQL");
     CREATE TABLE big AS SELECT device, at, 0 AS v FROM generate_series(1, 80) AS device,

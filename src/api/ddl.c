@@ -405,8 +405,10 @@ refuse_schema_rename(const RenameStmt *statement)
 				errmsg("the schema of extension \"%s\" cannot be renamed", EXTENSION_NAME));
 }
 
-/* Tells captures of a command that has renamed a column or an enum's label, given columns other values, or
- * installed TimescaleDB. */
+/*
+ * Tells captures of a command that has renamed a column or an enum's label, given columns other values, or
+ * installed TimescaleDB.
+ */
 static void
 follow_command(Node *command)
 {

@@ -110,8 +110,7 @@ watches_follow_renamed_label(void)
 	}
 }
 
-/* Has the triggers of all sound captures call the function that new ones would. That waits for their writers.
- */
+/* Has the triggers of all sound captures call the function that new ones would. It waits for writers. */
 void
 captures_renew_triggers(void)
 {

@@ -195,8 +195,10 @@ find_trigger(const Capture *capture, Relation table, bool for_truncate)
 	return NULL;
 }
 
-/* Creates one of a table's two triggers, or replaces it unless it calls the right function and fires always,
- * also on a replica. */
+/*
+ * Creates one of a table's two triggers, or replaces it unless it calls the right function and fires always,
+ * also on a replica.
+ */
 static void
 provide_trigger(const Capture *capture, Relation table, bool for_truncate)
 {

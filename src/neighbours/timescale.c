@@ -20,8 +20,7 @@
 /* The most ranges of time by which a delta is described. */
 #define MAX_RANGES 32
 
-/* Each slice is a statement that reads its whole input. These bound the slices by segment, and their reading.
- */
+/* Each slice is a statement that reads its whole input. Past these bounds, a slice is a chunk. */
 #define MAX_SEGMENT_SLICES 500
 #define MAX_REREAD_ROWS 1000000
 
@@ -298,7 +297,10 @@ char *
 sql_near_times(const Hypertable *table, const char *alias, Spool *rows, const List *stored,
 			   const List *indexes)
 {
-	int index = table && table->time ? text_position_in(column_names(stored), table->time->name) : -1;
+	if (table == NULL || table->time == NULL)
+		return NULL;
+
+	int index = text_position_in(column_names(stored), table->time->name);
 
 	if (!list_member_int(indexes, index) ||
 		((Column *) list_nth(rows->columns, index))->type != table->time->type)

@@ -23,7 +23,8 @@ sub node ($class, $name, @conf) {
 }
 
 # Creates an empty hypertable with a chunk for each day, which can be compressed by device.
-sub hypertable ($self, $name, $more = 'PRIMARY KEY (device, at)') {
+sub hypertable ($self, $name, $more = undef) {
+    $more //= 'PRIMARY KEY (device, at)';
     $self->sql(<<~"SQL");
         CREATE TABLE $name (device int NOT NULL, at timestamptz NOT NULL, v int, $more);
         SELECT create_hypertable('$name', 'at', chunk_time_interval => interval '1 day');

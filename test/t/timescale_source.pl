@@ -1,3 +1,4 @@
+#!/usr/bin/perl
 # Hypertables as sources, here and on another server.
 use v5.26;
 use warnings;

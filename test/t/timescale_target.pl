@@ -1,3 +1,4 @@
+#!/usr/bin/perl
 # Hypertables as targets. Each load has a twin with an ordinary target, and the two have to agree.
 use v5.26;
 use warnings;
@@ -39,7 +40,8 @@ for my $name (@names) {
 sub rows_of ($table, $more) { return "SELECT to_jsonb(t) - '{_deleted_at, _valid_from, _valid_to}'::text[], $more FROM $table t" }
 
 # Compresses the targets, runs the statements, makes a call for each load, and compares the results and the rows.
-sub agree ($title, $sql, $call = "run('%s')") {
+sub agree ($title, $sql, $call = undef) {
+    $call //= "run('%s')";
     local $Test::Builder::Level = $Test::Builder::Level + 1;
     my @steps = ('SET client_min_messages = warning', map { "SELECT FROM show_chunks('$_') AS c, compress_chunk(c)" } @names);
     my $counts = "SELECT status, rows_inserted, rows_updated, rows_deleted, rows_rejected FROM delta_load.$call";

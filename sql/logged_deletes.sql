@@ -61,6 +61,16 @@ TABLE run_all;
 UPDATE loads SET deletes = 'ignore';
 SELECT count(*) FROM delta_load.logged_delete;
 
+-- A delete is logged if the load computes columns and has no filter.
+CREATE TABLE plain (id int PRIMARY KEY, v int);
+INSERT INTO plain VALUES (1, 1), (2, 2);
+SELECT create_load('computed', 'plain', 'computed', 'trigger', 'append', deletes => 'mark',
+                   columns => '{"id": "id", "twice": "v * 2"}');
+CALL sync('computed');
+DELETE FROM plain WHERE id = 1;
+CALL sync('computed');
+SELECT id, twice, _deleted_at IS NOT NULL AS deleted FROM computed ORDER BY 1, 2;
+
 -- The catalog of version 0.1.0 has no place for entries. A log goes on under it, and after the update.
 SET client_min_messages = warning;
 DROP EXTENSION delta_load CASCADE;

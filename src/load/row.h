@@ -15,7 +15,7 @@ typedef enum Extra
 	EXTRA_VALID_FROM,
 	EXTRA_VALID_TO,
 	EXTRA_SEQUENCE, /* place in the order of writing; negative for a bad row, see scan/sieve.c */
-	EXTRA_OUTSIDE,  /* fails the filter */
+	EXTRA_OUTSIDE,  /* fails the filter; a row that is gone may have it set even without a filter */
 	DELTA_EXTRAS,
 	EXTRA_UNBORN = DELTA_EXTRAS, /* did not exist at the last position */
 	EXTRA_OPEN,                  /* stays in the open tail */

@@ -68,7 +68,7 @@ mark_gone_rows(Write *write)
 	const Load *load = write->load;
 	Change change = change_of(write, NULL);
 	char *gone = delta_extra(load, EXTRA_GONE);
-	char *outside = delta_extra(load, EXTRA_OUTSIDE);
+	char *outside = load->map.filter ? delta_extra(load, EXTRA_OUTSIDE) : "false";
 	bool certain = (load->map.filter == NULL && !write->outline->resumed && write->outline->nets_exactly) ||
 				   load->def->skip_initial_load;
 

@@ -2,6 +2,7 @@
 #include "delta_load.h"
 
 #include "api/define.h"
+#include "neighbours/split.h"
 #include "run/rebind.h"
 #include "run/run.h"
 #include "run/store.h"
@@ -20,6 +21,7 @@ void
 _PG_init(void)
 {
 	settings_define();
+	statement_hook = run_if_distributed;
 	redefine_hook = redefine_for_tables;
 	load_recovered_hook = scheduler_wake;
 	if (IsBinaryUpgrade)

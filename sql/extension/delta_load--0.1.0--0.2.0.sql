@@ -386,6 +386,10 @@ RETURNS void RETURN delta_load.queue_run_id(source, id::bigint);
 CREATE FUNCTION delta_load.queue_run_id(source regclass, id "char")
 RETURNS void RETURN delta_load.queue_run_id(source, id::text);
 
+-- The rows of a delta, in a statement that Citus has to plan. See src/neighbours/lending.c.
+CREATE FUNCTION delta_load.lent_rows(input integer)
+RETURNS SETOF record LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'delta_load_lent_rows';
+
 -- Functions that the views need.
 
 CREATE FUNCTION delta_load.scheduler_problem(owner oid)
@@ -570,6 +574,7 @@ DECLARE
         'delta_load.relation_in(cstring)', 'delta_load.relation_out(delta_load.relation)',
         'delta_load.relation_recv(internal)', 'delta_load.relation_send(delta_load.relation)',
         'delta_load.checked_as_of(integer, timestamptz)', 'delta_load.captures()',
+        'delta_load.lent_rows(integer)',
         'delta_load.bound_table(text[], oid, oid)', 'delta_load.binding_problem(text[], oid, oid)',
         'delta_load.scheduler_problem(oid)', 'delta_load.name_taken_from(oid, text[])'];
     new_tables regclass[] := '{delta_load.feed, delta_load.feed_member,
@@ -637,6 +642,7 @@ COMMENT ON FUNCTION delta_load.disconnect IS 'Closes the connections to other se
 COMMENT ON FUNCTION delta_load.scheduler_problem(oid) IS 'Internal: why the schedules of one owner are not being kept.';
 COMMENT ON FUNCTION delta_load.checked_as_of IS 'Internal: how fresh the idle runs of a load have found its target.';
 COMMENT ON FUNCTION delta_load.bound_table IS 'Internal: the table that a load with by_name would use now.';
+COMMENT ON FUNCTION delta_load.lent_rows IS 'Internal: the rows that a running load joins to a Citus table.';
 COMMENT ON FUNCTION delta_load.binding_problem IS 'Internal: why a load with by_name has no table to use.';
 COMMENT ON FUNCTION delta_load.name_taken_from IS 'Internal: a former name of a table that another table has now.';
 

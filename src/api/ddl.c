@@ -32,7 +32,7 @@
 #include "catalog/note.h"
 #include "catalog/query.h"
 #include "logical/retire.h"
-#include "neighbours/citus_source.h"
+#include "neighbours/citus.h"
 #include "run/registry.h"
 #include "util/inheritance.h"
 #include "util/housekeeping.h"

@@ -10,7 +10,7 @@
 #include "load/expression.h"
 #include "load/graph.h"
 #include "load/mapping.h"
-#include "neighbours/citus_source.h"
+#include "neighbours/citus.h"
 #include "scan/ranges.h"
 #include "trace/trace.h"
 #include "writers/target.h"

@@ -22,7 +22,7 @@
 #include "catalog/identity.h"
 #include "catalog/lock.h"
 #include "catalog/query.h"
-#include "neighbours/citus_source.h"
+#include "neighbours/citus.h"
 #include "neighbours/timescale.h"
 
 /* Dropping a shadow table takes several locks, which last until the commit. */
@@ -343,7 +343,7 @@ capture_problem_among(const Capture *capture, const List *tables)
 {
 	if (get_rel_name(capture->shadow) == NULL)
 		return "the source's shadow table was dropped";
-	if (citus_holds_rows_of(tables))
+	if (citus_manages_any(tables))
 		return "Citus keeps the source's rows in shards";
 	each (char, name, capture->key_columns)
 		if (!capture->for_views && get_attnum(capture->source, name) == InvalidAttrNumber)

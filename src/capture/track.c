@@ -15,7 +15,7 @@
 #include "capture/track.h"
 #include "capture/trim.h"
 #include "catalog/lock.h"
-#include "neighbours/citus_source.h"
+#include "neighbours/citus.h"
 #include "util/housekeeping.h"
 
 #define STOP_LOCK_TIMEOUT "200ms"
@@ -72,7 +72,7 @@ check_trackable(Oid source)
 					errhint(kind == RELKIND_FOREIGN_TABLE
 								? "Call delta_load.track on the server that holds the rows."
 								: "Use delta_type watermark or full, or track the tables that it reads."));
-		if (citus_holds_rows_of(list_make1_oid(relid)))
+		if (citus_manages_any(list_make1_oid(relid)))
 			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 					errmsg("changes to %s cannot be captured, because Citus keeps its rows in shards",
 						   relation_label(relid)),

@@ -9,7 +9,7 @@
 
 #include "load/load.h"
 #include "load/offer.h"
-#include "neighbours/citus_source.h"
+#include "neighbours/citus.h"
 #include "remote/options.h"
 
 /*
@@ -28,6 +28,19 @@ load_lock_relation(const Definition *def, Oid relid, const char *option)
 				   option);
 }
 
+/* Refuses a source or target that has become a shard, which happens when Citus takes a local table over. */
+static void
+refuse_shard(const Definition *def, const char *option, Oid relid)
+{
+	Oid table = citus_table_of_shard(relid);
+
+	if (OidIsValid(table))
+		load_error(def->name, ERRCODE_WRONG_OBJECT_TYPE,
+				   psprintf("Set %s to %s in delta_load.loads.", option, relation_label(table)),
+				   "%s %s is a shard of Citus table %s", option, relation_label(relid),
+				   relation_label(table));
+}
+
 static void
 check_source_kind(const Definition *def)
 {
@@ -42,14 +55,6 @@ check_source_kind(const Definition *def)
 		load_error(def->name, ERRCODE_WRONG_OBJECT_TYPE,
 				   "A load outlives the session. Use a permanent table.", "source %s is temporary",
 				   relation_label(def->source));
-
-	Oid table = citus_table_of_shard(def->source);
-
-	if (OidIsValid(table))
-		load_error(def->name, ERRCODE_WRONG_OBJECT_TYPE,
-				   psprintf("Set source to %s in delta_load.loads.", relation_label(table)),
-				   "source %s is a shard of Citus table %s", relation_label(def->source),
-				   relation_label(table));
 }
 
 /* Says whether the current role may read those columns of the relation, and at least one. */
@@ -173,6 +178,8 @@ load_open_source(Definition *def, Connections *connections)
 	load->source.connections = connections;
 	load_lock_relation(def, def->source, "source");
 	check_source_kind(def);
+	refuse_shard(def, "source", def->source);
+	refuse_shard(def, "target", def->target);
 	load_check_source_rights(load);
 	load->source.alias = get_rel_name(def->source);
 	load->source.columns = columns_of_relation(def->source);

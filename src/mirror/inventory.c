@@ -13,7 +13,7 @@
 
 #include "catalog/query.h"
 #include "mirror/inventory.h"
-#include "neighbours/citus_source.h"
+#include "neighbours/citus.h"
 #include "neighbours/timescale.h"
 #include "remote/options.h"
 #include "remote/query.h"

@@ -27,7 +27,7 @@
 #include "pgstat.h"
 
 #include "catalog/query.h"
-#include "neighbours/citus_source.h"
+#include "neighbours/citus.h"
 #include "readers/activity.h"
 #include "readers/local_activity.h"
 
@@ -116,7 +116,7 @@ activity_watch(Activity *activity, const Source *source, List *relations, bool w
 
 		each (char, relation, relations)
 			relids = lappend_oid(relids, atooid(relation));
-		place->has_nodes = citus_holds_rows_of(relations_behind(relids, false));
+		place->has_nodes = citus_manages_any(relations_behind(relids, false));
 	}
 	activity->places = lappend(activity->places, place);
 }

@@ -6,6 +6,7 @@
 
 #include "utils/guc.h"
 
+#include "neighbours/citus.h"
 #include "readers/affected.h"
 #include "readers/view_indexes.h"
 
@@ -84,6 +85,7 @@ search_in_target(Reading *reading, const List *indexes)
 					.condition = condition,
 					.columns = columns_in_target(load, indexes),
 					.outputs = columns_in_target(load, load->map.key),
+					.is_distributed = citus_manages(load->def->target),
 					.snapshot = view_snapshot(reading)};
 }
 
@@ -97,6 +99,8 @@ find_in_target(Reading *reading, const List *indexes, Spool *values, Spool *keys
 	Search search = search_in_target(reading, indexes);
 	int guc_level = NewGUCNestLevel();
 
+	if (search.is_distributed)
+		citus_finish_commits();
 	search.on_row = spool_row;
 	search.arg = keys;
 	search.limit = limit;

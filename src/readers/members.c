@@ -11,7 +11,7 @@
 
 #include "catalog/query.h"
 #include "load/values.h"
-#include "neighbours/citus_source.h"
+#include "neighbours/citus.h"
 #include "neighbours/timescale.h"
 #include "readers/members.h"
 

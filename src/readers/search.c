@@ -219,7 +219,8 @@ search_chunk(Chunk *chunk)
 	{
 		Statement by_value = query_by_value(chunk);
 
-		if (statement.sql == NULL || sql_estimate(by_value).cost < sql_estimate(statement).cost)
+		if (statement.sql == NULL ||
+			(!search->is_distributed && sql_estimate(by_value).cost < sql_estimate(statement).cost))
 			statement = by_value;
 	}
 

@@ -9,6 +9,7 @@ typedef struct Search
 	List *columns;         /* Column: those that have the values, in base types */
 	List *outputs;         /* Column: what on_row is given */
 	int64 limit;           /* it gives up once it has fetched so many rows; 0 for never */
+	bool is_distributed;   /* the rows are on other nodes, which cannot look values up one by one */
 	Snapshot snapshot;
 	RowCallback on_row;
 	void *arg;

@@ -16,7 +16,7 @@
 #include "pgstat.h"
 #include "storage/latch.h"
 
-#include "neighbours/citus_source.h"
+#include "neighbours/citus.h"
 #include "readers/activity.h"
 #include "readers/margin.h"
 #include "readers/members.h"

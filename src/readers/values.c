@@ -11,7 +11,7 @@
 #include "catalog/lock.h"
 #include "catalog/query.h"
 #include "load/values.h"
-#include "neighbours/citus_source.h"
+#include "neighbours/citus.h"
 #include "readers/batching.h"
 #include "readers/known.h"
 #include "readers/value_scans.h"

@@ -150,7 +150,10 @@ look_up(Load *load, ReadScope *scope, Spool *keys, Spool *rows)
 	}
 
 	Spool *found = read_scans(load, scope, scans);
-	Change change = {write_begin_comparing(load, scope->snapshot), make_params(false), found, keys};
+	Change change = {.write = write_begin_comparing(load, scope->snapshot),
+					 .params = make_params(false),
+					 .delta = found,
+					 .keys = keys};
 
 	write_note_all_nulls(change.write, keys);
 	change_select(&change,
@@ -168,7 +171,8 @@ look_up(Load *load, ReadScope *scope, Spool *keys, Spool *rows)
 static Spool *
 unsettled_keys(Load *load, ReadScope *scope, const Within *within, Spool *near)
 {
-	Change change = {write_begin_comparing(load, scope->snapshot), make_params(false), near, NULL};
+	Change change = {
+		.write = write_begin_comparing(load, scope->snapshot), .params = make_params(false), .delta = near};
 	const char *delta = delta_alias(load);
 	char *in_range =
 		load->map.date ? sql_owned(load, within->in_target) : sql_and(within->in_target, sql_current(load));

@@ -240,7 +240,7 @@ deliver(Run *run)
 static void
 before_triggers(Run *run)
 {
-	cascade_before_triggers(write_of_sink(run->reading->sink));
+	write_before_triggers(write_of_sink(run->reading->sink));
 }
 
 static void
@@ -263,7 +263,12 @@ deliver_family(Round *round, const Family *family)
 	}
 	AfterTriggerBeginQuery();
 	step_each(round, family->runs, deliver);
-	step_each(round, family->runs, before_triggers);
+
+	List *children_first = NIL;
+
+	each (Run, run, family->runs)
+		children_first = lcons(run, children_first);
+	step_each(round, children_first, before_triggers);
 
 	Acting caller = act_as_owner(((Run *) linitial(family->runs))->def);
 

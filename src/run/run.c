@@ -14,6 +14,7 @@
 #include "catalog/undo.h"
 #include "monitor/freshness.h"
 #include "monitor/progress.h"
+#include "neighbours/citus.h"
 #include "run/drift.h"
 #include "run/freshness.h"
 #include "run/rebind.h"
@@ -42,6 +43,8 @@ run_create(Definition *def, RunRequest request)
 	*run = (Run){.context = context, .request = request, .def = def, .state_before = state_of(def)};
 	run->state = record_copy(&state_type, run->state_before);
 	run->def = follow_names(def, run->state, request.changes_nothing);
+	if (!request.changes_nothing)
+		citus_allow_writing(run->def->target);
 	run->has_new_source = run->def->source != def->source;
 	if (run->state->edited_from && !request.changes_nothing)
 		undo_forget(run->state);

@@ -53,10 +53,12 @@ delete_all_copies(const Change *change, const char *among)
 /*
  * Deletes as many copies of each row as `extra` has. `among` may be NULL, or a condition that they all meet.
  *
- *     DELETE FROM <target> USING (SELECT relid, place
+ *     DELETE FROM <target> USING (SELECT relid, place, row_text
  *         FROM (<the target's rows, numbered among those of the same text>) AS numbered
  *         JOIN (<each text in the delta, and its count>) AS extra ON <same text> AND nth <= copies)
- *     WHERE <the row is at that place>
+ *     WHERE <the row is at that place> AND <same text>
+ *
+ * The place alone could mean several rows if the target is spread over servers.
  */
 void
 delete_copies(Write *write, Spool *extra, const char *among)
@@ -81,13 +83,16 @@ delete_copies(Write *write, Spool *extra, const char *among)
 	const char *surplus = free_alias(load, "surplus");
 	const char *relid = free_column(load, "relid");
 	const char *place = free_column(load, "place");
+	const char *row_text = free_column(load, "row_text");
 	char *text = sql_row_text(load, all_indexes(load), true);
+	char *is_copy = psprintf("%s OPERATOR(pg_catalog.=) %s", text, sql_column(surplus, row_text));
 	char *same_table = sql_equal(target_column(load, "tableoid"), sql_column(surplus, relid), OIDOID, false);
 	char *same_place = sql_equal(target_column(load, "ctid"), sql_column(surplus, place), TIDOID, false);
 	StringInfo sql = makeStringInfo();
 
 	appendStringInfo(
-		sql, "(SELECT relid, place\n    FROM (SELECT tableoid AS relid, ctid AS place, %s AS row_text,",
+		sql,
+		"(SELECT relid, place, extra.row_text\n    FROM (SELECT tableoid AS relid, ctid AS place, %s AS row_text,",
 		text);
 	appendStringInfo(sql, "\n      pg_catalog.row_number() OVER (PARTITION BY %s) AS nth", text);
 	appendStringInfo(sql, "\n      FROM %s%s) AS numbered", target_item(load),
@@ -95,8 +100,10 @@ delete_copies(Write *write, Spool *extra, const char *among)
 	appendStringInfo(sql, "\n    JOIN (SELECT %s AS row_text,", sql_row_text(load, all_indexes(load), false));
 	appendStringInfo(sql, " pg_catalog.count(*) AS copies FROM %s GROUP BY 1) AS extra", delta_alias(load));
 	appendStringInfo(sql, "\n      ON numbered.row_text OPERATOR(pg_catalog.=) extra.row_text");
-	appendStringInfo(sql, " AND nth OPERATOR(pg_catalog.<=) copies) AS %s (%s, %s)", surplus, relid, place);
-	delete_where(&change, sql->data, sql_owned(load, sql_and(among, sql_and(same_table, same_place))));
+	appendStringInfo(sql, " AND nth OPERATOR(pg_catalog.<=) copies) AS %s (%s, %s, %s)", surplus, relid,
+					 place, row_text);
+	delete_where(&change, sql->data,
+				 sql_owned(load, sql_and(among, sql_and(sql_and(same_table, same_place), is_copy))));
 }
 
 /* Passes `rows` to the writer, as deletes if `gone`. */
@@ -126,7 +133,9 @@ find_surplus(Reading *reading)
 	Load *load = reading->load;
 	Suspects suspects = suspect_rows(load, reading->scope, repeatable_indexes(load, all_indexes(load)));
 	Spool *rows = read_whole_source(load, reading->scope, suspects.in_source);
-	Change change = {write_begin_comparing(load, reading->scope->snapshot), make_params(false), rows, NULL};
+	Change change = {.write = write_begin_comparing(load, reading->scope->snapshot),
+					 .params = make_params(false),
+					 .delta = rows};
 	Surplus surplus = {spool_create(rows->columns), spool_create(rows->columns)};
 	const char *source = delta_alias(load);
 	char *target =

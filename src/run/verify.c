@@ -267,7 +267,7 @@ find_faults(Run *run, TypedCondition range)
 	write_note_all_nulls(write, rows);
 	write_note_all_nulls(write, pending);
 
-	Change change = {write, make_params(false), rows, pending};
+	Change change = {.write = write, .params = make_params(false), .delta = rows, .keys = pending};
 	int guc_level = within_enter_zone(&faults.within);
 
 	if (suspects.in_target)

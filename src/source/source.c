@@ -6,7 +6,7 @@
 #include "commands/extension.h"
 
 #include "catalog/query.h"
-#include "neighbours/citus_source.h"
+#include "neighbours/citus.h"
 #include "neighbours/timescale.h"
 #include "remote/options.h"
 #include "remote/query.h"
@@ -259,7 +259,7 @@ describe_view(Oid relid)
 			.name = sql_relation(relid),
 			.origin = psprintf(INT64_FORMAT ":%u:%u", (int64) GetSystemIdentifier(), MyDatabaseId, relid),
 			.is_view = true,
-			.is_distributed = citus_holds_rows_of(relations_behind(list_make1_oid(relid), false)),
+			.is_distributed = citus_manages_any(relations_behind(list_make1_oid(relid), false)),
 			.has_periods = OidIsValid(get_extension_oid("periods", true))};
 		each (Column, column, columns_of_desc(desc))
 		{

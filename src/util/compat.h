@@ -123,9 +123,11 @@ typedef struct RangeTblEntry RelationRights;
 #define begin_index_scan(heap, index, snapshot, keys) index_beginscan(heap, index, snapshot, keys, 0)
 #define expand_virtual_columns(expression, table) (expression)
 #define spell_out_grouping(query) ((void) 0)
+#define run_executor(query) ExecutorRun(query, ForwardScanDirection, 0, true)
 #else
 #define expand_virtual_columns(expression, table) expand_generated_columns_in_expr(expression, table, 1)
 #define begin_index_scan(heap, index, snapshot, keys) index_beginscan(heap, index, snapshot, NULL, keys, 0)
+#define run_executor(query) ExecutorRun(query, ForwardScanDirection, 0)
 #define HAVE_SCRAM_PASSTHROUGH
 /* Puts a parsed query's grouped expressions in place of the references to them. */
 #define spell_out_grouping(query)                                                                            \

@@ -7,8 +7,10 @@
 #include "common/hashfn.h"
 #include "executor/spi.h"
 #include "lib/ilist.h"
+#include "parser/analyze.h"
 #include "parser/parse_coerce.h"
 #include "tcop/tcopprot.h"
+#include "tcop/utility.h"
 #include "utils/hsearch.h"
 #include "utils/plancache.h"
 #include "utils/resowner.h"
@@ -34,6 +36,8 @@ typedef struct Receiver
 	List **rows;                  /* collects the rows as text; NULL if a callback takes them */
 } Receiver;
 
+bool (*statement_hook)(const Statement *statement, DestReceiver *receiver, uint64 *processed);
+
 static HTAB *kept_plans;
 static dlist_head plans_by_use = DLIST_STATIC_INIT(plans_by_use);
 
@@ -55,16 +59,26 @@ evict_plans(XactEvent event, void *arg)
 	}
 }
 
+static int
+param_count(const Statement *statement)
+{
+	return statement->params ? list_length(statement->params->types) : 0;
+}
+
+static Oid *
+param_types(const Statement *statement)
+{
+	Oid *types = palloc(param_count(statement) * sizeof(Oid));
+
+	for (int i = 0; i < param_count(statement); i++)
+		types[i] = list_nth_oid(statement->params->types, i);
+	return types;
+}
+
 static SPIPlanPtr
 prepare(const Statement *statement)
 {
-	List *types = statement->params ? statement->params->types : NIL;
-	Oid *type_array = palloc(list_length(types) * sizeof(Oid));
-
-	for (int i = 0; i < list_length(types); i++)
-		type_array[i] = list_nth_oid(types, i);
-
-	SPIPlanPtr plan = SPI_prepare(statement->sql, list_length(types), type_array);
+	SPIPlanPtr plan = SPI_prepare(statement->sql, param_count(statement), param_types(statement));
 
 	if (plan == NULL)
 		elog(ERROR, "SPI_prepare failed: %s", SPI_result_code_string(SPI_result));
@@ -109,23 +123,26 @@ kept_plan(const Statement *statement)
 	return kept->plan;
 }
 
+static EphemeralNamedRelation
+named_relation(const Input *input)
+{
+	EphemeralNamedRelation relation = palloc0(sizeof(EphemeralNamedRelationData));
+
+	relation->md.name = pstrdup(input->name);
+	relation->md.tupdesc = input->spool->desc;
+	relation->md.enrtype = ENR_NAMED_TUPLESTORE;
+	relation->md.enrtuples = (double) input->spool->count;
+	relation->reldata = input->spool->store;
+	return relation;
+}
+
 /* Connects to SPI, makes the statement's spools known as relations, and returns its plan. */
 static SPIPlanPtr
 connect_and_prepare(const Statement *statement)
 {
 	SPI_connect();
 	for (size_t i = 0; i < lengthof(statement->inputs) && statement->inputs[i].spool; i++)
-	{
-		const Input *input = &statement->inputs[i];
-		EphemeralNamedRelation relation = palloc0(sizeof(EphemeralNamedRelationData));
-
-		relation->md.name = pstrdup(input->name);
-		relation->md.tupdesc = input->spool->desc;
-		relation->md.enrtype = ENR_NAMED_TUPLESTORE;
-		relation->md.enrtuples = (double) input->spool->count;
-		relation->reldata = input->spool->store;
-		SPI_register_relation(relation);
-	}
+		SPI_register_relation(named_relation(&statement->inputs[i]));
 	return statement->keep_plan ? kept_plan(statement) : prepare(statement);
 }
 
@@ -236,16 +253,51 @@ execute_holding_triggers(SPIPlanPtr plan, ParamListInfo bound)
 	return SPI_execute_snapshot(plan, values, nulls, InvalidSnapshot, InvalidSnapshot, false, false, 0);
 }
 
-/* Runs a statement, and appends its rows to *rows unless that is NULL. */
-static uint64
-execute(const Statement *statement, List **rows)
+/* Makes the receiver for a statement. The caller gives it a row_context. */
+static Receiver
+receiver_for(const Statement *statement, List **rows)
 {
-	Receiver receiver = {
+	return (Receiver){
 		.base = {receive_slot, receiver_start, receiver_end, receiver_end, DestTuplestore},
 		.statement = statement,
 		.result_context = CurrentMemoryContext,
 		.rows = rows,
 	};
+}
+
+static MemoryContext
+make_row_context(void)
+{
+	return AllocSetContextCreate(CurrentMemoryContext, "delta_load row", ALLOCSET_DEFAULT_SIZES);
+}
+
+/* Offers the statement to the hook, in a memory context that lasts no longer than one of SPI would. */
+static bool
+run_by_hook(Receiver *receiver, uint64 *processed)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "delta_load statement", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+
+	receiver->row_context = make_row_context();
+
+	bool has_run = statement_hook(receiver->statement, &receiver->base, processed);
+
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+	return has_run;
+}
+
+/* Runs a statement, and appends its rows to *rows unless that is NULL. */
+static uint64
+execute(const Statement *statement, List **rows)
+{
+	Receiver receiver = receiver_for(statement, rows);
+	uint64 processed = 0;
+
+	if (statement->inputs[0].spool && run_by_hook(&receiver, &processed))
+		return processed;
+
 	SPIPlanPtr plan = connect_and_prepare(statement);
 	SPIExecuteOptions options = {
 		.params = bind_params(statement->params),
@@ -253,8 +305,7 @@ execute(const Statement *statement, List **rows)
 		.dest = &receiver.base,
 	};
 
-	receiver.row_context =
-		AllocSetContextCreate(CurrentMemoryContext, "delta_load row", ALLOCSET_DEFAULT_SIZES);
+	receiver.row_context = make_row_context();
 	if (statement->snapshot)
 		PushActiveSnapshot(statement->snapshot);
 
@@ -262,8 +313,8 @@ execute(const Statement *statement, List **rows)
 
 	int outcome = statement->hold_triggers ? execute_holding_triggers(plan, options.params)
 										   : SPI_execute_plan_extended(plan, &options);
-	uint64 processed = SPI_processed;
 
+	processed = SPI_processed;
 	if (outcome < 0)
 		elog(ERROR, "SPI failed: %s", SPI_result_code_string(outcome));
 	if (statement->snapshot)
@@ -367,6 +418,66 @@ sql_analyze(Statement statement)
 		queries = list_concat(queries, copyObject(source->query_list));
 	SPI_finish();
 	return queries;
+}
+
+/* Parses a single statement, and neither rewrites nor runs it. */
+Query *
+sql_parse(const Statement *statement)
+{
+	QueryEnvironment *environment = create_queryEnv();
+	List *parsed = pg_parse_query(statement->sql);
+
+	if (list_length(parsed) != 1)
+		elog(ERROR, "expected one statement, but got %d", list_length(parsed));
+	for (size_t i = 0; i < lengthof(statement->inputs) && statement->inputs[i].spool; i++)
+		register_ENR(environment, named_relation(&statement->inputs[i]));
+	return parse_analyze_fixedparams(linitial(parsed), statement->sql, param_types(statement),
+									 param_count(statement), environment);
+}
+
+/*
+ * Runs what sql_parse() gave, which may have been changed since, and returns the number of rows. `inputs` has
+ * an Input for each spool that it reads. Without a receiver, the rows go where the statement says.
+ */
+uint64
+sql_run_tree(const Statement *statement, Query *tree, const List *inputs, DestReceiver *receiver)
+{
+	QueryEnvironment *environment = create_queryEnv();
+	ParamListInfo params = bind_params(statement->params);
+	Receiver own = receiver_for(statement, NULL);
+	uint64 processed = 0;
+
+	own.row_context = make_row_context();
+	receiver = receiver ? receiver : &own.base;
+	each (Input, input, inputs)
+		register_ENR(environment, named_relation(input));
+	each (Query, query, pg_rewrite_query(tree))
+	{
+		CommandCounterIncrement();
+		PushCopiedSnapshot(statement->snapshot ? statement->snapshot : GetTransactionSnapshot());
+
+		PlannedStmt *plan = linitial(pg_plan_queries(list_make1(query), "", 0, params));
+
+		if (plan->utilityStmt)
+			ProcessUtility(plan, statement->sql, false, PROCESS_UTILITY_QUERY, params, environment, receiver,
+						   NULL);
+		else
+		{
+			QueryDesc *running =
+				CreateQueryDesc(plan, statement->sql, GetActiveSnapshot(), InvalidSnapshot,
+								plan->canSetTag ? receiver : None_Receiver, params, environment, 0);
+
+			ExecutorStart(running, statement->hold_triggers ? EXEC_FLAG_SKIP_TRIGGERS : 0);
+			run_executor(running);
+			processed = plan->canSetTag ? running->estate->es_processed : processed;
+			ExecutorFinish(running);
+			ExecutorEnd(running);
+			FreeQueryDesc(running);
+		}
+		PopActiveSnapshot();
+	}
+	CommandCounterIncrement();
+	return processed;
 }
 
 /* Plans a query for the values of its parameters, without running it. It needs a snapshot. */

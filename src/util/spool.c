@@ -1,6 +1,7 @@
 /* Rows that are held back, in a tuplestore or a tuplesort behind one interface. */
 #include "delta_load.h"
 
+#include "executor/executor.h"
 #include "utils/typcache.h"
 
 /* The lowest work_mem that the server allows. */
@@ -192,6 +193,23 @@ spool_rewind(Spool *spool)
 	Assert(spool->store != NULL);
 	tuplestore_select_read_pointer(spool->store, 0);
 	tuplestore_rescan(spool->store);
+}
+
+/* Copies all rows of an unsorted spool, and leaves spool_next() where it is. */
+void
+spool_copy_to(Spool *spool, Tuplestorestate *store)
+{
+	TupleTableSlot *slot = MakeSingleTupleTableSlot(spool->desc, &TTSOpsMinimalTuple);
+
+	tuplestore_select_read_pointer(spool->store,
+								   tuplestore_alloc_read_pointer(spool->store, EXEC_FLAG_REWIND));
+	tuplestore_rescan(spool->store);
+	while (tuplestore_gettupleslot(spool->store, true, false, slot))
+	{
+		CHECK_FOR_INTERRUPTS();
+		tuplestore_puttupleslot(store, slot);
+	}
+	ExecDropSingleTupleTableSlot(slot);
 }
 
 /* Removes all rows from an unsorted spool. */

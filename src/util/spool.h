@@ -31,6 +31,7 @@ extern bool spool_next(Spool *spool, Row *row);
 extern bool spool_order_in_memory(Spool *spool, int index);
 extern void spool_forget_order(Spool *spool);
 extern void spool_rewind(Spool *spool);
+extern void spool_copy_to(Spool *spool, Tuplestorestate *store);
 extern void spool_clear(Spool *spool);
 extern void spool_end(Spool *spool);
 

@@ -17,6 +17,7 @@
 #include "utils/syscache.h"
 
 #include "catalog/query.h"
+#include "neighbours/citus.h"
 #include "writers/cascade.h"
 #include "writers/ordinary.h"
 
@@ -390,10 +391,13 @@ watch_actions(Write *write, const Joint *joint)
 		table->changes_before = rows_changed_in(table->relid);
 }
 
-/* With track_counts off, nothing shows that a table was spared. */
+/* With track_counts off, nothing shows that a table was spared. Nor does it for one on other nodes. */
 static bool
-may_have_changed(const Reached *table)
+may_have_changed(const Write *write, const Reached *table)
 {
+	if (citus_manages(table->relid))
+		return write->fires_actions || (fires_actions_at_once(write->load) &&
+										write->record->rows_deleted + write->record->rows_updated > 0);
 	return !pgstat_track_counts || rows_changed_in(table->relid) != table->changes_before;
 }
 
@@ -431,7 +435,7 @@ void
 cascade_after_joined(Write *write)
 {
 	each (Reached, table, write->watched)
-		if (!table->is_own && may_have_changed(table))
+		if (!table->is_own && may_have_changed(write, table))
 			write->reached = lappend(write->reached, table);
 }
 
@@ -450,6 +454,7 @@ cascade_before_triggers(Write *write)
 		bool reused = fires && (cascade->outward || cascade->only_if_reused) &&
 					  holds_old_value(write, cascade, column_names(cascade->referred));
 
+		write->fires_actions |= fires || cascade->hidden;
 		if (cascade->outward)
 			write->value_reused |= reused || cascade->hidden;
 		else if (fires && (reused || !cascade->only_if_reused) &&
@@ -469,7 +474,7 @@ cascade_after_triggers(Write *write)
 {
 	each (Reached, table, write->watched)
 	{
-		if (!may_have_changed(table))
+		if (!may_have_changed(write, table))
 			continue;
 		if (!table->is_own)
 			write->reached = lappend(write->reached, table);

@@ -160,6 +160,7 @@ statement_at(const Expansion *expansion, int index)
 {
 	return (Statement){.sql = list_nth(expansion->statements, index),
 					   .params = expansion->params,
+					   .as_written = true,
 					   .inputs = {{"delta", expansion->delta}, {BATCH_IDS, expansion->batch_ids}}};
 }
 

@@ -4,6 +4,7 @@
  */
 #include "delta_load.h"
 
+#include "neighbours/citus.h"
 #include "writers/fraction.h"
 #include "writers/statements.h"
 
@@ -23,7 +24,9 @@ static bool
 snapshot_covers(Oid target)
 {
 	foreach_oid (relid, tables_of(target))
-		if (get_rel_relkind(relid) != RELKIND_RELATION && get_rel_relkind(relid) != RELKIND_PARTITIONED_TABLE)
+		if ((get_rel_relkind(relid) != RELKIND_RELATION &&
+			 get_rel_relkind(relid) != RELKIND_PARTITIONED_TABLE) ||
+			citus_manages(relid))
 			return false;
 	return true;
 }

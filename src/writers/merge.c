@@ -6,6 +6,7 @@
 
 #include "writers/cascade.h"
 #include "writers/direct.h"
+#include "writers/distributed.h"
 #include "writers/merge.h"
 #include "writers/probe.h"
 #include "writers/stream.h"
@@ -50,7 +51,7 @@ merge_finish(Write *write, Spool *keys)
 
 	bool takes_over = takes_over_rows(load);
 
-	if (direct_merge(write, takes_over))
+	if (direct_merge(write, takes_over) || distributed_merge(write))
 		return;
 
 	char *match = sql_same_key(write);

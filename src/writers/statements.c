@@ -13,6 +13,7 @@
 #include "util/inheritance.h"
 #include "writers/cascade.h"
 #include "writers/direct.h"
+#include "writers/distributed.h"
 #include "writers/statements.h"
 #include "writers/steering.h"
 
@@ -29,7 +30,7 @@ typedef struct Job
 Change
 change_of(Write *write, Spool *keys)
 {
-	return (Change){write, make_params(false), write->rows, keys};
+	return (Change){.write = write, .params = make_params(false), .delta = write->rows, .keys = keys};
 }
 
 /* Is a statement over these rows worth running? An explanation has no rows, but shows every statement. */
@@ -48,6 +49,7 @@ change_statement(const Change *change, const char *sql, const char *table)
 	return (Statement){.sql = sql,
 					   .label = psprintf("%.*s on %s", (int) strcspn(sql, " "), sql, table),
 					   .params = change->params,
+					   .as_written = change->as_written,
 					   .inputs = {{delta_alias(load), change->delta}, {keys_alias(load), change->keys}}};
 }
 
@@ -104,6 +106,21 @@ int64
 change_run_alone(const Change *change, const char *sql, const char *table)
 {
 	return run_or_explain(change, change_statement(change, sql, table), "Write");
+}
+
+/* Changes the target by a statement with RETURNING, which cannot be taken apart or hold its triggers. */
+int64
+change_returning(const Change *change, const char *sql, RowCallback on_row, void *arg)
+{
+	Statement statement = change_statement(change, sql, change->write->load->target.name);
+
+	statement.as_written = true;
+	if (change->write->explanation == NULL)
+	{
+		statement.on_row = on_row;
+		statement.arg = arg;
+	}
+	return run_or_explain(change, statement, "Write");
 }
 
 /* Passes the rows of a query to `on_row`. It sees the target under the write's snapshot, if there is one. */
@@ -534,6 +551,7 @@ delete_where(const Change *change, const char *join, const char *condition)
 	StringInfo sql = makeStringInfo();
 
 	count_rows_before(change->write);
+	distributed_check_delete(change, join, condition);
 	cascade_note_deletes(change, join, condition);
 	appendStringInfo(sql, "DELETE FROM %s", target_item(change->write->load));
 	append_clause(sql, "USING", join);
@@ -555,7 +573,8 @@ remove_where(Change *change, const char *join, const char *condition)
 					   sql_stamp(change), target_column(load, VALID_FROM));
 	else
 	{
-		delete_where(change, join, condition);
+		if (!distributed_postpone_delete(change, join, condition))
+			delete_where(change, join, condition);
 		return;
 	}
 	count_rows_before(change->write);

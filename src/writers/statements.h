@@ -19,8 +19,9 @@ typedef struct Change
 {
 	Write *write;
 	Params *params;
-	Spool *delta; /* read as delta_alias(); write->rows, unless the caller replaces it */
-	Spool *keys;  /* read as keys_alias(); it has at least the key's columns, or is NULL */
+	Spool *delta;    /* read as delta_alias(); write->rows, unless the caller replaces it */
+	Spool *keys;     /* read as keys_alias(); it has at least the key's columns, or is NULL */
+	bool as_written; /* as in a Statement */
 } Change;
 
 extern Change change_of(Write *write, Spool *keys);
@@ -28,6 +29,7 @@ extern bool has_work(const Write *write, const Spool *rows);
 extern List *tables_of(Oid relid);
 extern int64 change_run(const Change *change, const char *sql);
 extern int64 change_run_alone(const Change *change, const char *sql, const char *table);
+extern int64 change_returning(const Change *change, const char *sql, RowCallback on_row, void *arg);
 extern void change_select(const Change *change, const char *sql, RowCallback on_row, void *arg);
 extern bool change_finds_row(const Change *change, const char *from, const char *condition);
 extern void append_clause(StringInfo sql, const char *keyword, const char *text);

@@ -5,9 +5,11 @@
 
 #include "catalog/query.h"
 #include "monitor/progress.h"
+#include "neighbours/citus.h"
 #include "neighbours/timescale.h"
 #include "writers/cascade.h"
 #include "writers/direct.h"
+#include "writers/distributed.h"
 #include "writers/fraction.h"
 #include "writers/stream.h"
 #include "writers/tracking.h"
@@ -38,6 +40,7 @@ write_create(const Load *load, const Outline *outline, RunRecord *record)
 					 .writer = load->writer,
 					 .deletes_rows = load->policy.deletes_rows,
 					 .may_reject = load->def->max_rejects > 0,
+					 .is_distributed = citus_manages(load->def->target),
 					 .outline = outline,
 					 .context = CurrentMemoryContext,
 					 .record = record,
@@ -65,6 +68,8 @@ write_begin_comparing(const Load *load, Snapshot snapshot)
 	Write *write = write_create(load, palloc0(sizeof(Outline)), palloc0(sizeof(RunRecord)));
 
 	write->snapshot = snapshot;
+	if (write->is_distributed)
+		citus_finish_commits();
 	return write;
 }
 
@@ -231,11 +236,12 @@ fire_own_triggers(Write *write, void *arg)
  * a parent that is written after its child.
  *
  * If the write is part of a Joint, whoever made that holds and fires the triggers, between calls of
- * cascade_before_triggers() and write_after_triggers().
+ * write_before_triggers() and write_after_triggers().
  */
 void
 write_as_one_statement(Write *write, void (*action)(Write *, void *), void *arg)
 {
+	distributed_begin(write);
 	write->deferred = deferred_constraints(write);
 	if (write->deferred)
 		sql_run((Statement){.sql = psprintf("SET CONSTRAINTS %s IMMEDIATE", write->deferred)});
@@ -248,9 +254,17 @@ write_as_one_statement(Write *write, void (*action)(Write *, void *), void *arg)
 	}
 	AfterTriggerBeginQuery();
 	run_with_hints(write, action, arg);
-	cascade_before_triggers(write);
+	write_before_triggers(write);
 	run_with_hints(write, fire_own_triggers, NULL);
 	write_after_triggers(write);
+}
+
+/* Makes the last changes, and checks what the triggers would do. In a Joint, children come before parents. */
+void
+write_before_triggers(Write *write)
+{
+	distributed_finish(write);
+	cascade_before_triggers(write);
 }
 
 /* Finds out what the triggers have changed, and undoes what was set for them. */
@@ -271,6 +285,7 @@ finish_writer(Write *write, void *keys)
 static void
 finish_tracking(Write *write, void *keys)
 {
+	distributed_begin(write);
 	tracking_finish(write, keys);
 }
 

@@ -14,6 +14,7 @@ typedef struct Write
 	const Writer *writer; /* the load's own, except in a repair */
 	bool deletes_rows;    /* as in the load's policy, except in a repair */
 	bool may_reject;      /* a row that fails can be set aside, so no check may be left to the commit */
+	bool is_distributed;  /* the target's rows are on other nodes */
 	const Outline *outline;
 	MemoryContext context; /* lasts as long as the write */
 	RunRecord *record;     /* gets the counts */
@@ -47,10 +48,12 @@ typedef struct Write
 	Snapshot uncounted; /* shows rows that rows_before still lacks, or is NULL */
 	Spool *own;         /* rows that the writer keeps for itself */
 	Spool *seen;        /* keys for the tracking table */
+	Spool *postponed;   /* keys that are still to be deleted; see distributed.c */
 	char *deferred;     /* the names of the constraints that it has made immediate, or NULL */
 	List *cascades;     /* the actions of the foreign keys that refer to the target; see cascade.c */
 	List *watched;      /* Reached: the tables that those actions may change */
 	List *reached;      /* Reached: the other tables whose rows they have changed */
+	bool fires_actions; /* a value that one of those actions watches has been deleted or changed */
 	bool value_reused;  /* a value that other tables refer to may have passed to another row */
 } Write;
 
@@ -65,6 +68,7 @@ extern bool write_deletes_by_key(const Write *write);
 extern bool write_wants_keys(const Write *write);
 extern void count_rows_before(Write *write);
 extern void write_as_one_statement(Write *write, void (*action)(Write *, void *), void *arg);
+extern void write_before_triggers(Write *write);
 extern void write_after_triggers(Write *write);
 extern void write_finish(Write *write, Spool *keys);
 extern void write_explain_sql(const Write *write, const char *reason);

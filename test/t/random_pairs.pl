@@ -1,9 +1,11 @@
 #!/usr/bin/perl
 # Every pair of delta type and write mode, with random options and random changes, against the model in Model.pm.
 # ROUNDS is the number of cases for each pair. A case that fails leaves its SQL in the test's log.
+# With TARGETS=citus, each target is handed to Citus in one of several ways.
 use v5.26;
 use warnings;
 use experimental 'signatures';
+use Citus;
 use List::Util qw(max);
 use Model;
 use Storable qw(dclone);
@@ -11,7 +13,8 @@ use Test::More;
 use Workload;
 
 my $seed    = Workload::seed();
-my $node    = Workload->launch('main');
+my $citus   = ($ENV{TARGETS} // '') eq 'citus';
+my $node    = $citus ? Citus->cluster : Workload->launch('main');
 my $session = $node->session;
 
 # The case under way: its model, the models to roll back to, its statements, and how many of them have been sent.
@@ -111,6 +114,16 @@ sub create_load ($delta_type) {
     return;
 }
 
+# A row moves to another shard when v changes. A logged delete has no v, and rows without a key need a single copy.
+sub distribute_target () {
+    my $has_v  = $model->{mode} ne 'command' && !($model->{mode} eq 'append' && $model->{deletes} eq 'mark');
+    my $column = one_of("'a'", "'a'", 'NULL', $has_v ? "'v'" : (), $model->{key} eq 'none' ? () : 'none');
+
+    send_later('ALTER TABLE t DROP CONSTRAINT IF EXISTS t_pkey', 'DROP INDEX IF EXISTS t_a_idx, t_a_b_idx') if $column eq "'v'";
+    send_later('SELECT FROM ' . ($column eq 'none' ? "create_reference_table('t')" : "create_distributed_table('t', $column)"));
+    return;
+}
+
 # A watermark may tie with the highest value, or lie below it within the lookback, but it rises for each key.
 sub next_value ($key) {
     return 0                                 if $model->{type} =~ /full|trigger|xmin/;
@@ -201,7 +214,7 @@ sub target () {
       . ($model->{key} eq 'single' ? 'NULL' : 't.b') . ') AND d.run > t.run AND d._deleted_at IS NOT NULL)' if $is_log;
     ($text, $closed) = ("$text || ' #' || row_number() OVER (PARTITION BY a, b ORDER BY _valid_from)", '_valid_to IS NOT NULL')
       if $model->{mode} eq 'history';
-    return ask("SELECT ($text || CASE WHEN $closed THEN ' closed' ELSE '' END) COLLATE \"C\" FROM t"
+    return ask("WITH t AS MATERIALIZED (TABLE t) SELECT ($text || CASE WHEN $closed THEN ' closed' ELSE '' END) COLLATE \"C\" FROM t"
           . ($is_log ? ' WHERE _deleted_at IS NULL' : '') . ' ORDER BY 1');
 }
 
@@ -257,6 +270,7 @@ sub try_case ($type, $mode) {
     create_source($delta_type);
     write_row() for 1 .. one_of(0, 12, 12);
     create_load($delta_type);
+    distribute_target() if $citus;
     one_of(@steps)->() for 1 .. 50;
     end(1) while @savepoints;
     run_load(0) for 1 .. 2;

@@ -1,6 +1,6 @@
 /*
- * What is particular to reading tables that Citus manages. Such a table is a shell: its rows are in shards on
- * several nodes, any node takes writes, and each shard is read under a snapshot of its own.
+ * What is particular to tables that Citus manages. Such a table is a shell: its rows are in shards on several
+ * nodes, any node takes writes, and each shard is read under a snapshot of its own.
  *
  * A transaction that writes on several nodes is prepared on all of them before it commits on any. So whoever
  * has seen one part of it finds every other part either committed or among the prepared transactions.
@@ -8,13 +8,26 @@
 #include "delta_load.h"
 
 #include "access/genam.h"
+#include "access/twophase.h"
+#include "access/xlog.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_namespace.h"
 #include "common/hashfn.h"
+#include "nodes/nodeFuncs.h"
+#include "rewrite/rewriteHandler.h"
 #include "utils/fmgroids.h"
+#include "utils/guc.h"
 
 #include "catalog/query.h"
-#include "neighbours/citus_source.h"
+#include "neighbours/citus.h"
+#include "util/pause.h"
+
+/* Opening a connection and preparing its transaction pays for about so many rows. */
+#define ROWS_PER_CONNECTION 50000
+
+/* How often, and how many milliseconds apart, the nodes are asked about an unfinished commit. */
+#define LOOKS_AT_COMMITS 12
+#define PAUSE_BETWEEN_LOOKS 100
 
 /* The ids of shards start above 100,000. */
 #define SHARD_ID_DIGITS 6
@@ -97,33 +110,113 @@ citus_catalog(const char *name)
 	return get_relname_relid(name, PG_CATALOG_NAMESPACE);
 }
 
-/* Says whether Citus manages any of these relations of this server. It locks none of them. */
 bool
-citus_holds_rows_of(const List *relids)
+citus_is_installed(void)
+{
+	return OidIsValid(citus_catalog("pg_dist_partition"));
+}
+
+/* Reads a column of the table's row in pg_dist_partition as text. Returns NULL if either is missing. */
+static char *
+partition_fact(Oid relid, const char *name)
 {
 	Oid catalog = citus_catalog("pg_dist_partition");
-	bool found = false;
 
 	if (!OidIsValid(catalog))
-		return false;
+		return NULL;
 
 	Relation tables = table_open(catalog, AccessShareLock);
 	Oid index = citus_catalog("pg_dist_partition_logical_relid_index");
+	AttrNumber number = get_attnum(catalog, name);
+	ScanKeyData key;
 
-	for (int i = 0; i < list_length(relids) && !found; i++)
-	{
-		ScanKeyData key;
+	ScanKeyInit(&key, get_attnum(catalog, "logicalrelid"), BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(relid));
 
-		ScanKeyInit(&key, get_attnum(catalog, "logicalrelid"), BTEqualStrategyNumber, F_OIDEQ,
-					ObjectIdGetDatum(list_nth_oid(relids, i)));
+	SysScanDesc scan = systable_beginscan(tables, index, OidIsValid(index), NULL, 1, &key);
+	HeapTuple row = systable_getnext(scan);
+	bool null = true;
+	Datum value = row ? heap_getattr(row, number, RelationGetDescr(tables), &null) : (Datum) 0;
+	char *fact = null ? NULL : datum_to_text(value, get_atttype(catalog, number));
 
-		SysScanDesc scan = systable_beginscan(tables, index, OidIsValid(index), NULL, 1, &key);
-
-		found = systable_getnext(scan) != NULL;
-		systable_endscan(scan);
-	}
+	systable_endscan(scan);
 	table_close(tables, AccessShareLock);
-	return found;
+	return fact;
+}
+
+/* Does the query of the view whose OID is at `view` read a table that Citus manages? It may name itself. */
+static bool
+reads_managed_table(Node *node, void *view)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, reads_managed_table, view, QTW_EXAMINE_RTES_BEFORE);
+	if (!IsA(node, RangeTblEntry))
+		return expression_tree_walker(node, reads_managed_table, view);
+
+	RangeTblEntry *entry = (RangeTblEntry *) node;
+
+	return entry->rtekind == RTE_RELATION && entry->relid != *(Oid *) view && citus_manages(entry->relid);
+}
+
+/* Says whether Citus manages a relation of this server or, if that is a view, a table behind it. */
+bool
+citus_manages(Oid relid)
+{
+	if (!citus_is_installed() || get_rel_relkind(relid) != RELKIND_VIEW)
+		return partition_fact(relid, "partmethod") != NULL;
+
+	Relation view = table_open(relid, AccessShareLock);
+	Query *query = copyObject(get_view_query(view));
+
+	table_close(view, NoLock);
+	return reads_managed_table((Node *) query, &relid);
+}
+
+/* Says whether Citus manages any of these tables of this server. It does not look behind views, or lock. */
+bool
+citus_manages_any(const List *relids)
+{
+	foreach_oid (relid, relids)
+		if (partition_fact(relid, "partmethod"))
+			return true;
+	return false;
+}
+
+/* Returns the number of the column that decides a row's shard, or 0 if there is none. */
+AttrNumber
+citus_distribution_column(Oid relid)
+{
+	char *key = partition_fact(relid, "partkey");
+
+	if (key == NULL)
+		return InvalidAttrNumber;
+	return castNode(Var, stringToNode(key))->varattno;
+}
+
+/* Says whether each row may be stored on several nodes, as those of a reference table are. */
+bool
+citus_has_replicas(Oid relid)
+{
+	return !same_text(partition_fact(relid, "repmodel"), "s");
+}
+
+/*
+ * Returns the size of all the table's shards as their statistics have it. The nodes are asked over new
+ * connections, which must not wait for a lock of this transaction, so they do not look at the files.
+ */
+int64
+citus_table_pages(Oid relid)
+{
+	char *pages = first_value(catalog_query(
+		"SELECT sum(result::int8) FROM run_command_on_shards($1::oid::regclass,"
+		"  'SELECT coalesce(sum(greatest(relpages, 0)), 0) FROM pg_class, to_regclass(%L) AS shard"
+		"   WHERE oid = shard OR oid IN (SELECT inhrelid FROM pg_inherits WHERE inhparent = shard)')"
+		"  WHERE success",
+		TEXTS(int_text(relid))));
+
+	return pages ? strtoi64(pages, NULL, 10) : 0;
 }
 
 /* Returns the digits at the end of a name that has the form of a shard's, or NULL. */
@@ -193,4 +286,107 @@ citus_is_replacing(Node *command)
 	return (drop->removeType == OBJECT_TABLE || drop->removeType == OBJECT_FOREIGN_TABLE) &&
 		   drop->behavior == DROP_CASCADE && list_length(linitial(drop->objects)) == 2 &&
 		   has_replacement(RangeVarGetRelid(makeRangeVarFromNameList(linitial(drop->objects)), NoLock, true));
+}
+
+/*
+ * Lets a statement that sends so many rows use no more connections to each node than are worth it, until the
+ * current GUC nest level ends. `rows` is negative if unknown. Each connection that writes also needs one of
+ * the node's prepared transactions, of which it has as many as this server, as a rule.
+ */
+void
+citus_limit_connections(int64 rows)
+{
+	const char *setting = "citus.max_adaptive_executor_pool_size";
+	int64 limit = Min(pg_strtoint32(GetConfigOption(setting, false, false)), Max(max_prepared_xacts / 2, 1));
+
+	set_for_now(setting, int_text(rows < 0 ? limit : Min(limit, 1 + rows / ROWS_PER_CONNECTION)));
+}
+
+/*
+ * Citus changes a reference table that foreign keys refer to only if the transaction has used one connection
+ * for each node all along. So this has to come before a run reads anything, and lasts until the commit. It
+ * must not be called while acting as another role, whose settings are undone.
+ */
+void
+citus_allow_writing(Oid relid)
+{
+	if (same_text(partition_fact(relid, "repmodel"), "t") &&
+		catalog_query("SELECT FROM pg_constraint WHERE confrelid = $1::oid", TEXTS(int_text(relid))))
+		set_config_option("citus.multi_shard_modify_mode", "sequential", PGC_USERSET, PGC_S_SESSION,
+						  GUC_ACTION_LOCAL, true, 0, false);
+}
+
+/*
+ * Has what this transaction writes on other nodes commit if and only if it commits here. Left to itself,
+ * Citus commits a write to a single shard before the local commit, or even at once. It has no SQL function
+ * for this.
+ */
+void
+citus_commit_in_two_phases(void)
+{
+	const char *functions[] = {"UseCoordinatedTransaction", "Use2PCForCoordinatedTransaction"};
+
+	for (size_t i = 0; i < lengthof(functions) && citus_is_installed(); i++)
+		((void (*)(void)) load_external_function("$libdir/citus", functions[i], true, NULL))();
+}
+
+/*
+ * Returns the names of the transactions that have committed here and are still prepared on some node, as an
+ * array literal, or NULL. Only those among `names` count, unless that is NULL.
+ */
+static char *
+unfinished_commits(const char *names)
+{
+	char **answer = linitial(catalog_query(
+		NODES_SQL
+		"SELECT (SELECT array_agg(gid) FROM prepared WHERE gid IN (SELECT gid FROM pg_dist_transaction)"
+		"    AND ($1 IS NULL OR gid = ANY ($1::text[]))), (SELECT min(problem) FROM answers)",
+		TEXTS(names)));
+
+	if (answer[1])
+		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+				errmsg("an earlier commit may be unfinished on %s", answer[1]));
+	return answer[0];
+}
+
+/*
+ * Makes sure that the other nodes show all that has committed here. After a crash in mid-commit, the position
+ * of a load is committed while its rows are only prepared, and a run that did not see those would miss their
+ * deletes and repeat their versions. Citus finishes such commits within a minute, and this has it do so now.
+ */
+void
+citus_finish_commits(void)
+{
+	static char all_finished[64]; /* describes the contents of pg_dist_transaction at the last look */
+
+	if (!citus_is_installed() || RecoveryInProgress())
+		return;
+
+	char *commits = first_value(catalog_query(
+		"SELECT count(*) || ' ' || sum(hashtextextended(gid, 0)) FROM pg_dist_transaction", 0, NULL));
+
+	if (commits == NULL || same_text(commits, all_finished))
+		return;
+
+	char *names = unfinished_commits(NULL);
+
+	for (int look = 1; names != NULL; look++)
+	{
+		if (look == LOOKS_AT_COMMITS)
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("a transaction has committed on only some Citus nodes"),
+					errdetail("These are still prepared: %s.", names),
+					errhint("Check that all nodes are up, and call recover_prepared_transactions()."));
+
+		/* Most are just being finished. Recovery needs a transaction of its own, which a connection gives it.
+		 */
+		if (look == 2)
+			catalog_query(
+				"SELECT FROM run_command_on_all_nodes('SELECT pg_catalog.recover_prepared_transactions()')",
+				0, NULL);
+		else if (look > 2)
+			pause_for(PAUSE_BETWEEN_LOOKS);
+		names = unfinished_commits(names);
+	}
+	strlcpy(all_finished, commits, sizeof(all_finished));
 }

@@ -1,6 +1,6 @@
-/* What is particular to reading tables that Citus manages, on this server or on another. */
-#ifndef DELTA_LOAD_NEIGHBOURS_CITUS_SOURCE_H
-#define DELTA_LOAD_NEIGHBOURS_CITUS_SOURCE_H
+/* What is particular to tables that Citus manages, on this server or on another. */
+#ifndef DELTA_LOAD_NEIGHBOURS_CITUS_H
+#define DELTA_LOAD_NEIGHBOURS_CITUS_H
 
 /* The function of a trigger that Citus puts on each table that it manages. It is NULL without Citus. */
 #define CITUS_MARK_SQL "to_regproc('pg_catalog.citus_truncate_trigger')"
@@ -19,9 +19,18 @@
 extern const char *const citus_activity_sql;
 extern const char *const citus_commits_sql;
 
-extern bool citus_holds_rows_of(const List *relids);
+extern bool citus_is_installed(void);
+extern bool citus_manages(Oid relid);
+extern bool citus_manages_any(const List *relids);
+extern AttrNumber citus_distribution_column(Oid relid);
+extern bool citus_has_replicas(Oid relid);
+extern int64 citus_table_pages(Oid relid);
 extern Oid citus_table_of_shard(Oid relid);
 extern char *citus_other_zone(const char *zone);
 extern bool citus_is_replacing(Node *command);
+extern void citus_limit_connections(int64 rows);
+extern void citus_allow_writing(Oid relid);
+extern void citus_commit_in_two_phases(void);
+extern void citus_finish_commits(void);
 
 #endif

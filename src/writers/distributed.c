@@ -1,0 +1,329 @@
+/*
+ * Writing to a target whose rows are on other nodes. The writers' statements serve there too, since
+ * neighbours/split.c takes them apart. This file has a faster way to merge, and makes up for foreign keys,
+ * which those nodes check at the end of each statement. All runs as the load's owner.
+ */
+#include "delta_load.h"
+
+#include "access/genam.h"
+#include "optimizer/optimizer.h"
+#include "rewrite/rewriteHandler.h"
+#include "utils/rls.h"
+
+#include "catalog/query.h"
+#include "load/mapping.h"
+#include "neighbours/citus.h"
+#include "writers/cascade.h"
+#include "writers/distributed.h"
+#include "writers/probe.h"
+
+/* For fewer rows it does not pay to ask whether the target is empty. */
+#define ROWS_WORTH_A_LOOK 1000
+
+/* Called before a write changes anything. A command may write to any table. */
+void
+distributed_begin(const Write *write)
+{
+	if (write->load->writer->writes_target && !write->is_distributed &&
+		!citus_manages(write->load->def->tracking_table))
+		return;
+	citus_commit_in_two_phases();
+	citus_finish_commits();
+}
+
+/* Is the index the only one that could refuse a row, and does it do so at once? */
+static bool
+is_only_arbiter(Relation target, Oid arbiter)
+{
+	bool is_only = OidIsValid(arbiter);
+
+	foreach_oid (relid, RelationGetIndexList(target))
+	{
+		Relation index = index_open(relid, AccessShareLock);
+
+		is_only &= relid == arbiter ? index->rd_index->indimmediate
+									: !index->rd_index->indisunique && !index->rd_index->indisexclusion;
+		index_close(index, NoLock);
+	}
+	return is_only;
+}
+
+/* An upsert builds a whole new row even for a key that is there. Could that fail, or use up a sequence? */
+static bool
+new_row_has_effects(const Load *load, Relation target)
+{
+	List *written = list_concat_copy(load->map.stored, managed_columns(load));
+	TupleConstr *constraints = RelationGetDescr(target)->constr;
+
+	each (Column, column, columns_of_desc(RelationGetDescr(target)))
+	{
+		if (find_column(written, column->name))
+			continue;
+
+		Node *value = build_column_default(target, get_attnum(load->def->target, column->name));
+
+		if ((constraints && constraints->num_check > 0) || get_typtype(column->type) == TYPTYPE_DOMAIN ||
+			(value ? contain_volatile_functions(value) : column->not_null))
+			return true;
+	}
+	return false;
+}
+
+static bool
+has_user_triggers(Relation target)
+{
+	for (int i = 0; target->trigdesc && i < target->trigdesc->numtriggers; i++)
+		if (!target->trigdesc->triggers[i].tgisinternal)
+			return true;
+	return false;
+}
+
+/* Would INSERT ... ON CONFLICT give just what the UPDATE and the INSERT of a merge give? */
+static bool
+can_upsert(const Write *write)
+{
+	const Load *load = write->load;
+	Oid relid = load->def->target;
+	char *shard_column = get_attname(relid, citus_distribution_column(relid), true);
+
+	for (int i = 0; i < list_length(load->map.key); i++)
+		if (write->null_in_key[i])
+			return false;
+	if (load->target.filter || load->map.order || same_text(load->target.alias, "excluded") ||
+		(shard_column && find_column(columns_at(load->map.stored, load->map.updated), shard_column)))
+		return false;
+
+	Relation target = table_open(relid, RowExclusiveLock);
+	bool can = target->rd_rules == NULL && !has_user_triggers(target) &&
+			   check_enable_rls(relid, InvalidOid, true) != RLS_ENABLED &&
+			   is_only_arbiter(target, unique_key_index(load, target)) && !new_row_has_effects(load, target);
+
+	table_close(target, NoLock);
+	return can;
+}
+
+static void
+count_if_true(Row row, void *count)
+{
+	*(int64 *) count += row_flag(row, 0);
+}
+
+static void
+keep_number(Row row, void *number)
+{
+	*(int64 *) number = DatumGetInt64(row.values[0]);
+}
+
+/* Returns how many of the delta's live rows have a key that the target lacks. The nodes count them. */
+static int64
+count_new_keys(Write *write)
+{
+	const Load *load = write->load;
+	Change change = change_of(write, NULL);
+	char *keys = psprintf("(SELECT %s FROM %s WHERE %s) AS %s", sql_key_list(load, NULL), delta_alias(load),
+						  sql_live(load), delta_alias(load));
+	int64 present = 0;
+
+	change.as_written = true;
+	change_select(&change,
+				  psprintf("SELECT pg_catalog.count(*) FROM %s\n  WHERE %s", target_item(load),
+						   sql_exists(keys, sql_same_key(write))),
+				  keep_number, &present);
+	return write->rows->count - write->gone_rows - present;
+}
+
+/*
+ * Sends each row to its node once, and leaves it to that node to insert or update.
+ *
+ *     INSERT INTO <target> (<columns>) SELECT <columns> FROM delta WHERE <live>
+ *     ON CONFLICT (<key>) DO UPDATE SET <updated> WHERE <changed> RETURNING <it was inserted>
+ *
+ * A row that has just been inserted has no xmax. A partitioned table does not show that, so its new keys are
+ * counted beforehand.
+ */
+static void
+upsert(Write *write)
+{
+	const Load *load = write->load;
+	Change change = change_of(write, NULL);
+	bool shows_xmax = get_rel_relkind(load->def->target) == RELKIND_RELATION;
+	int64 inserted = shows_xmax ? 0 : count_new_keys(write);
+	List *names = column_names(load->map.stored);
+	List *values = list_make1(sql_delta_as_target(load, all_indexes(load)));
+	List *updated = column_names(columns_at(load->map.stored, load->map.updated));
+	List *old = NIL;
+	List *new = NIL;
+	List *assignments = NIL;
+	StringInfo sql = makeStringInfo();
+
+	each (Column, column, managed_columns(load))
+	{
+		bool is_run_id = same_text(column->name, load->def->run_id_column);
+
+		names = lappend(names, column->name);
+		updated = lappend(updated, column->name);
+		values =
+			lappend(values, is_run_id ? sql_run_id(write, change.params) : "NULL::pg_catalog.timestamptz");
+	}
+	each (char, name, updated)
+		assignments =
+			lappend(assignments, psprintf("%s = %s", quote_identifier(name), sql_column("excluded", name)));
+	each (Column, column, columns_at(load->map.stored, load->map.compared))
+	{
+		old = lappend(old, target_column(load, column->name));
+		new = lappend(new, sql_column("excluded", column->name));
+	}
+	appendStringInfo(sql, "INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE", target_item(load),
+					 sql_names(names, NULL));
+	appendStringInfo(sql, "\n  SELECT %s\n  FROM %s WHERE %s", join_texts(values, ", "), delta_alias(load),
+					 sql_live(load));
+	appendStringInfo(sql, "\n  ON CONFLICT (%s) DO ",
+					 sql_names(column_names(columns_at(load->map.stored, load->map.key)), NULL));
+	if (load->map.compared == NIL && !load->policy.marks_deletes)
+		appendStringInfoString(sql, "NOTHING");
+	else
+		appendStringInfo(sql, "UPDATE SET %s\n  WHERE NOT %s", join_texts(assignments, ", "),
+						 sql_same_image(old, new));
+	if (load->policy.marks_deletes)
+		appendStringInfo(sql, " OR %s IS NOT NULL", target_column(load, DELETED_AT));
+	if (shows_xmax)
+		appendStringInfo(sql, "\n  RETURNING %s OPERATOR(pg_catalog.=) '0'::pg_catalog.xid",
+						 target_column(load, "xmax"));
+
+	int64 written = change_returning(&change, sql->data, count_if_true, &inserted);
+
+	write->record->rows_inserted += inserted;
+	write->record->rows_updated += Max(written - inserted, 0);
+}
+
+static bool
+target_is_empty(const Load *load)
+{
+	return sql_rows((Statement){.sql = psprintf("SELECT FROM %s LIMIT 1", load->target.name)}) == NIL;
+}
+
+/* Merges the delta's live rows in a way that is faster than the usual statements. Returns false if there is
+ * none. */
+bool
+distributed_merge(Write *write)
+{
+	const Load *load = write->load;
+	Change change = change_of(write, NULL);
+
+	if (!write->is_distributed)
+		return false;
+	if (write->rows->count >= ROWS_WORTH_A_LOOK && target_is_empty(load))
+		write->record->rows_inserted += insert_rows(&change, delta_alias(load), sql_live(load), NIL, NIL);
+	else if (can_upsert(write))
+		upsert(write);
+	else
+		return false;
+	return true;
+}
+
+/*
+ * Called before DELETE FROM <target> USING <join> WHERE <condition>. The nodes fire the actions of foreign
+ * keys whatever a Joint says, and cascade.c could not look before they do. So this raises an error if such an
+ * action would find a row that has to stay.
+ */
+void
+distributed_check_delete(const Change *change, const char *join, const char *condition)
+{
+	Write *write = change->write;
+	const Load *load = write->load;
+	const char *child = free_alias(load, "child");
+
+	if (!write->is_distributed)
+		return;
+	each (
+		char *, key,
+		catalog_query(
+			"SELECT k.oid, conname, conrelid, string_agg(format('%s.%I OPERATOR(%s.%s) %s.%I', $2, p.attname,"
+			"    oprnamespace::regnamespace, oprname, $3, c.attname), ' AND ')"
+			"  FROM pg_constraint k, unnest(confkey, conkey, conpfeqop) AS pair (referred, referring, equality),"
+			"    pg_attribute p, pg_attribute c, pg_operator o"
+			"  WHERE confrelid = $1::oid AND confdeltype IN ('c', 'n', 'd') AND conparentid = 0 AND o.oid = equality"
+			"    AND (p.attrelid, p.attnum, c.attrelid, c.attnum) = (confrelid, referred, conrelid, referring)"
+			"  GROUP BY 1, 2, 3",
+			TEXTS(int_text(load->def->target), load->target.alias, child)))
+	{
+		bool is_own = atooid(key[2]) == load->def->target;
+		char *refers = key[3];
+
+		if (is_own ? condition == NULL : !joint_only_checks(write->joint, atooid(key[0]), false))
+			continue;
+		if (is_own && change->delta == write->postponed)
+			refers =
+				sql_and(refers, sql_none(delta_alias(load), sql_key_match(write, child, delta_alias(load))));
+		if (change_finds_row(
+				change, join ? psprintf("%s, %s", target_item(load), join) : target_item(load),
+				sql_and(condition,
+						sql_exists(psprintf("%s AS %s", sql_relation(atooid(key[2])), child), refers))))
+			load_error(
+				load->name, ERRCODE_FOREIGN_KEY_VIOLATION,
+				"Rows still refer to a deleted row. Check the source and the filter, or drop the foreign key or its ON DELETE action.",
+				"foreign key \"%s\" would change rows of %s that have to be kept", key[1],
+				relation_label(atooid(key[2])));
+	}
+}
+
+/*
+ * Keeps the keys that such a DELETE would remove for distributed_finish(), if rows that refer to them may yet
+ * be changed, and returns whether it has. Only a merge can wait, since it does not write those keys again.
+ * With rejects it cannot, since a piece of the write has to fail or succeed on its own.
+ */
+bool
+distributed_postpone_delete(const Change *change, const char *join, const char *condition)
+{
+	Write *write = change->write;
+	const Load *load = write->load;
+
+	if (!write->is_distributed || !write->writer->updates_in_place || write->explanation ||
+		write->may_reject ||
+		catalog_query(
+			"SELECT FROM pg_constraint WHERE confrelid = $1::oid AND ($2::bool OR conrelid = confrelid)",
+			TEXTS(int_text(load->def->target), write->joint ? "t" : "f")) == NIL)
+		return false;
+
+	MemoryContext caller = MemoryContextSwitchTo(write->context);
+	List *key = NIL;
+
+	if (write->postponed == NULL)
+		write->postponed = spool_create(columns_at(write->rows->columns, load->map.key));
+	MemoryContextSwitchTo(caller);
+	each (Column, column, columns_at(load->map.stored, load->map.key))
+		key = lappend(key, target_column(load, column->name));
+
+	int64 before = write->postponed->count;
+
+	count_rows_before(write);
+	change_select(change,
+				  psprintf("SELECT %s FROM %s%s%s", join_texts(key, ", "), target_item(load),
+						   join ? psprintf(", %s", join) : "", sql_where(condition)),
+				  spool_row, write->postponed);
+	write->record->rows_deleted += write->postponed->count - before;
+	return true;
+}
+
+/* Carries out the postponed deletes, which have been counted. In a Joint, children come before their parents.
+ */
+void
+distributed_finish(Write *write)
+{
+	const Load *load = write->load;
+	Change change = {.write = write, .params = make_params(false), .delta = write->postponed};
+	int64 counted = write->record->rows_deleted;
+	Row row;
+
+	if (write->postponed == NULL)
+		return;
+	while (spool_next(write->postponed, &row))
+		for (int i = 0; i < list_length(load->map.key); i++)
+			write->null_in_key[i] |= row.nulls[i];
+	if (write->postponed->count > 0)
+		delete_where(&change, delta_alias(load),
+					 sql_owned(load, sql_key_match(write, load->target.alias, delta_alias(load))));
+	write->record->rows_deleted = counted;
+	spool_end(write->postponed);
+	write->postponed = NULL;
+}

@@ -1,6 +1,7 @@
 /* Which source column or expression goes to which target column, and what identifies a row. */
 #include "delta_load.h"
 
+#include "catalog/pg_trigger.h"
 #include "access/relation.h"
 #include "parser/parse_coerce.h"
 #include "utils/varlena.h"
@@ -304,9 +305,13 @@ static bool
 order_shows(const Load *load, Relation target)
 {
 	TupleConstr *constraints = RelationGetDescr(target)->constr;
+	bool has_triggers = false;
 
-	if (load->def->order_by || !load->writer->updates_in_place || !load->map.key_is_unique ||
-		target->trigdesc || target->rd_rel->relkind != RELKIND_RELATION)
+	for (int i = 0; target->trigdesc && i < target->trigdesc->numtriggers; i++)
+		has_triggers |=
+			(target->trigdesc->triggers[i].tgtype & (TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE)) != 0;
+	if (load->def->order_by || !load->writer->updates_in_place || !load->map.key_is_unique || has_triggers ||
+		target->rd_rel->relkind != RELKIND_RELATION)
 		return true;
 	return constraints && list_length(load->target.columns) >
 							  list_length(load->map.mapped) + list_length(managed_columns(load));

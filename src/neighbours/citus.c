@@ -195,6 +195,15 @@ citus_distribution_column(Oid relid)
 	return castNode(Var, stringToNode(key))->varattno;
 }
 
+/* Returns an expression for the id of the table's shard that holds a value. It takes the right to read the
+ * table. */
+char *
+sql_citus_shard(Oid relid, const char *value)
+{
+	return psprintf("pg_catalog.get_shard_id_for_distribution_column('%u'::pg_catalog.regclass, %s)", relid,
+					value);
+}
+
 /* Says whether each row may be stored on several nodes, as those of a reference table are. */
 bool
 citus_has_replicas(Oid relid)

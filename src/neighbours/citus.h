@@ -23,6 +23,7 @@ extern bool citus_is_installed(void);
 extern bool citus_manages(Oid relid);
 extern bool citus_manages_any(const List *relids);
 extern AttrNumber citus_distribution_column(Oid relid);
+extern char *sql_citus_shard(Oid relid, const char *value);
 extern bool citus_has_replicas(Oid relid);
 extern int64 citus_table_pages(Oid relid);
 extern Oid citus_table_of_shard(Oid relid);

@@ -13,14 +13,13 @@
 #include "optimizer/optimizer.h"
 #include "parser/parsetree.h"
 #include "rewrite/rewriteManip.h"
-#include "utils/guc.h"
 #include "utils/ruleutils.h"
 #include "utils/typcache.h"
 
 #include "neighbours/citus.h"
 #include "neighbours/image.h"
 
-/* Each shard reads all the keys that are sent. So many that they match a good part of the table are not. */
+/* If there are more keys than this, and they match a good part of the table, it is fetched whole instead. */
 #define FEW_KEYS 20000
 #define KEYS_PER_PAGE 8
 
@@ -81,7 +80,7 @@ vars_of_entry(Query *query, int index)
 }
 
 /* Makes a column that can hold the Var's values. */
-Column *
+static Column *
 column_of_var(const Var *var, const char *name)
 {
 	Column *column = make_column(name, var->vartype);
@@ -89,30 +88,6 @@ column_of_var(const Var *var, const char *name)
 	column->typmod = var->vartypmod;
 	column->collation = var->varcollid;
 	return column;
-}
-
-/* Runs a part of the statement as it is written, or only plans it and notes its text. */
-uint64
-split_send(Split *split, Statement part)
-{
-	part.as_written = true;
-	if (!split->explains)
-	{
-		int guc_level = NewGUCNestLevel();
-
-		citus_limit_connections(part.inputs[0].spool ? part.inputs[0].spool->count : -1);
-
-		uint64 count = sql_run(part);
-
-		AtEOXact_GUC(false, guc_level);
-		return count;
-	}
-	split->lines = lappend(split->lines, psprintf("Through Citus: %s", part.sql));
-	sql_run((Statement){.sql = psprintf("EXPLAIN %s", part.sql),
-						.params = part.params,
-						.inputs = {part.inputs[0]},
-						.as_written = true});
-	return 0;
 }
 
 static List *
@@ -323,19 +298,25 @@ fetch_image(Split *split, const RangeTblEntry *entry, const Narrowing *narrowing
 	if (keys)
 		condition = sql_and(psprintf("EXISTS (SELECT FROM keys WHERE %s)", match),
 							condition ? psprintf("CASE WHEN %s THEN true END", condition) : NULL);
-	if (keys == NULL || keys->count > 0 || split->explains)
-		split_send(split,
-				   (Statement){.sql = psprintf("SELECT %s FROM %s%s AS shards%s",
-											   columns ? sql_names(column_names(columns), "shards") : "1",
-											   entry->inh ? "" : "ONLY ", sql_relation(entry->relid),
-											   sql_where(condition)),
-							   .label = psprintf("SELECT on %s", sql_relation(entry->relid)),
-							   .params = narrowing->conditions ? split->whole->params : NULL,
-							   .inputs = {{"keys", keys}},
-							   .snapshot = split->whole->snapshot,
-							   .on_row = fill_row,
-							   .arg = filling,
-							   .expects = columns});
+
+	Statement query = {.sql = psprintf("SELECT %s FROM %s%s AS shards%s",
+									   columns ? sql_names(column_names(columns), "shards") : "1",
+									   entry->inh ? "" : "ONLY ", sql_relation(entry->relid),
+									   sql_where(condition)),
+					   .label = psprintf("SELECT on %s", sql_relation(entry->relid)),
+					   .params = narrowing->conditions ? split->whole->params : NULL,
+					   .inputs = {{"keys", keys}},
+					   .snapshot = split->whole->snapshot,
+					   .on_row = fill_row,
+					   .arg = filling,
+					   .expects = columns};
+	int routing = column_index(narrowing->matched,
+							   get_attname(entry->relid, citus_distribution_column(entry->relid), true));
+
+	if (keys == NULL || split->explains || (keys->count > 0 && routing < 0))
+		send_part(split, query);
+	else if (keys->count > 0)
+		send_by_shard(split, query, entry->relid, routing);
 	spool_end(keys);
 }
 

@@ -119,7 +119,7 @@ send_inserts(Split *split, Oid relid, Spool *rows)
 	each (Column, column, rows->columns)
 		names = lappend(names, column->plain);
 	if (rows->count > 0 || split->explains)
-		count = split_send(
+		count = send_part(
 			split,
 			(Statement){.sql = psprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT * FROM new",
 										sql_relation(relid), sql_names(names, NULL)),
@@ -262,7 +262,9 @@ send_edits(Split *split, const Edits *edits, Spool *rows, Statement part)
 	part.label = split->whole->label;
 	part.inputs[0] = (Input){"edits", rows};
 
-	uint64 count = split_send(split, part);
+	uint64 count = part.on_row == NULL && citus_distribution_column(edits->relid) != InvalidAttrNumber
+					   ? send_by_shard(split, part, edits->relid, 0)
+					   : send_part(split, part);
 
 	/* A join may have found one row several times. */
 	if (count < (uint64) rows->count &&

@@ -72,24 +72,6 @@ sql_is_null(const Column *column)
 }
 
 /*
- * Says whether values of the type can be passed as an array. An array has no such type, and the literal of a
- * few types has another delimiter than that of texts.
- */
-static bool
-has_plain_array(Oid type)
-{
-	int16 length;
-	bool by_value;
-	char alignment;
-	char delimiter;
-	Oid parameter;
-	Oid function;
-
-	get_type_io_data(type, IOFunc_input, &length, &by_value, &alignment, &delimiter, &parameter, &function);
-	return OidIsValid(get_array_type(type)) && delimiter == ',';
-}
-
-/*
  * Returns the query that compares each column with a list, or with a single value. With several lists it
  * finds all their combinations. Its `sql` is NULL if a column's type has no lists.
  *
@@ -110,7 +92,7 @@ query_by_lists(const Chunk *chunk)
 		else if (list_length(texts) == 1)
 			tests = lappend(tests, sql_equal(column->sql, param(params, linitial(texts), column->type),
 											 column->type, false));
-		else if (has_plain_array(column->type))
+		else if (type_has_plain_array(column->type))
 			tests = lappend(tests,
 							psprintf("%s %s ANY (%s)", column->sql, sql_operator(column->type, "="),
 									 param(params, texts_to_literal(texts), get_array_type(column->type))));
@@ -145,7 +127,7 @@ query_by_value(const Chunk *chunk)
 			continue;
 		}
 
-		bool is_typed = has_plain_array(column->type);
+		bool is_typed = type_has_plain_array(column->type);
 		char *array =
 			param(params, texts_to_literal(texts), is_typed ? get_array_type(column->type) : TEXTARRAYOID);
 		char *name = psprintf(VALUE_NAME, index_of(column) + 1);

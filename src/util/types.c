@@ -110,3 +110,21 @@ parse_known_type(const char *name, Oid *type, int32 *typmod)
 	ReleaseSysCache(found);
 	return true;
 }
+
+/*
+ * Says whether values of the type can be passed as an array. An array has no such type, and the literal of a
+ * few types has another delimiter than that of texts.
+ */
+bool
+type_has_plain_array(Oid type)
+{
+	int16 length;
+	bool by_value;
+	char alignment;
+	char delimiter;
+	Oid parameter;
+	Oid function;
+
+	get_type_io_data(type, IOFunc_input, &length, &by_value, &alignment, &delimiter, &parameter, &function);
+	return OidIsValid(get_array_type(type)) && delimiter == ',';
+}

@@ -8,6 +8,7 @@ extern bool type_is_sortable(Oid type);
 extern bool type_has_equality(Oid type);
 extern bool type_is_integer(Oid type);
 extern bool type_is_clock(Oid type);
+extern bool type_has_plain_array(Oid type);
 extern bool type_widens(const Column *from, const Column *to);
 extern bool parse_known_type(const char *name, Oid *type, int32 *typmod);
 

@@ -124,11 +124,11 @@ lacking_rows(Change *change)
 
 /* Inserts the delta's live rows that the log lacks. */
 static int64
-top_up(Write *write, const char *live)
+top_up(Write *write)
 {
 	Change change = change_of(write, NULL);
 	char *rows = lacking_rows(&change);
-	int64 count = insert_rows(&change, rows, live, NIL, NIL);
+	int64 count = insert_rows(&change, rows, sql_live(write->load), NIL, NIL);
 
 	spool_end(change.keys);
 	return count;
@@ -152,8 +152,6 @@ static void
 append_finish(Write *write, Spool *keys)
 {
 	const Load *load = write->load;
-	Change change = change_of(write, NULL);
-	char *live = sql_live(load);
 	bool tops_up = append_tops_up(write);
 
 	if (starts_reload(write) && !tops_up)
@@ -171,9 +169,9 @@ append_finish(Write *write, Spool *keys)
 	if (!has_live_rows(write))
 		return;
 	if (tops_up)
-		write->record->rows_inserted += top_up(write, live);
+		write->record->rows_inserted += top_up(write);
 	else if (!direct_insert(write, write->rows))
-		write->record->rows_inserted += insert_rows(&change, delta_alias(load), live, NIL, NIL);
+		write->record->rows_inserted += insert_live_rows(write);
 	if (load->policy.marks_deletes)
 		logged_note_rows(write);
 }

@@ -89,7 +89,7 @@ can_upsert(const Write *write)
 	for (int i = 0; i < list_length(load->map.key); i++)
 		if (write->null_in_key[i])
 			return false;
-	if (load->target.filter || load->map.order || same_text(load->target.alias, "excluded") ||
+	if (load->target.filter || same_text(load->target.alias, "excluded") ||
 		(shard_column && find_column(columns_at(load->map.stored, load->map.updated), shard_column)))
 		return false;
 
@@ -207,13 +207,10 @@ target_is_empty(const Load *load)
 bool
 distributed_merge(Write *write)
 {
-	const Load *load = write->load;
-	Change change = change_of(write, NULL);
-
 	if (!write->is_distributed)
 		return false;
-	if (write->rows->count >= ROWS_WORTH_A_LOOK && target_is_empty(load))
-		write->record->rows_inserted += insert_rows(&change, delta_alias(load), sql_live(load), NIL, NIL);
+	if (write->rows->count >= ROWS_WORTH_A_LOOK && target_is_empty(write->load))
+		write->record->rows_inserted += insert_live_rows(write);
 	else if (can_upsert(write))
 		upsert(write);
 	else

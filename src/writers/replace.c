@@ -74,13 +74,11 @@ replace_take(Write *write, Row row)
 static void
 replace_finish(Write *write, Spool *keys)
 {
-	Change change = change_of(write, NULL);
-
 	if (write->record->rows_read > 0 || write->load->policy.whole_source || write->outline->reloading ||
 		(write->outline->compare_keys && !write->load->policy.compares_keys) || has_live_rows(write))
 		empty_target(write);
 	if (has_live_rows(write) && !direct_insert(write, write->rows))
-		write->record->rows_inserted += insert_rows(&change, delta_alias(write->load), NULL, NIL, NIL);
+		write->record->rows_inserted += insert_live_rows(write);
 }
 
 const Writer replace_writer = {

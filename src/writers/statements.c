@@ -452,6 +452,20 @@ overrides_deleted_at(const Load *load)
 	return has_default;
 }
 
+/* Does what insert_columns() does for all the columns that the load writes. */
+static int64
+insert_whole_rows(const Change *change, const char *rows, const List *more_names, const List *more_values)
+{
+	const Load *load = change->write->load;
+
+	if (overrides_deleted_at(load))
+	{
+		more_names = lappend(list_copy(more_names), DELETED_AT);
+		more_values = lappend(list_copy(more_values), "NULL::pg_catalog.timestamptz");
+	}
+	return insert_columns(change, all_indexes(load), rows, more_names, more_values);
+}
+
 /* Inserts the rows of `from` that meet `condition`, in the order of writing. `from` is called delta. */
 int64
 insert_rows(const Change *change, const char *from, const char *condition, const List *more_names,
@@ -464,12 +478,17 @@ insert_rows(const Change *change, const char *from, const char *condition, const
 	append_clause(rows, "WHERE", condition);
 	if (load->map.order)
 		append_clause(rows, "ORDER BY", delta_extra(load, EXTRA_SEQUENCE));
-	if (overrides_deleted_at(load))
-	{
-		more_names = lappend(list_copy(more_names), DELETED_AT);
-		more_values = lappend(list_copy(more_values), "NULL::pg_catalog.timestamptz");
-	}
-	return insert_columns(change, all_indexes(load), rows->data, more_names, more_values);
+	return insert_whole_rows(change, rows->data, more_names, more_values);
+}
+
+/* Inserts all the waiting rows that are not deletes. They are in the order of writing already. */
+int64
+insert_live_rows(Write *write)
+{
+	Change change = change_of(write, NULL);
+
+	return insert_whole_rows(
+		&change, psprintf("%s\n  WHERE %s", delta_alias(write->load), sql_live(write->load)), NIL, NIL);
 }
 
 /* Inserts those of `versions` that meet `condition`, with their periods. */

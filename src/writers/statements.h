@@ -60,6 +60,7 @@ extern int64 insert_columns(const Change *change, const List *indexes, const cha
 							const List *more_names, const List *more_values);
 extern int64 insert_rows(const Change *change, const char *from, const char *condition,
 						 const List *more_names, const List *more_values);
+extern int64 insert_live_rows(Write *write);
 extern int64 insert_versions(Write *write, Spool *versions, const char *condition);
 extern int64 update_where(const Change *change, const char *assignments, const char *join,
 						  const char *condition);

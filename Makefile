@@ -34,6 +34,8 @@ test:
 	@test/run
 test-long:
 	@test/run tap-long
+test-neighbours:
+	@JOBS=2 test/run neighbours
 soak:
 	@SOAK_FAULTS=$(or $(SOAK_FAULTS),200) TEST_TIMEOUT=0 VERBOSE=1 test/run tap $(wildcard test/t/*soak*.pl)
 sanitize:
@@ -52,4 +54,4 @@ dist:
 deb:
 	@packaging/build-deb $(EXTVERSION)
 
-.PHONY: installcheck demo test test-long soak sanitize bench lint format dist deb
+.PHONY: installcheck demo test test-long test-neighbours soak sanitize bench lint format dist deb

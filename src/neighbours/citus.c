@@ -204,13 +204,6 @@ sql_citus_shard(Oid relid, const char *value)
 					value);
 }
 
-/* Says whether each row may be stored on several nodes, as those of a reference table are. */
-bool
-citus_has_replicas(Oid relid)
-{
-	return !same_text(partition_fact(relid, "repmodel"), "s");
-}
-
 /*
  * Returns the size of all the table's shards as their statistics have it. The nodes are asked over new
  * connections, which must not wait for a lock of this transaction, so they do not look at the files.
@@ -337,6 +330,35 @@ citus_commit_in_two_phases(void)
 
 	for (size_t i = 0; i < lengthof(functions) && citus_is_installed(); i++)
 		((void (*)(void)) load_external_function("$libdir/citus", functions[i], true, NULL))();
+}
+
+/* Says whether the current role may call citus_note_inserts() for the relation. */
+bool
+citus_can_note_inserts(Oid relid)
+{
+	return citus_distribution_column(relid) != InvalidAttrNumber &&
+		   pg_class_aclmask(relid, GetUserId(), ACL_SELECT | ACL_INSERT, ACLMASK_ALL) ==
+			   (ACL_SELECT | ACL_INSERT);
+}
+
+/*
+ * Has to follow an INSERT ... SELECT that has neither ON CONFLICT nor RETURNING. If Citus sends such rows
+ * over a connection that has read the shard before, it forgets that the connection has written. It then
+ * commits there without preparing, and a crash loses the rows with no more than a warning. An insert that
+ * runs on all shards, and finds no rows, reminds it.
+ */
+void
+citus_note_inserts(Oid relid)
+{
+	List *names = NIL;
+
+	each (Column, column, columns_of_relation(relid))
+		if (!get_attgenerated(relid, get_attnum(relid, column->name)))
+			names = lappend(names, column->name);
+	sql_run(
+		(Statement){.sql = psprintf("INSERT INTO %1$s (%2$s) OVERRIDING SYSTEM VALUE SELECT %2$s FROM %1$s"
+									" WHERE pg_catalog.pg_backend_pid() IS NULL",
+									sql_relation(relid), sql_names(names, NULL))});
 }
 
 /*

@@ -24,7 +24,6 @@ extern bool citus_manages(Oid relid);
 extern bool citus_manages_any(const List *relids);
 extern AttrNumber citus_distribution_column(Oid relid);
 extern char *sql_citus_shard(Oid relid, const char *value);
-extern bool citus_has_replicas(Oid relid);
 extern int64 citus_table_pages(Oid relid);
 extern Oid citus_table_of_shard(Oid relid);
 extern char *citus_other_zone(const char *zone);
@@ -32,6 +31,8 @@ extern bool citus_is_replacing(Node *command);
 extern void citus_limit_connections(int64 rows);
 extern void citus_allow_writing(Oid relid);
 extern void citus_commit_in_two_phases(void);
+extern bool citus_can_note_inserts(Oid relid);
+extern void citus_note_inserts(Oid relid);
 extern void citus_finish_commits(void);
 
 #endif

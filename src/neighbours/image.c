@@ -13,13 +13,15 @@
 #include "optimizer/optimizer.h"
 #include "parser/parsetree.h"
 #include "rewrite/rewriteManip.h"
+#include "utils/guc.h"
 #include "utils/ruleutils.h"
 #include "utils/typcache.h"
 
 #include "neighbours/citus.h"
 #include "neighbours/image.h"
 
-/* If there are more keys than this, and they match a good part of the table, it is fetched whole instead. */
+/* Each shard reads all keys that do not tell their shard. If they match a good part of the table, none are
+ * sent. */
 #define FEW_KEYS 20000
 #define KEYS_PER_PAGE 8
 
@@ -39,9 +41,10 @@ typedef struct Narrowing
 	RangeTblEntry *keys; /* the reference to the spool whose rows it has to match, or NULL */
 	List *matched;       /* Column: those of the table that are compared */
 	List *matching;      /* Column: the spool's that they equal */
+	int routing;         /* the index among those of the distribution column, or -1 */
 } Narrowing;
 
-/* The walk of take_images(). */
+/* The walk of run_over_images(). */
 typedef struct Walk
 {
 	Split *split;
@@ -200,6 +203,7 @@ static Narrowing
 narrowing_of(const Walk *walk, int index)
 {
 	Query *query = linitial(walk->queries);
+	Oid relid = rt_fetch(index, query->rtable)->relid;
 	Narrowing narrowing = {0};
 	List *conjuncts = NIL;
 	bool is_optional = false;
@@ -213,7 +217,7 @@ narrowing_of(const Walk *walk, int index)
 		if (search.found && !search.has_others && !contain_mutable_functions(conjunct))
 		{
 			Node *alone = copyObject(conjunct);
-			List *context = deparse_context_for("shards", rt_fetch(index, query->rtable)->relid);
+			List *context = deparse_context_for("shards", relid);
 
 			ChangeVarNodes(alone, index, 1, 0);
 			narrowing.conditions =
@@ -223,6 +227,8 @@ narrowing_of(const Walk *walk, int index)
 			for (int side = 0; side < 2; side++)
 				note_equality(walk, index, (OpExpr *) conjunct, side, &narrowing);
 	}
+	narrowing.routing =
+		column_index(narrowing.matched, get_attname(relid, citus_distribution_column(relid), true));
 	return narrowing;
 }
 
@@ -244,7 +250,7 @@ keys_to_send(const Split *split, Oid relid, const Narrowing *narrowing)
 						.inputs = {{"keys", spool_named(split, narrowing->keys->enrname)}},
 						.on_row = spool_row,
 						.arg = keys});
-	if (keys->count <= FEW_KEYS || get_rel_relkind(relid) == RELKIND_VIEW ||
+	if (keys->count <= FEW_KEYS || narrowing->routing >= 0 || get_rel_relkind(relid) == RELKIND_VIEW ||
 		keys->count <= citus_table_pages(relid) * KEYS_PER_PAGE)
 		return keys;
 	spool_end(keys);
@@ -310,13 +316,11 @@ fetch_image(Split *split, const RangeTblEntry *entry, const Narrowing *narrowing
 					   .on_row = fill_row,
 					   .arg = filling,
 					   .expects = columns};
-	int routing = column_index(narrowing->matched,
-							   get_attname(entry->relid, citus_distribution_column(entry->relid), true));
 
-	if (keys == NULL || split->explains || (keys->count > 0 && routing < 0))
+	if (keys == NULL || split->explains || (keys->count > 0 && narrowing->routing < 0))
 		send_part(split, query);
 	else if (keys->count > 0)
-		send_by_shard(split, query, entry->relid, routing);
+		send_by_shard(split, query, entry->relid, narrowing->routing);
 	spool_end(keys);
 }
 
@@ -395,15 +399,29 @@ walk_queries(Node *node, void *arg)
 	Walk walk = {outer->split, lcons(node, list_copy(outer->queries))};
 
 	each (RangeTblEntry, entry, ((Query *) node)->rtable)
-		if (entry->rtekind == RTE_RELATION && index_of(entry) + 1 != ((Query *) node)->resultRelation &&
-			citus_manages(entry->relid))
+		if (entry->rtekind == RTE_RELATION && citus_manages(entry->relid))
 			take_image(&walk, index_of(entry) + 1);
 	return query_tree_walker((Query *) node, walk_queries, &walk, QTW_IGNORE_JOINALIASES);
 }
 
-/* Makes a parsed query read images in place of all the tables on other nodes, but for one that it changes. */
-void
-take_images(Split *split, Query *query)
+/*
+ * Runs a parsed statement with images in place of all the tables on other nodes, and returns the number of
+ * rows. Without a receiver, the rows go where `statement` says. An explanation only describes the fetching.
+ */
+uint64
+run_over_images(Split *split, const Statement *statement, Query *query, DestReceiver *receiver)
 {
 	walk_queries((Node *) query, &(Walk){split, NIL});
+	if (split->explains)
+		return 0;
+
+	int guc_level = NewGUCNestLevel();
+
+	/* Images have no statistics, so a nested loop would be a guess. */
+	set_for_now("enable_nestloop", "off");
+
+	uint64 processed = sql_run_tree(statement, query, split->inputs, receiver);
+
+	AtEOXact_GUC(false, guc_level);
+	return processed;
 }

@@ -7,6 +7,6 @@
 #include "neighbours/sending.h"
 
 extern List *vars_of_entry(Query *query, int index);
-extern void take_images(Split *split, Query *query);
+extern uint64 run_over_images(Split *split, const Statement *statement, Query *query, DestReceiver *receiver);
 
 #endif

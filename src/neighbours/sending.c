@@ -27,6 +27,7 @@ uint64
 send_part(Split *split, Statement part)
 {
 	part.as_written = true;
+	part.needs_error_code = split->whole->needs_error_code;
 	if (split->explains)
 	{
 		split->lines = lappend(split->lines, psprintf("Through Citus: %s", part.sql));

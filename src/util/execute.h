@@ -27,6 +27,7 @@ typedef struct Statement
 	bool keep_plan;         /* for short statements that recur */
 	bool hold_triggers;     /* AFTER triggers are left to the caller; no rows come back */
 	bool as_written;        /* it is never taken apart; see neighbours/split.c */
+	bool needs_error_code;  /* its errors must keep their SQLSTATE, even if they come from another node */
 	RowCallback on_row;     /* takes each row */
 	TupleCallback on_tuple; /* instead, for rows that need not be taken apart */
 	void *arg;              /* passed to the callback */

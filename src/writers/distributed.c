@@ -17,8 +17,8 @@
 #include "writers/distributed.h"
 #include "writers/probe.h"
 
-/* For fewer rows it does not pay to ask whether the target is empty. */
-#define ROWS_WORTH_A_LOOK 1000
+/* For an upsert Citus opens a connection for each shard, which fewer rows are not worth. */
+#define MANY_ROWS 1000
 
 /* Called before a write changes anything. A command may write to any table. */
 void
@@ -102,10 +102,14 @@ can_upsert(const Write *write)
 	return can;
 }
 
+/* A RowCallback for a row that an upsert returns. Citus's own count includes the rows that it left alone. */
 static void
-count_if_true(Row row, void *count)
+count_written(Row row, void *arg)
 {
-	*(int64 *) count += row_flag(row, 0);
+	RunRecord *record = arg;
+
+	record->rows_inserted += row_flag(row, 0);
+	record->rows_updated += !row_flag(row, 0);
 }
 
 static void
@@ -147,7 +151,7 @@ upsert(Write *write)
 	const Load *load = write->load;
 	Change change = change_of(write, NULL);
 	bool shows_xmax = get_rel_relkind(load->def->target) == RELKIND_RELATION;
-	int64 inserted = shows_xmax ? 0 : count_new_keys(write);
+	int64 new_keys = shows_xmax ? 0 : count_new_keys(write);
 	List *names = column_names(load->map.stored);
 	List *values = list_make1(sql_delta_as_target(load, all_indexes(load)));
 	List *updated = column_names(columns_at(load->map.stored, load->map.updated));
@@ -186,14 +190,13 @@ upsert(Write *write)
 						 sql_same_image(old, new));
 	if (load->policy.marks_deletes)
 		appendStringInfo(sql, " OR %s IS NOT NULL", target_column(load, DELETED_AT));
-	if (shows_xmax)
-		appendStringInfo(sql, "\n  RETURNING %s OPERATOR(pg_catalog.=) '0'::pg_catalog.xid",
-						 target_column(load, "xmax"));
-
-	int64 written = change_returning(&change, sql->data, count_if_true, &inserted);
-
-	write->record->rows_inserted += inserted;
-	write->record->rows_updated += Max(written - inserted, 0);
+	append_clause(sql, "RETURNING",
+				  shows_xmax
+					  ? psprintf("%s OPERATOR(pg_catalog.=) '0'::pg_catalog.xid", target_column(load, "xmax"))
+					  : "false");
+	change_returning(&change, sql->data, count_written, write->record);
+	write->record->rows_inserted += new_keys;
+	write->record->rows_updated -= new_keys;
 }
 
 static bool
@@ -207,15 +210,28 @@ target_is_empty(const Load *load)
 bool
 distributed_merge(Write *write)
 {
+	bool has_many = write->rows->count >= MANY_ROWS;
+
 	if (!write->is_distributed)
 		return false;
-	if (write->rows->count >= ROWS_WORTH_A_LOOK && target_is_empty(write->load))
+	if (has_many && target_is_empty(write->load))
+	{
 		write->record->rows_inserted += insert_live_rows(write);
-	else if (can_upsert(write))
-		upsert(write);
-	else
+		return true;
+	}
+
+	/* A row may come to refer to a new one, and only one statement for both gets that past the foreign key.
+	 */
+	bool is_wanted = has_many || self_reference(write->load);
+
+	if (!(is_wanted || write->explanation) || !can_upsert(write))
 		return false;
-	return true;
+	if (!is_wanted)
+		explain_line(write->explanation, psprintf("With %d rows or more:", MANY_ROWS));
+	upsert(write);
+	if (!is_wanted)
+		explain_line(write->explanation, "With fewer:");
+	return is_wanted;
 }
 
 /*

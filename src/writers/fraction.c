@@ -13,8 +13,8 @@ static int64
 count_rows(const Load *load, Snapshot snapshot, int64 limit)
 {
 	char *sql =
-		psprintf("SELECT pg_catalog.count(*) FROM (SELECT FROM %s%s LIMIT %s) AS counted", target_item(load),
-				 sql_where(sql_current(load)), limit < 0 ? "ALL" : int_text(limit));
+		psprintf("SELECT pg_catalog.count(*) FROM (SELECT 1 FROM %s%s LIMIT %s) AS counted",
+				 target_item(load), sql_where(sql_current(load)), limit < 0 ? "ALL" : int_text(limit));
 
 	return strtoi64(sql_value((Statement){.sql = sql, .snapshot = snapshot}), NULL, 10);
 }

@@ -50,6 +50,7 @@ change_statement(const Change *change, const char *sql, const char *table)
 					   .label = psprintf("%.*s on %s", (int) strcspn(sql, " "), sql, table),
 					   .params = change->params,
 					   .as_written = change->as_written,
+					   .needs_error_code = change->write->may_reject,
 					   .inputs = {{delta_alias(load), change->delta}, {keys_alias(load), change->keys}}};
 }
 
@@ -109,7 +110,7 @@ change_run_alone(const Change *change, const char *sql, const char *table)
 }
 
 /* Changes the target by a statement with RETURNING, which cannot be taken apart or hold its triggers. */
-int64
+void
 change_returning(const Change *change, const char *sql, RowCallback on_row, void *arg)
 {
 	Statement statement = change_statement(change, sql, change->write->load->target.name);
@@ -120,7 +121,7 @@ change_returning(const Change *change, const char *sql, RowCallback on_row, void
 		statement.on_row = on_row;
 		statement.arg = arg;
 	}
-	return run_or_explain(change, statement, "Write");
+	run_or_explain(change, statement, "Write");
 }
 
 /* Passes the rows of a query to `on_row`. It sees the target under the write's snapshot, if there is one. */

@@ -29,7 +29,7 @@ extern bool has_work(const Write *write, const Spool *rows);
 extern List *tables_of(Oid relid);
 extern int64 change_run(const Change *change, const char *sql);
 extern int64 change_run_alone(const Change *change, const char *sql, const char *table);
-extern int64 change_returning(const Change *change, const char *sql, RowCallback on_row, void *arg);
+extern void change_returning(const Change *change, const char *sql, RowCallback on_row, void *arg);
 extern void change_select(const Change *change, const char *sql, RowCallback on_row, void *arg);
 extern bool change_finds_row(const Change *change, const char *from, const char *condition);
 extern void append_clause(StringInfo sql, const char *keyword, const char *text);

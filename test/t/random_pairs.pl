@@ -114,10 +114,10 @@ sub create_load ($delta_type) {
     return;
 }
 
-# A row moves to another shard when v changes. A logged delete has no v, and rows without a key need a single copy.
+# A row moves to another shard when v changes. A logged delete has no v.
 sub distribute_target () {
     my $has_v  = $model->{mode} ne 'command' && !($model->{mode} eq 'append' && $model->{deletes} eq 'mark');
-    my $column = one_of("'a'", "'a'", 'NULL', $has_v ? "'v'" : (), $model->{key} eq 'none' ? () : 'none');
+    my $column = one_of("'a'", "'a'", 'NULL', $has_v ? "'v'" : (), 'none');
 
     send_later('ALTER TABLE t DROP CONSTRAINT IF EXISTS t_pkey', 'DROP INDEX IF EXISTS t_a_idx, t_a_b_idx') if $column eq "'v'";
     send_later('SELECT FROM ' . ($column eq 'none' ? "create_reference_table('t')" : "create_distributed_table('t', $column)"));

@@ -12,12 +12,12 @@
 #include "load/expression.h"
 #include "load/mapping.h"
 #include "load/offer.h"
-#include "remote/options.h"
 #include "run/cascades.h"
 #include "run/registry.h"
 #include "writers/cascade.h"
 #include "writers/dates.h"
 #include "writers/logged.h"
+#include "writers/statements.h"
 
 /* Does the load ever run a DELETE on its target? */
 static bool
@@ -94,12 +94,9 @@ check_foreign_target(const Load *load)
 				relation_label(relid));
 }
 
-/*
- * Refuses a foreign target whose table on the other server has children. postgres_fdw changes a row by its
- * ctid alone, and so would also change the rows that have that ctid in the other children.
- */
+/* Warns of a foreign target in which the load will be able to insert rows, but not to change them. */
 static void
-check_remote_children(const Load *load, const Definition *old)
+warn_of_remote_children(const Load *load, const Definition *old)
 {
 	const Definition *def = load->def;
 
@@ -110,22 +107,7 @@ check_remote_children(const Load *load, const Definition *old)
 	if (old && old->target == def->target && same_text(old->write_mode, def->write_mode) &&
 		same_text(old->target_filter, def->target_filter))
 		return;
-	foreach_oid (relid, relations_behind(list_make1_oid(load->def->target), false))
-	{
-		if (!is_postgres_fdw_table(relid))
-			continue;
-
-		Connections *connections = connections_create();
-		Source *remote = source_describe(relid, connections);
-
-		connections_close(connections);
-		if (remote->has_children || remote->in_hypertable)
-			load_error(
-				load->name, ERRCODE_FEATURE_NOT_SUPPORTED,
-				"Define the load on that server, or use write_mode replace without target_filter.",
-				"postgres_fdw would change the wrong rows of remote table %s, which has partitions, chunks or children",
-				remote->name);
-	}
+	report_remote_children(load, WARNING);
 }
 
 /* Refuses a target with a unique index that allows only one version of a key. */
@@ -318,7 +300,7 @@ target_check(Load *load)
 	if (!OidIsValid(relid))
 		return;
 	check_foreign_target(load);
-	check_remote_children(load, old);
+	warn_of_remote_children(load, old);
 	if (!load->writer->writes_target)
 	{
 		/* A target orders other roles' loads, so not just any table can be named. */

@@ -10,6 +10,7 @@
 #include "utils/syscache.h"
 
 #include "neighbours/timescale.h"
+#include "remote/options.h"
 #include "util/inheritance.h"
 #include "writers/cascade.h"
 #include "writers/direct.h"
@@ -503,6 +504,32 @@ insert_versions(Write *write, Spool *versions, const char *condition)
 		list_make2(delta_extra(write->load, EXTRA_VALID_FROM), delta_extra(write->load, EXTRA_VALID_TO)));
 }
 
+/*
+ * Reports, at `level`, a foreign target whose table on the other server has children. postgres_fdw changes a
+ * row by its ctid alone, and so also changes the rows that have that ctid in the other children.
+ */
+void
+report_remote_children(const Load *load, int level)
+{
+	foreach_oid (relid, tables_of(load->def->target))
+	{
+		if (!is_postgres_fdw_table(relid))
+			continue;
+
+		Connections *connections = connections_create();
+		Source *remote = source_describe(relid, connections);
+
+		connections_close(connections);
+		if (remote->has_children || remote->in_hypertable)
+			load_report(
+				level, load->name, ERRCODE_FEATURE_NOT_SUPPORTED,
+				"Define the load on that server, or use write_mode replace without target_filter.",
+				"it cannot update or delete in remote table %s, which has partitions, chunks or children: "
+				"postgres_fdw would change the wrong rows",
+				remote->name);
+	}
+}
+
 /* A Prober whose context is a Change. */
 static void
 probe_target(const void *change, const char *sql, RowCallback on_row, void *arg)
@@ -549,6 +576,10 @@ change_where(const Change *change, const char *start, const char *join, const ch
 		append_clause(sql, "WHERE", sql_and(condition, slice));
 		rows += change_run(change, sql->data);
 	}
+
+	/* The error undoes the statement. A load that only ever inserts is safe, and does not get here. */
+	if (rows > 0 && condition)
+		report_remote_children(load, ERROR);
 	return rows;
 }
 

@@ -62,6 +62,7 @@ extern int64 insert_rows(const Change *change, const char *from, const char *con
 						 const List *more_names, const List *more_values);
 extern int64 insert_live_rows(Write *write);
 extern int64 insert_versions(Write *write, Spool *versions, const char *condition);
+extern void report_remote_children(const Load *load, int level);
 extern int64 update_where(const Change *change, const char *assignments, const char *join,
 						  const char *condition);
 extern void delete_where(const Change *change, const char *join, const char *condition);

@@ -46,7 +46,11 @@ for my $name (sort keys %options) {
 }
 $node->sql('CREATE TABLE parted (LIKE s) PARTITION BY RANGE (id); CREATE TABLE part PARTITION OF parted DEFAULT');
 $node->borrow('far', 'parted');
-$node->refuses("SELECT delta_load.create_load('parted', 's', 'far.parted', delta_type => 'trigger')",
-    qr/wrong rows of remote table public.parted/, 'a partitioned table there is refused');
+like(($node->attempt("SELECT delta_load.create_load('parted', 's', 'far.parted', delta_type => 'trigger')"))[2],
+    qr/WARNING.*remote table public.parted.*wrong rows/, 'a partitioned table there gets a warning');
+$node->loads_same('parted', 's', 'rows can be inserted into it');
+$node->sql('DELETE FROM s WHERE id = 1');
+$node->refuses("SELECT delta_load.run('parted')", qr/wrong rows/, 'a run that would change one fails');
+$node->gives('SELECT count(*) FROM parted WHERE id = 1', 1, 'and leaves it alone');
 
 done_testing();

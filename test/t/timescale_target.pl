@@ -122,7 +122,8 @@ $db->same('loose', 'bag', 'and mended once that chunk is decompressed');
 $db->hypertable('distant');
 $db->attach('far', $db);
 $db->borrow('far', 'distant');
-$db->refuses("SELECT delta_load.create_load('distant', 's', 'far.distant', $by_key)", qr/wrong rows/, 'a hypertable on another server is refused');
+like(($db->attempt("SELECT delta_load.create_load('distant', 's', 'far.distant', $by_key)"))[2],
+    qr/wrong rows/, 'a hypertable on another server gets a warning');
 
 # A table that becomes a hypertable, and a first load that is large enough to have its indexes built afterwards.
 $db->sql(<<~"SQL");

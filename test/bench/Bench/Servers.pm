@@ -8,11 +8,11 @@ use List::Util qw(max);
 use Bench::Session qw(read_file);
 
 our @EXPORT = qw(set_scale scaled start_servers describe_servers in_new_databases here origin
-  move_to_default_server shape create_table fill_sql create_orders upsert_sql link_orders create_load run_sql expect_same);
+  move_to_default_server extra_server move_to shape create_table fill_sql create_orders upsert_sql link_orders create_load run_sql expect_same);
 
 my @settings = qw(shared_buffers=2GB work_mem=64MB maintenance_work_mem=512MB max_wal_size=20GB
   checkpoint_timeout=1h autovacuum=off);
-my ($scale, %host, %session);
+my ($scale, %host, %session, @extra_servers);
 
 sub set_scale ($factor) { $scale = $factor; return }
 sub scaled ($amount, $least = 1) { return max($least, int($amount * $scale)) }
@@ -46,6 +46,21 @@ sub origin () { return $session{origin} }
 # For the rest of the case, here() is a server with PostgreSQL's default settings.
 sub move_to_default_server () { $session{here} = $session{defaults}; return }
 
+# Starts a server that preloads an extension and lasts for the case. Returns a session in a database that has it.
+sub extra_server ($name, $extension, @own) {
+    push @own, "shared_preload_libraries=$extension", 'shared_buffers=1GB', 'max_prepared_transactions=200';
+    chomp(my $host = qx{test/cluster $name client_min_messages=warning @settings @own});
+    die "could not start a server\n" if $?;
+    push @extra_servers, $host;
+
+    my $session = Bench::Session->new("host=$host dbname=postgres");
+    $session->sql("CREATE EXTENSION $extension");
+    return $session;
+}
+
+# For the rest of the case, here() is that session.
+sub move_to ($session) { $session{here} = $session; return }
+
 sub in_new_databases ($case) {
     state $count = 0;
     my $database = 'bench' . ++$count;
@@ -57,6 +72,7 @@ sub in_new_databases ($case) {
     }
     $case->();
     %session = ();
+    system('pg_ctl', 'stop', '-s', '-m', 'immediate', '-D', "$_/data") for splice @extra_servers;
     $_->sql("DROP DATABASE $database WITH (FORCE)") for values %admin;
     return;
 }

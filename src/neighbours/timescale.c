@@ -328,6 +328,45 @@ sql_near_times(const Hypertable *table, const char *alias, Spool *rows, const Li
 }
 
 /*
+ * Says whether all of `rows` are later than the hypertable's compressed chunks. `stored` has its column for
+ * each one of theirs.
+ */
+bool
+are_past_compression(Oid relid, const Hypertable *table, Spool *rows, const List *stored)
+{
+	if (table->compressed == NULL)
+		return true;
+
+	int index = table->time ? column_index(stored, table->time->name) : -1;
+
+	if (index < 0 || ((Column *) list_nth(rows->columns, index))->type != table->time->type)
+		return false;
+
+	int length = get_typlen(table->time->type);
+	Datum earliest = 0;
+	bool has_any = false;
+	Row row;
+
+	for (spool_rewind(rows); spool_next(rows, &row);)
+		if (!row.nulls[index] &&
+			(!has_any || number_of(row.values[index], length) < number_of(earliest, length)))
+		{
+			earliest = row.values[index];
+			has_any = true;
+		}
+	spool_rewind(rows);
+	return has_any &&
+		   catalog_query(
+			   psprintf(
+				   "SELECT FROM timescaledb_information.chunks, pg_class c WHERE c.oid = $1::oid AND is_compressed"
+				   " AND hypertable_name = relname AND hypertable_schema::text = (SELECT nspname FROM pg_namespace"
+				   " WHERE oid = relnamespace) AND %s LIMIT 1",
+				   type_is_integer(table->time->type) ? "range_end_integer > $2::int8"
+													  : "range_end > $2::timestamptz"),
+			   TEXTS(int_text(relid), datum_to_text(earliest, table->time->type))) == NIL;
+}
+
+/*
  * Returns the query that finds where the rows are, by chunk and if `by_segment` also by segment. A segment
  * column gives '' if it is NULL in all rows of the group, and NULL if it is not to narrow the slice.
  *

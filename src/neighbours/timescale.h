@@ -53,6 +53,7 @@ extern Hypertable *hypertable_of(Oid relid);
 extern bool has_compressed_chunks(Oid relid);
 extern char *sql_near_times(const Hypertable *table, const char *alias, Spool *rows, const List *stored,
 							const List *indexes);
+extern bool are_past_compression(Oid relid, const Hypertable *table, Spool *rows, const List *stored);
 extern List *chunk_slices(const Hypertable *table, const Aim *aim);
 extern int lift_decompression_limit(void);
 extern char *timescale_hint(const ErrorData *error);

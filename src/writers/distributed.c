@@ -79,7 +79,7 @@ has_user_triggers(Relation target)
 }
 
 /* Would INSERT ... ON CONFLICT give just what the UPDATE and the INSERT of a merge give? */
-static bool
+bool
 can_upsert(const Write *write)
 {
 	const Load *load = write->load;
@@ -145,7 +145,7 @@ count_new_keys(Write *write)
  * A row that has just been inserted has no xmax. A partitioned table does not show that, so its new keys are
  * counted beforehand.
  */
-static void
+void
 upsert(Write *write)
 {
 	const Load *load = write->load;

@@ -4,6 +4,7 @@
  */
 #include "delta_load.h"
 
+#include "neighbours/timescale.h"
 #include "writers/cascade.h"
 #include "writers/direct.h"
 #include "writers/distributed.h"
@@ -35,6 +36,33 @@ takes_over_rows(const Load *load)
 	return unique;
 }
 
+static bool
+has_triggers(Oid relid)
+{
+	Relation table = table_open(relid, RowExclusiveLock);
+	bool has_any = table->trigdesc != NULL;
+
+	table_close(table, NoLock);
+	return has_any;
+}
+
+/*
+ * Merges into a hypertable with one upsert, which spares planning a join with each chunk. Returns false where
+ * that would decompress rows that may be the same, fire a trigger at once, or lock all the rows of a table.
+ */
+static bool
+merge_into_chunks(Write *write)
+{
+	const Load *load = write->load;
+	Hypertable *table = hypertable_of(load->def->target);
+
+	if (table == NULL || load->policy.whole_source || has_triggers(load->def->target) || !can_upsert(write) ||
+		!are_past_compression(load->def->target, table, write->rows, load->map.stored))
+		return false;
+	upsert(write);
+	return true;
+}
+
 /*
  * Removes the keys that have gone, updates the rows that differ, and inserts those that the target lacks.
  */
@@ -51,7 +79,7 @@ merge_finish(Write *write, Spool *keys)
 
 	bool takes_over = takes_over_rows(load);
 
-	if (direct_merge(write, takes_over) || distributed_merge(write))
+	if (direct_merge(write, takes_over) || distributed_merge(write) || merge_into_chunks(write))
 		return;
 
 	char *match = sql_same_key(write);

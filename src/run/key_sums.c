@@ -12,6 +12,7 @@
 #include "port/pg_bitutils.h"
 #include "storage/bufmgr.h"
 
+#include "neighbours/citus.h"
 #include "remote/link.h"
 #include "run/key_sums.h"
 #include "scan/scan.h"
@@ -222,8 +223,12 @@ sum_target(Buckets *buckets)
 static double
 target_size(const Load *load, Snapshot snapshot)
 {
+	bool is_distributed = citus_manages(load->def->target);
 	double rows = 0;
 
+	/* Other nodes would sum the keys, and might judge the filter differently. A size of 0 rules sums out. */
+	if (is_distributed && load->target.filter)
+		return 0;
 	foreach_oid (relid, tables_of(load->def->target))
 	{
 		char kind = get_rel_relkind(relid);
@@ -233,7 +238,7 @@ target_size(const Load *load, Snapshot snapshot)
 
 		if (kind == RELKIND_PARTITIONED_TABLE)
 			continue;
-		if (kind != RELKIND_RELATION)
+		if (kind != RELKIND_RELATION || is_distributed)
 			return strtod(sql_value((Statement){
 							  .sql = psprintf("SELECT pg_catalog.count(*) FROM %s", current_rows(load)),
 							  .snapshot = snapshot}),

@@ -223,9 +223,16 @@ send_edits(Split *split, const Edits *edits, Spool *rows, Statement part)
 	return count;
 }
 
+/*
+ * Many edits of a DELETE can be alike, since it may have read no key. A join would pair each of those with
+ * each of their rows, so it is used only where the new values are needed.
+ */
 static char *
 sql_delete_edited(const Edits *edits)
 {
+	if (edits->new == NIL)
+		return psprintf("DELETE FROM %s AS shards WHERE EXISTS (SELECT FROM edits%s)",
+						sql_relation(edits->relid), sql_where(sql_is_edited(edits)));
 	return psprintf("DELETE FROM %s AS shards USING edits%s", sql_relation(edits->relid),
 					sql_where(sql_is_edited(edits)));
 }
@@ -312,6 +319,11 @@ split_change(Split *split, Query *query)
 	uint64 count = 0;
 
 	select_here(split, query, keep_edit, &edits);
+
+	/* Citus refuses to change the distribution column. Such rows go first, as others may take their values.
+	 */
+	Spool *moved = edits.moving->count > 0 ? take_out(split, &edits, edits.moving, NIL) : NULL;
+
 	each (Column, column, edits.new)
 		if (list_length(edits.old) + index_of(column) != edits.new_shard)
 			assignments = lappend(assignments,
@@ -325,10 +337,8 @@ split_change(Split *split, Query *query)
 			split, &edits, edits.in_place,
 			(Statement){.sql = psprintf("UPDATE %s AS shards SET %s FROM edits%s", sql_relation(edits.relid),
 										join_texts(assignments, ", "), sql_where(sql_is_edited(&edits)))});
-
-	/* Citus refuses to change the distribution column. */
-	if (edits.moving->count > 0)
-		count += send_inserts(split, edits.relid, take_out(split, &edits, edits.moving, NIL));
+	if (moved)
+		count += send_inserts(split, edits.relid, moved);
 	spool_end(edits.in_place);
 	spool_end(edits.moving);
 	return count;

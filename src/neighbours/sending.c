@@ -16,9 +16,10 @@
 typedef struct Parcel
 {
 	Spool *rows;
-	List *values; /* of their distribution column, as text */
+	List *values; /* the distinct ones of their distribution column, as text */
 	Size bytes;   /* of those texts */
 	int64 shard;
+	MemoryContext scratch; /* for one row */
 } Parcel;
 
 /* Runs a part as it is written, and returns the number of rows. An explanation only plans it and notes its
@@ -48,14 +49,13 @@ send_part(Split *split, Statement part)
 	return count;
 }
 
-/* Returns the rows, each followed by the id of the shard that its value at `index` belongs to, in that order.
- */
+/* Returns the rows, each followed by the id of the shard of its value at `index`, ordered by those two. */
 static Spool *
 sorted_by_shard(Spool *rows, Oid relid, int index)
 {
 	int width = list_length(rows->columns);
 	Spool *sorted = spool_create_sorted(lappend(list_copy(rows->columns), make_column("shard", INT8OID)),
-										list_make1_int(width));
+										list_make2_int(width, index));
 
 	sql_run((Statement){
 		.sql =
@@ -66,6 +66,30 @@ sorted_by_shard(Spool *rows, Oid relid, int index)
 		.on_row = spool_row,
 		.arg = sorted});
 	return sorted;
+}
+
+/*
+ * Adds a row unless the parcel is full, and returns whether it has. The rows of one value stay together, so
+ * that a statement never meets a row that an earlier one has changed.
+ */
+static bool
+add_to_parcel(Parcel *parcel, Row row, int index, Oid type)
+{
+	MemoryContext caller = MemoryContextSwitchTo(parcel->scratch);
+	char *value = datum_to_text(row.values[index], type);
+	bool is_new = parcel->values == NIL || !same_text(value, llast(parcel->values));
+	bool fits = !is_new || parcel->bytes < MAX_BYTES_OF_VALUES;
+
+	MemoryContextSwitchTo(caller);
+	if (fits)
+		spool_put(parcel->rows, row);
+	if (fits && is_new)
+	{
+		parcel->values = lappend(parcel->values, pstrdup(value));
+		parcel->bytes += GetMemoryChunkSpace(llast(parcel->values));
+	}
+	MemoryContextReset(parcel->scratch);
+	return fits;
 }
 
 /* Sends the part for one parcel. The list of values tells Citus that only one shard is concerned. */
@@ -97,7 +121,7 @@ send_by_shard(Split *split, Statement part, Oid relid, int index)
 	Spool *rows = part.inputs[0].spool;
 	Column *column = copy_column(list_nth(rows->columns, index));
 
-	if (rows->count <= FEW_ROWS || !type_has_plain_array(column->type) ||
+	if (rows->count <= FEW_ROWS || !type_has_plain_array(column->type) || !type_is_sortable(column->type) ||
 		pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
 		return send_part(split, part);
 	column->sql = sql_column("shards", get_attname(relid, citus_distribution_column(relid), false));
@@ -114,14 +138,10 @@ send_by_shard(Split *split, Statement part, Oid relid, int index)
 		MemoryContext caller = MemoryContextSwitchTo(context);
 		Parcel parcel = {.rows = spool_create(rows->columns), .shard = DatumGetInt64(row.values[shard_at])};
 
+		parcel.scratch = AllocSetContextCreate(context, "delta_load value", ALLOCSET_DEFAULT_SIZES);
 		while (has_row && DatumGetInt64(row.values[shard_at]) == parcel.shard &&
-			   parcel.bytes < MAX_BYTES_OF_VALUES)
-		{
-			spool_put(parcel.rows, row);
-			parcel.values = lappend(parcel.values, datum_to_text(row.values[index], column->type));
-			parcel.bytes += GetMemoryChunkSpace(llast(parcel.values));
+			   add_to_parcel(&parcel, row, index, column->type))
 			has_row = spool_next(sorted, &row);
-		}
 		count += send_parcel(split, part, column, &parcel);
 		spool_end(parcel.rows);
 		MemoryContextSwitchTo(caller);

@@ -205,6 +205,70 @@ target_is_empty(const Load *load)
 	return sql_rows((Statement){.sql = psprintf("SELECT FROM %s LIMIT 1", load->target.name)}) == NIL;
 }
 
+/*
+ * Returns a row for each foreign key that refers to the target: its OID, its name, the OID of its table, the
+ * condition that a row `child` of that table refers to the target's row, and whether a delete has an action.
+ */
+static List *
+referring_keys(const Load *load, const char *child)
+{
+	return catalog_query(
+		"SELECT k.oid, conname, conrelid, string_agg(format('%s.%I OPERATOR(%s.%s) %s.%I', $2, p.attname,"
+		"    oprnamespace::regnamespace, oprname, $3, c.attname), ' AND '), confdeltype IN ('c', 'n', 'd')"
+		"  FROM pg_constraint k, unnest(confkey, conkey, conpfeqop) AS pair (referred, referring, equality),"
+		"    pg_attribute p, pg_attribute c, pg_operator o"
+		"  WHERE confrelid = $1::oid AND conparentid = 0 AND o.oid = equality"
+		"    AND (p.attrelid, p.attnum, c.attrelid, c.attnum) = (confrelid, referred, conrelid, referring)"
+		"  GROUP BY 1, 2, 3, 5",
+		TEXTS(int_text(load->def->target), load->target.alias, child));
+}
+
+/* Carries out those postponed deletes that meet `condition`, which may be NULL. They have been counted. */
+static void
+delete_postponed(Write *write, const char *condition)
+{
+	const Load *load = write->load;
+	Change change = {.write = write, .params = make_params(false), .delta = write->postponed};
+	int64 counted = write->record->rows_deleted;
+	Row row;
+
+	if (write->postponed->count == 0)
+		return;
+	for (spool_rewind(write->postponed); spool_next(write->postponed, &row);)
+		for (int i = 0; i < list_length(load->map.key); i++)
+			write->null_in_key[i] |= row.nulls[i];
+	delete_where(
+		&change, delta_alias(load),
+		sql_and(sql_owned(load, sql_key_match(write, load->target.alias, delta_alias(load))), condition));
+	write->record->rows_deleted = counted;
+}
+
+/*
+ * A row whose delete is postponed may hold a unique value that passes to another row. So if the target has
+ * such values besides its key, this deletes now those rows that nothing refers to.
+ */
+static void
+free_unique_values(Write *write)
+{
+	const Load *load = write->load;
+	const char *child = free_alias(load, "child");
+	Relation target = table_open(load->def->target, RowExclusiveLock);
+	bool has_only_key = is_only_arbiter(target, unique_key_index(load, target));
+	char *is_free = NULL;
+
+	table_close(target, NoLock);
+	if (has_only_key)
+		return;
+	each (char *, key, referring_keys(load, child))
+	{
+		if (pg_class_aclcheck(atooid(key[2]), GetUserId(), ACL_SELECT) != ACLCHECK_OK)
+			return;
+		is_free =
+			sql_and(is_free, sql_none(psprintf("%s AS %s", sql_relation(atooid(key[2])), child), key[3]));
+	}
+	delete_postponed(write, is_free);
+}
+
 /* Merges the delta's live rows in a way that is faster than the usual statements. Returns false if there is
  * none. */
 bool
@@ -214,6 +278,8 @@ distributed_merge(Write *write)
 
 	if (!write->is_distributed)
 		return false;
+	if (write->postponed)
+		free_unique_values(write);
 	if (has_many && target_is_empty(write->load))
 	{
 		write->record->rows_inserted += insert_live_rows(write);
@@ -248,22 +314,13 @@ distributed_check_delete(const Change *change, const char *join, const char *con
 
 	if (!write->is_distributed)
 		return;
-	each (
-		char *, key,
-		catalog_query(
-			"SELECT k.oid, conname, conrelid, string_agg(format('%s.%I OPERATOR(%s.%s) %s.%I', $2, p.attname,"
-			"    oprnamespace::regnamespace, oprname, $3, c.attname), ' AND ')"
-			"  FROM pg_constraint k, unnest(confkey, conkey, conpfeqop) AS pair (referred, referring, equality),"
-			"    pg_attribute p, pg_attribute c, pg_operator o"
-			"  WHERE confrelid = $1::oid AND confdeltype IN ('c', 'n', 'd') AND conparentid = 0 AND o.oid = equality"
-			"    AND (p.attrelid, p.attnum, c.attrelid, c.attnum) = (confrelid, referred, conrelid, referring)"
-			"  GROUP BY 1, 2, 3",
-			TEXTS(int_text(load->def->target), load->target.alias, child)))
+	each (char *, key, referring_keys(load, child))
 	{
 		bool is_own = atooid(key[2]) == load->def->target;
 		char *refers = key[3];
 
-		if (is_own ? condition == NULL : !joint_only_checks(write->joint, atooid(key[0]), false))
+		if (!same_text(key[4], "t") ||
+			(is_own ? condition == NULL : !joint_only_checks(write->joint, atooid(key[0]), false)))
 			continue;
 		if (is_own && change->delta == write->postponed)
 			refers =
@@ -318,25 +375,13 @@ distributed_postpone_delete(const Change *change, const char *join, const char *
 	return true;
 }
 
-/* Carries out the postponed deletes, which have been counted. In a Joint, children come before their parents.
- */
+/* Carries out the postponed deletes. In a Joint, children come before their parents. */
 void
 distributed_finish(Write *write)
 {
-	const Load *load = write->load;
-	Change change = {.write = write, .params = make_params(false), .delta = write->postponed};
-	int64 counted = write->record->rows_deleted;
-	Row row;
-
 	if (write->postponed == NULL)
 		return;
-	while (spool_next(write->postponed, &row))
-		for (int i = 0; i < list_length(load->map.key); i++)
-			write->null_in_key[i] |= row.nulls[i];
-	if (write->postponed->count > 0)
-		delete_where(&change, delta_alias(load),
-					 sql_owned(load, sql_key_match(write, load->target.alias, delta_alias(load))));
-	write->record->rows_deleted = counted;
+	delete_postponed(write, NULL);
 	spool_end(write->postponed);
 	write->postponed = NULL;
 }

@@ -192,6 +192,13 @@ hint_for(const Write *write, const ErrorData *error)
 		strstr(error->message, "\"delta\""))
 		return "Only the command's own statements see the relation delta; a DO block or a function does not. Use "
 			   "plain statements, or pass the rows to a function as arguments.";
+
+	/* The nodes check at the end of each statement, and Citus does not always pass the error's code on. */
+	if (write->is_distributed && write->writer->updates_in_place && write->state->started &&
+		(error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION ||
+		 strstr(error->message, "violates unique constraint")))
+		return "If the value has passed from one row to another, make the target's constraint DEFERRABLE INITIALLY "
+			   "DEFERRED.";
 	if (write->writer->updates_in_place && write->state->started &&
 		(error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION || error->sqlerrcode == ERRCODE_EXCLUSION_VIOLATION))
 		return psprintf("If the value has passed from one row to another, as in a swap, make the target's "

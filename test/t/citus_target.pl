@@ -92,6 +92,30 @@ $db->load('line_copy');
 $db->sql('DELETE FROM lines WHERE ctid IN (SELECT ctid FROM lines LIMIT 30)');
 $db->loads_same('line_copy', 'lines', 'some of several identical rows are deleted');
 
+# A filter that is judged here, and that reads the same values in many rows.
+$db->sql(<<~'SQL');
+    CREATE TABLE recent AS SELECT g % 2 AS tenant, current_date AS day, g AS n FROM generate_series(1, 2000) g;
+    CREATE TABLE days (LIKE recent);
+    SELECT create_distributed_table('days', 'tenant');
+    INSERT INTO days VALUES (1, '2000-01-01', 0);
+    SQL
+$db->define('days', 'recent', "delta_type => 'full', write_mode => 'replace', target_filter => 'day > current_date - 7'");
+$db->load('days');
+is($db->load('days'), 'loaded +2000 ~0 -2000', 'only the rows of the filter are replaced');
+like($db->sql("SELECT * FROM delta_load.explain('days')"), qr/AS shards WHERE EXISTS/, 'they are not paired with each other');
+
+# A unique value passes from a row that moves to another tenant to one that stays.
+$db->sql(<<~'SQL');
+    CREATE TABLE seats (id int PRIMARY KEY, tenant int, seat int);
+    INSERT INTO seats VALUES (1, 1, 1), (2, 1, 2);
+    CREATE TABLE seat_copy (LIKE seats, UNIQUE (tenant, id), UNIQUE (tenant, seat));
+    SELECT create_distributed_table('seat_copy', 'tenant');
+    SQL
+$db->define('seat_copy', 'seats', "delta_type => 'trigger'");
+$db->load('seat_copy');
+$db->sql('UPDATE seats SET tenant = 3 - id, seat = 1');
+$db->loads_same('seat_copy', 'seats', 'a row that moves frees its values first');
+
 # Bad rows, a tracking table, and an owner who is no superuser.
 $db->sql(<<~'SQL');
     CREATE ROLE ann LOGIN;
@@ -180,6 +204,28 @@ mirrors('parents go after their children have moved');
 $origin->sql("ALTER TABLE purchase ADD note text DEFAULT 'x'");
 $db->sql("UPDATE delta_load.loads SET on_schema_change = 'add' WHERE load_group = 'shop'");
 mirrors('a new column');
+
+$origin->sql("ALTER TABLE customer ADD mail text; UPDATE customer SET mail = id; INSERT INTO customer VALUES (1, 101, NULL, now(), 'free')");
+mirrors('another new column');
+$db->sql('ALTER TABLE shop.customer ADD CONSTRAINT one_mail UNIQUE (tenant, mail)');
+$origin->sql("DELETE FROM customer WHERE id = 101; INSERT INTO customer VALUES (1, 102, NULL, now(), 'free')");
+mirrors('a unique value passes from a deleted row to a new one');
+$origin->sql("DELETE FROM customer WHERE id = 26; INSERT INTO customer VALUES (1, 103, NULL, now(), '26')");
+$db->refuses("CALL delta_load.sync('shop')", qr/INITIALLY DEFERRED/, 'if rows referred to the deleted one, the hint names the remedy');
+$db->sql('ALTER TABLE shop.customer DROP CONSTRAINT one_mail');
+$db->sql('ALTER TABLE shop.customer ADD UNIQUE (tenant, mail) DEFERRABLE INITIALLY DEFERRED');
+mirrors('the remedy works');
+
+# A remote source with enough keys to be compared by sums.
+$origin->sql("CREATE SCHEMA bulk; CREATE TABLE bulk.many AS SELECT g AS id, md5(g::text) AS name FROM generate_series(1, 5000) g");
+$db->sql('IMPORT FOREIGN SCHEMA bulk FROM SERVER origin INTO public');
+for my $key (qw(id name)) {
+    $db->sql("CREATE TABLE many_by_$key (LIKE many, PRIMARY KEY ($key)); SELECT create_distributed_table('many_by_$key', '$key')");
+    $db->define("many_by_$key", 'many', "delta_type => 'xmin', key_columns => '{$key}'");
+    $db->load("many_by_$key");
+}
+$origin->sql("DELETE FROM bulk.many WHERE id IN (7, 4000); INSERT INTO bulk.many VALUES (5001, 'new')");
+is($db->load("many_by_$_"), 'loaded +1 ~0 -2', "deletes are found by the sums of $_") for qw(id name);
 
 $origin->sql('ALTER TABLE purchase DROP CONSTRAINT purchase_tenant_customer_fkey; DELETE FROM customer WHERE id = 30');
 $db->refuses("CALL delta_load.sync('shop')", qr/would change rows of purchase that have to be kept/,

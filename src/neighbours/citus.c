@@ -206,15 +206,18 @@ sql_citus_shard(Oid relid, const char *value)
 
 /*
  * Returns the size of all the table's shards as their statistics have it. The nodes are asked over new
- * connections, which must not wait for a lock of this transaction, so they do not look at the files.
+ * connections, which must not wait for a lock of this transaction, so they do not look at the files. They
+ * run the question as the owner of the private tables but under its own search_path, so it names all in full.
  */
 int64
 citus_table_pages(Oid relid)
 {
 	char *pages = first_value(catalog_query(
 		"SELECT sum(result::int8) FROM run_command_on_shards($1::oid::regclass,"
-		"  'SELECT coalesce(sum(greatest(relpages, 0)), 0) FROM pg_class, to_regclass(%L) AS shard"
-		"   WHERE oid = shard OR oid IN (SELECT inhrelid FROM pg_inherits WHERE inhparent = shard)')"
+		"  'SELECT coalesce(pg_catalog.sum(greatest(relpages, 0)), 0)"
+		"   FROM pg_catalog.pg_class, pg_catalog.to_regclass(%L) AS shard"
+		"   WHERE oid OPERATOR(pg_catalog.=) shard OR oid OPERATOR(pg_catalog.=) ANY ("
+		"     SELECT inhrelid FROM pg_catalog.pg_inherits WHERE inhparent OPERATOR(pg_catalog.=) shard)')"
 		"  WHERE success",
 		TEXTS(int_text(relid))));
 

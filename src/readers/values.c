@@ -94,13 +94,13 @@ describe_wrapped(void *arg)
  * The view's owner may have a user mapping that the load's owner lacks, so a failure to ask is no error.
  */
 static void
-values_define(Load *load)
+refuse_wrapped_citus(const Load *load, Connections *connections)
 {
 	if (get_rel_relkind(load->def->source) != RELKIND_VIEW || load->def->queued_only)
 		return;
 	foreach_oid (relid, relations_behind(load->source.relations, false))
 	{
-		Wrapped wrapped = {.relid = relid, .connections = load->source.connections};
+		Wrapped wrapped = {.relid = relid, .connections = connections};
 
 		if (is_postgres_fdw_table(relid))
 			(void) try_unless_cancelled(describe_wrapped, &wrapped);
@@ -109,6 +109,12 @@ values_define(Load *load)
 					   "Name the foreign table as the source, or define the view on its server.",
 					   "the view may see a part of a commit in Citus table %s", relation_label(relid));
 	}
+}
+
+static void
+values_define(Load *load)
+{
+	refuse_wrapped_citus(load, load->source.connections);
 }
 
 /* Gives a new load the batches that were announced before it existed. */
@@ -418,6 +424,9 @@ start_choice(Reading *reading, Shard *shard)
 static void
 values_prepare(Reading *reading, Shard *shard)
 {
+	/* A table can be distributed at any time. */
+	if (reading->sink->moves_position)
+		refuse_wrapped_citus(reading->load, reading->scope->connections);
 	if (shares_choice(reading, shard))
 		shard->plan = ((Shard *) linitial(reading->shards))->plan;
 	else

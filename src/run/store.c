@@ -86,6 +86,16 @@ store_state(Run *run, bool moved)
 	record_save(&state_type, state);
 }
 
+/* Returns why a member that has run with its group may show another state of the source, or NULL. */
+static char *
+lag_in_group(const Run *run)
+{
+	each (Source, source, run->load->source.shards)
+		if (source->is_distributed)
+			return "reads Citus tables, which have no snapshot across nodes";
+	return run_is_in_batches(run) ? "has yet to catch up after its batches" : NULL;
+}
+
 /* The sixth phase: stores the position and the state, and logs the run. An idle run writes nothing. */
 void
 run_store(Run *run)
@@ -105,7 +115,7 @@ run_store(Run *run)
 	if (run->is_fed)
 		state->out_of_step = "is fed by another member, and so stays a run behind";
 	else if (run->def->load_group && run->request.in_group)
-		state->out_of_step = run_is_in_batches(run) ? "has yet to catch up after its batches" : NULL;
+		state->out_of_step = lag_in_group(run);
 	state->failures = state->last_failure = 0;
 	state->last_error = NULL;
 	if (run->state_before->failures > 0 && load_recovered_hook)

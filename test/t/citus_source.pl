@@ -107,6 +107,8 @@ subtest 'delta types, write modes and kinds of table' => sub {
         $db->same("SELECT * FROM $source{$name} WHERE id % 3 > 0", "SELECT id, n, batch, v FROM $name$current", "$name of $source{$name}");
     }
 
+    like(status($db, 'l4', 'reason'), qr/not consistent: .* reads Citus tables/, 'a group says that it has no one snapshot');
+
     $db->sql('DELETE FROM l1 WHERE id IN (1, 31)');
     $db->gives("SELECT count(*) FROM delta_load.verify('l1', within => 'id < 10')", 1, 'verify finds a lost row in a range');
     $db->sql("SELECT delta_load.repair('l1')");
@@ -280,6 +282,11 @@ subtest 'tables that are distributed later' => sub {
     $far->sql("SELECT delta_load.create_mirror('m', 'cluster', 'public', 'mirrored', tables => '{plain,s}'); CALL delta_load.sync('m')");
     $far->same('cluster.s', 'mirrored.s', 'a mirror copies a distributed table');
 
+    $far->borrow('cluster', 'plain');
+    $far->sql('CREATE VIEW over_plain AS TABLE cluster.plain');
+    $far->define('over_wrapper', 'over_plain', "delta_type => 'run_id', delta_column => 'n'");
+    is($far->load('over_wrapper'), 'loaded +1 ~0 -0', 'run_id reads an ordinary table through the wrapper');
+
     my $runner = $db->session;
     my $writer = $one->session;
 
@@ -294,8 +301,8 @@ subtest 'tables that are distributed later' => sub {
     $db->same('plain', 'by_mark', 'a watermark starts to wait for the workers');
     $_->quit for $runner, $writer;
     $far->sql("CALL delta_load.sync('m')");
-    $far->borrow('cluster', 'plain');
     $far->same('cluster.plain', 'mirrored.plain', 'a mirror changes its delta type');
+    $far->refuses("SELECT delta_load.run('over_wrapper')", qr/may see a part of a commit/, 'run_id through the wrapper stops');
 
     $db->refuses("SELECT create_distributed_table('tracked', 'id')", qr/has triggers/, 'Citus refuses a tracked table');
     $db->sql("SET citus.enable_unsafe_triggers = on; SELECT create_distributed_table('tracked', 'id')");

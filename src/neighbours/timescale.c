@@ -35,13 +35,33 @@
 /*
  * Lists the chunks of a hypertable. TRUNCATE of a compressed chunk fires no trigger, and shows only in a new
  * file for its batches. A table's first file is named after its OID, and is left out so that compression
- * makes no difference.
+ * makes no difference. Before 2.26, the catalog could keep the row of a chunk that was dropped.
  */
 static const char *const chunks_sql =
 	"SELECT k.id, coalesce((SELECT nullif(t.relfilenode, t.oid)"
 	"    FROM _timescaledb_catalog.chunk b, pg_namespace s, pg_class t WHERE b.id = k.compressed_chunk_id"
 	"      AND s.nspname = b.schema_name AND (t.relnamespace, t.relname) = (s.oid, b.table_name)), 0)"
-	"  FROM " HYPERTABLE_ROW " JOIN _timescaledb_catalog.chunk k ON k.hypertable_id = h.id";
+	"  FROM " HYPERTABLE_ROW " JOIN _timescaledb_catalog.chunk k ON k.hypertable_id = h.id"
+	"  WHERE EXISTS (SELECT FROM pg_namespace s, pg_class t"
+	"    WHERE s.nspname = k.schema_name AND (t.relnamespace, t.relname) = (s.oid, k.table_name))";
+
+/*
+ * Follows a CTE "behind" of relations, and names a chunk among them whose rows the statement's snapshot may
+ * miss. It runs on any server that has TimescaleDB.
+ *
+ * A query reads a chunk's plain rows, its batches or both, as the latest catalog says, whatever its snapshot.
+ * So it misses plain rows that were compressed since the snapshot, which no lock of a reader prevents, and
+ * batches whose table has gone. currtid2() and to_regclass() see the latest catalog too. The bit 8 of status
+ * says that a compressed chunk also has plain rows.
+ */
+const char *const converted_chunk_sql =
+	"SELECT relid::regclass FROM behind JOIN pg_class t ON t.oid = relid JOIN pg_namespace s ON s.oid = relnamespace"
+	"  JOIN _timescaledb_catalog.chunk k ON (k.schema_name, k.table_name) = (nspname, relname)"
+	"  LEFT JOIN _timescaledb_catalog.chunk b ON b.id = k.compressed_chunk_id"
+	"  WHERE CASE WHEN b.id IS NULL OR k.status & 8 <> 0"
+	"      THEN currtid2('_timescaledb_catalog.chunk', k.ctid) <> k.ctid END"
+	"    OR CASE WHEN b.id IS NOT NULL THEN to_regclass(format('%I.%I', b.schema_name, b.table_name)) IS NULL END"
+	"  LIMIT 1";
 
 /* Returns the members of a Hypertable. */
 static const char *const hypertable_sql =
@@ -50,7 +70,10 @@ static const char *const hypertable_sql =
 	"    (SELECT segmentby FROM _timescaledb_catalog.compression_settings WHERE relid = root.oid),"
 	"    (SELECT array_agg(t.oid) FROM _timescaledb_catalog.chunk k, pg_namespace s, pg_class t"
 	"      WHERE k.hypertable_id = h.id AND k.compressed_chunk_id IS NOT NULL"
-	"        AND s.nspname = k.schema_name AND (t.relnamespace, t.relname) = (s.oid, k.table_name))"
+	"        AND s.nspname = k.schema_name AND (t.relnamespace, t.relname) = (s.oid, k.table_name)),"
+	"    ARRAY(SELECT attname FROM pg_index, pg_attribute WHERE indrelid = root.oid AND indisunique"
+	"      AND attrelid = root.oid AND (attnum = ANY (indkey) OR attnum IN (SELECT refobjsubid FROM pg_depend"
+	"        WHERE classid = 'pg_class'::regclass AND objid = indexrelid AND refobjid = root.oid)))"
 	"  FROM " HYPERTABLE_ROW;
 
 /* Values of a time column, from `low` to `high`. */
@@ -189,6 +212,7 @@ hypertable_of(Oid relid)
 			table->segments = lappend(table->segments, column);
 	}
 	table->compressed = row[2];
+	table->unique = literal_to_texts(row[3]);
 	return table;
 }
 

@@ -29,6 +29,7 @@ typedef struct Hypertable
 	Column *time;   /* the column that divides it into chunks; NULL unless that is a whole number or a time */
 	List *segments; /* Column: those that have one value in each compressed batch */
 	char *compressed; /* the OIDs of its compressed chunks, as an array literal; NULL if there are none */
+	List *unique;     /* names of the columns that a unique index uses */
 } Hypertable;
 
 /* Runs a query for chunk_slices(), and passes its rows to `on_row`. */
@@ -43,6 +44,8 @@ typedef struct Aim
 	Prober probe;
 	const void *context; /* passed to the prober */
 } Aim;
+
+extern const char *const converted_chunk_sql;
 
 extern bool timescale_is_installed(void);
 extern bool is_hypertable(Oid relid);

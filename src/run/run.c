@@ -401,6 +401,7 @@ run_read(Run *run)
 			run->load->reader->read(reading, shard);
 			shard->position->started = true;
 		}
+	scope_check_reading(run->scope, run->load);
 
 	/* An absent key means a delete only once all that is present has been delivered. */
 	outline->compare_keys &= has_position && !reading->more && !reading->skipping;

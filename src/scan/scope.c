@@ -7,7 +7,9 @@
 #include "catalog/pg_inherits.h"
 
 #include "capture/buffer.h"
+#include "catalog/identity.h"
 #include "catalog/query.h"
+#include "neighbours/timescale.h"
 #include "remote/query.h"
 #include "scan/scope.h"
 
@@ -29,6 +31,36 @@ scope_add(ReadScope *scope, Load *load)
 
 	scope->loads = list_append_unique_ptr(scope->loads, load);
 	MemoryContextSwitchTo(caller);
+}
+
+/*
+ * Raises a serialization error if TimescaleDB has converted a chunk behind these relations since the
+ * snapshot. They are on the server of `remote_source`, or else here, where `snapshot` may be NULL for the
+ * transaction's.
+ */
+static void
+refuse_converted_chunks(const Load *load, const List *relations, const Source *remote_source,
+						Snapshot snapshot)
+{
+	char *sql = psprintf("WITH %s %s", relations_behind_sql, converted_chunk_sql);
+	Statement here = catalog_statement(sql, TEXTS(texts_to_literal(relations)));
+	char *chunk;
+
+	if (remote_source)
+		chunk = first_value(source_catalog_query(remote_source, sql, TEXTS(texts_to_literal(relations))));
+	else
+	{
+		Acting caller = act_as_catalog_owner();
+
+		set_for_now("jit", "off");
+		here.snapshot = snapshot;
+		here.keep_plan = true;
+		chunk = first_value(sql_rows(here));
+		act_end(caller);
+	}
+	if (chunk)
+		load_error(load->name, ERRCODE_T_R_SERIALIZATION_FAILURE, "Retry in a new transaction.",
+				   "chunk %s was compressed or decompressed after the run's snapshot was taken", chunk);
 }
 
 /*
@@ -57,6 +89,8 @@ refuse_rewritten_tables(const Load *load)
 	if (table)
 		load_error(load->name, ERRCODE_T_R_SERIALIZATION_FAILURE, "Retry in a new transaction.",
 				   "%s was truncated, rewritten or replaced after this transaction took its snapshot", table);
+	if (timescale_is_installed())
+		refuse_converted_chunks(load, relids, NULL, NULL);
 }
 
 /*
@@ -121,6 +155,25 @@ scope_snapshot(ReadScope *scope, const Source *source)
 	CommandCounterIncrement();
 	scope->snapshot = RegisterSnapshot(scope->needs_latest ? GetLatestSnapshot() : GetTransactionSnapshot());
 	return scope->snapshot;
+}
+
+/* Has to follow a load's reading. Raises a serialization error if that may have missed rows of a hypertable.
+ */
+void
+scope_check_reading(const ReadScope *scope, const Load *load)
+{
+	List *relids = NIL;
+
+	each (Source, source, load->source.shards)
+		if (source->remote && source->may_read_chunks && remote_has_begun(source->remote))
+			refuse_converted_chunks(load, list_make1(source->name), source, NULL);
+	if (scope->snapshot == NULL || !timescale_is_installed())
+		return;
+	foreach_oid (relid, load->source.relations)
+		if (get_rel_relkind(relid) == RELKIND_VIEW || has_subclass(relid))
+			relids = lappend(relids, int_text(relid));
+	if (relids != NIL)
+		refuse_converted_chunks(load, relids, NULL, scope->snapshot);
 }
 
 static void

@@ -16,6 +16,7 @@ typedef struct ReadScope
 extern ReadScope *scope_create(void);
 extern void scope_add(ReadScope *scope, Load *load);
 extern Snapshot scope_snapshot(ReadScope *scope, const Source *source);
+extern void scope_check_reading(const ReadScope *scope, const Load *load);
 extern void scope_drop_snapshots(ReadScope *scope);
 extern void scope_close(ReadScope *scope);
 

@@ -69,7 +69,8 @@ static const char *const describe_sql =
 	"     AND NOT EXISTS (SELECT FROM tree JOIN pg_class m ON m.oid = relid LEFT JOIN pg_am a ON a.oid = m.relam"
 	"       WHERE m.relkind = 'f' OR amname <> 'heap'))::text,"
 	"    " IN_HYPERTABLE_SQL "::text,"
-	"    (relkind = 'v' AND " CITUS_MARK_SQL " IS NOT NULL OR " IN_CITUS_SQL ")::text]"
+	"    (relkind = 'v' AND " CITUS_MARK_SQL " IS NOT NULL OR " IN_CITUS_SQL ")::text,"
+	"    (relkind = 'v' AND EXISTS (SELECT FROM pg_extension WHERE extname = 'timescaledb'))::text]"
 	"  FROM pg_class c WHERE oid = $1::regclass "
 	"UNION ALL SELECT 1, attnum, ARRAY[attname::text, base::text,"
 	"    format_type(atttypid, atttypmod), (typtype = 'e')::text, (attname NOT IN (TABLE nullable))::text,"
@@ -203,6 +204,7 @@ describe(Oid relid, Remote *remote, const char *name)
 			source->has_children = says(items, 5);
 			source->in_hypertable = says(items, 7);
 			source->is_distributed = says(items, 8);
+			source->may_read_chunks = source->in_hypertable || says(items, 9);
 			source->shows_xids = says(items, 6) && !source->in_hypertable && !source->is_distributed;
 		}
 	}

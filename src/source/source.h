@@ -31,9 +31,11 @@ typedef struct Source
 	char *origin;   /* changes when the table is restored or made anew */
 	bool lockable;  /* LOCK TABLE accepts it from this role */
 	bool is_view;
-	bool has_children;   /* it may have partitions or child tables */
-	bool shows_xids;     /* the role can read the ctid and xmin of all its rows; see xids.c */
-	bool in_hypertable;  /* it is a hypertable of TimescaleDB, or a chunk of one */
+	bool has_children;  /* it may have partitions or child tables */
+	bool shows_xids;    /* the role can read the ctid and xmin of all its rows; see xids.c */
+	bool in_hypertable; /* it is a hypertable of TimescaleDB, or a chunk of one */
+	bool
+		may_read_chunks; /* it is in a hypertable, or a view beside TimescaleDB; known only if it is remote */
 	bool is_distributed; /* Citus manages it, or a table behind it */
 	bool has_periods;    /* the periods extension is installed beside it */
 	bool has_capture;    /* delta_load is installed there, and the role can use it */

@@ -212,8 +212,7 @@ update_periods(Write *write, const char *which, bool ended)
 									list_make1(to));
 	char *differs = psprintf("NOT %s OR NOT %s", sql_unchanged(load, compared), same_end);
 
-	return update_where(&change, sql_assignments(&change, updated, psprintf(VALID_TO " = %s", to)),
-						delta_alias(load), sql_and(which, differs));
+	return update_from_delta(&change, updated, psprintf(VALID_TO " = %s", to), sql_and(which, differs));
 }
 
 /*

@@ -92,11 +92,10 @@ merge_finish(Write *write, Spool *keys)
 	if (load->map.compared || load->policy.marks_deletes)
 	{
 		char *condition = sql_and(sql_and(sql_live(load), match), changed);
-		char *set = sql_assignments(&update, load->map.updated,
-									load->policy.marks_deletes ? DELETED_AT " = NULL" : NULL);
+		char *revival = load->policy.marks_deletes ? DELETED_AT " = NULL" : NULL;
 
 		cascade_note_updates(write, condition);
-		write->record->rows_updated += update_where(&update, set, delta_alias(load), condition);
+		write->record->rows_updated += update_from_delta(&update, load->map.updated, revival, condition);
 	}
 	write->record->rows_inserted += insert_rows(
 		&insert, delta_alias(load),

@@ -595,6 +595,36 @@ update_where(const Change *change, const char *assignments, const char *join, co
 	return change_where(change, sql->data, join, condition);
 }
 
+/*
+ * Sets `more` and the columns at `indexes` in the rows that the condition joins to the delta, and returns
+ * their number. In a compressed chunk, TimescaleDB refuses to set a column of a unique index even to the
+ * value that it has. So there the rows that keep those values get a statement without them.
+ */
+int64
+update_from_delta(const Change *change, const List *indexes, const char *more, const char *condition)
+{
+	const Load *load = change->write->load;
+	Hypertable *table = change->write->explanation ? NULL : hypertable_of(load->def->target);
+	List *unique = NIL;
+	int64 rows = 0;
+
+	if (table && table->compressed)
+		each (Column, column, columns_at(load->map.stored, indexes))
+			if (has_text(table->unique, column->name))
+				unique = lappend_int(unique, list_nth_int(indexes, index_of(column)));
+	if (unique != NIL)
+	{
+		List *others = list_difference_int(indexes, unique);
+		char *kept = sql_unchanged(load, unique);
+
+		if (others != NIL || more)
+			rows = update_where(change, sql_assignments(change, others, more), delta_alias(load),
+								sql_and(condition, kept));
+		condition = sql_and(condition, psprintf("NOT %s", kept));
+	}
+	return rows + update_where(change, sql_assignments(change, indexes, more), delta_alias(load), condition);
+}
+
 /* Runs DELETE FROM <target> [USING <join>] [WHERE <condition>], and counts the rows as deleted. */
 void
 delete_where(const Change *change, const char *join, const char *condition)

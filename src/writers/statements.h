@@ -65,6 +65,8 @@ extern int64 insert_versions(Write *write, Spool *versions, const char *conditio
 extern void report_remote_children(const Load *load, int level);
 extern int64 update_where(const Change *change, const char *assignments, const char *join,
 						  const char *condition);
+extern int64 update_from_delta(const Change *change, const List *indexes, const char *more,
+							   const char *condition);
 extern void delete_where(const Change *change, const char *join, const char *condition);
 extern void remove_rows(Write *write, Spool *keys);
 

@@ -212,6 +212,41 @@ for my $only (qw(true false)) {
 like(($db->attempt(Remote::definition('by_day', 'daily_true', "delta_column => 'day'")))[2],
     qr/late commits out of order/, 'a watermark on one gets a notice');
 
+# Compression hides rows from an older snapshot. The group's first member holds the others up after theirs is taken.
+$db->hypertable('busy');
+$db->sql(<<~"SQL");
+    INSERT INTO busy @{[ days(1) ]}; CREATE VIEW all_busy AS TABLE busy; CREATE TABLE gate AS SELECT 1 AS id;
+    SELECT delta_load.track('busy');
+    SELECT delta_load.create_load('gate', 'gate', delta_type => 'full', load_group => 'late',
+        command => 'SELECT pg_advisory_xact_lock(1)');
+    SQL
+$db->borrow('far', $_) for qw(busy all_busy);
+$db->compress('busy');
+my ($runner, $device) = ($db->session, 10);
+for my $case ([qw(busy trigger)], [qw(all_busy full)], [qw(far.busy trigger)], [qw(far.all_busy full)]) {
+    my ($source, $type) = @$case;
+    my $name = 'late_' . ++$device;
+
+    # This member makes sure that the other server's snapshot is taken in time.
+    $db->define("${name}_first", 'far.s', "delta_type => 'trigger', load_group => 'late'");
+    $db->define($name, $source, "delta_type => '$type', key_columns => '{device, at}', load_group => 'late'");
+    $db->sql("SELECT delta_load.run_group('late'); INSERT INTO busy VALUES ($device, '2020-01-01'); UPDATE gate SET id = id + 1");
+    $writer->sql('SELECT pg_advisory_lock(1)');
+    $runner->start("SELECT delta_load.run_group('late')");
+    $db->wait_for("SELECT count(*) > 0 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted");
+    $db->compress('busy');
+    $writer->sql('SELECT pg_advisory_unlock(1)');
+    like(($runner->result)[1], qr/was compressed or decompressed/, "a run of $source notices compression");
+    $db->loads_same($name, 'busy', 'and the next delivers the rows');
+    $db->sql("SELECT delta_load.drop_load('$name'), delta_load.drop_load('${name}_first')");
+}
+$db->define('old_view', 'busy', "delta_type => 'full'");
+$runner->sql('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+$db->sql("SELECT decompress_chunk(c) FROM show_chunks('busy') AS c");
+$runner->start("SELECT delta_load.run('old_view')");
+like(($runner->result)[1], qr/was compressed or decompressed/, 'an old snapshot is refused after decompression');
+$runner->quit;
+
 # The loads go with their hypertable.
 $db->sql('DROP TABLE loose');
 $db->gives("SELECT count(*) FROM delta_load.loads WHERE name = 'direct'", 0, 'DROP TABLE');

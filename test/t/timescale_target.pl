@@ -105,6 +105,21 @@ for my $change ('SELECT', 'UPDATE odd SET v = id, "Tag" = upper("Tag")', 'UPDATE
 $db->sql('UPDATE odd SET n = 100 WHERE id = 1');
 $db->refuses("SELECT delta_load.run('spread')", qr/another chunk/, 'a row cannot move to another chunk');
 
+# An update would set columns of a unique index: a key whose equal values may differ, and a time outside the key.
+$db->sql(<<~"SQL");
+    CREATE TABLE priced (id numeric PRIMARY KEY, at timestamptz NOT NULL, v int);
+    INSERT INTO priced SELECT g, timestamptz '2020-01-01' + g * interval '1 day', 0 FROM generate_series(1, 3) AS g;
+    CREATE TABLE prices (LIKE priced, PRIMARY KEY (id, at));
+    SELECT create_hypertable('prices', 'at', chunk_time_interval => interval '1 day');
+    ALTER TABLE prices SET (timescaledb.compress, timescaledb.compress_segmentby = 'id');
+    @{[ Remote::definition('prices', 'priced', "$by_key, key_columns => '{id}'") ]};
+    SELECT delta_load.run('prices');
+    SELECT compress_chunk(c) FROM show_chunks('prices', older_than => timestamptz '2020-01-04') AS c;
+    UPDATE priced SET v = 1, at = at + (id = 3)::int * interval '1 hour';
+    SQL
+is($db->load('prices'), 'loaded +0 ~3 -0', 'columns of a unique index are set only where they change');
+$db->same('priced', 'prices', 'and all rows are right');
+
 # Rows without a key.
 $db->hypertable('bag', 'CHECK (true)');
 $db->sql("CREATE TABLE loose AS @{[ days(1, 2) ]}");

@@ -121,7 +121,11 @@ send_by_shard(Split *split, Statement part, Oid relid, int index)
 	Spool *rows = part.inputs[0].spool;
 	Column *column = copy_column(list_nth(rows->columns, index));
 
-	if (rows->count <= FEW_ROWS || !type_has_plain_array(column->type) || !type_is_sortable(column->type) ||
+	/* A domain over an enum has no operator for a list of values. */
+	bool can_list = type_has_plain_array(column->type) && type_is_sortable(column->type) &&
+					type_is_enum(column->type) == type_is_enum(getBaseType(column->type));
+
+	if (rows->count <= FEW_ROWS || !can_list ||
 		pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
 		return send_part(split, part);
 	column->sql = sql_column("shards", get_attname(relid, citus_distribution_column(relid), false));

@@ -113,6 +113,32 @@ run_whole(const Statement *statement, Query *tree, bool only_inserts, DestReceiv
 	return processed;
 }
 
+/*
+ * Returns the statement with a first input that shows base types in place of domains. A node checks the
+ * domains of all the rows that it is sent, and the row of a delete has NULLs even where its domains allow
+ * none.
+ */
+static Statement *
+without_domains(const Statement *statement)
+{
+	Statement *plain = palloc(sizeof(Statement));
+	Spool *view = palloc(sizeof(Spool)); /* of the same rows; it is only read */
+
+	*plain = *statement;
+	*view = *statement->inputs[0].spool;
+	view->columns = NIL;
+	each (Column, column, statement->inputs[0].spool->columns)
+	{
+		Column *base = copy_column(column);
+
+		base->type = getBaseTypeAndTypmod(column->type, &base->typmod);
+		view->columns = lappend(view->columns, base);
+	}
+	view->desc = desc_of_columns(view->columns);
+	plain->inputs[0].spool = view;
+	return plain;
+}
+
 /* Runs a statement that has inputs if it involves a table that Citus manages, and returns whether it does. */
 bool
 run_if_distributed(const Statement *statement, DestReceiver *receiver, uint64 *processed)
@@ -134,6 +160,14 @@ run_if_distributed(const Statement *statement, DestReceiver *receiver, uint64 *p
 						mentions.spools == 1;
 	bool only_deletes = changes_shards && query->commandType == CMD_DELETE && mentions.distributed == 1 &&
 						mentions.spools == 0 && !contain_mutable_functions((Node *) query);
+
+	/* Only the delta has deletes. The parts of a statement compare whole rows, and need the table's own
+	 * types. */
+	if (statement->as_written && !only_inserts && same_text(statement->inputs[0].name, "delta"))
+	{
+		statement = without_domains(statement);
+		tree = sql_parse(statement);
+	}
 
 	int guc_level = NewGUCNestLevel();
 

@@ -123,16 +123,21 @@ static int64
 count_new_keys(Write *write)
 {
 	const Load *load = write->load;
-	Change change = change_of(write, NULL);
-	char *keys = psprintf("(SELECT %s FROM %s WHERE %s) AS %s", sql_key_list(load, NULL), delta_alias(load),
-						  sql_live(load), delta_alias(load));
+	Spool *keys = spool_create(columns_at(write->rows->columns, load->map.key));
+	Change change = {.write = write, .params = make_params(false), .delta = keys, .as_written = true};
 	int64 present = 0;
 
-	change.as_written = true;
+	/* Citus sends the whole of a spool to each node. */
+	sql_run((Statement){.sql = psprintf("SELECT %s FROM %s WHERE %s", sql_key_list(load, NULL),
+										delta_alias(load), sql_live(load)),
+						.inputs = {{delta_alias(load), write->rows}},
+						.on_row = spool_row,
+						.arg = keys});
 	change_select(&change,
 				  psprintf("SELECT pg_catalog.count(*) FROM %s\n  WHERE %s", target_item(load),
-						   sql_exists(keys, sql_same_key(write))),
+						   sql_exists(delta_alias(load), sql_same_key(write))),
 				  keep_number, &present);
+	spool_end(keys);
 	return write->rows->count - write->gone_rows - present;
 }
 

@@ -116,6 +116,37 @@ $db->load('seat_copy');
 $db->sql('UPDATE seats SET tenant = 3 - id, seat = 1');
 $db->loads_same('seat_copy', 'seats', 'a row that moves frees its values first');
 
+# The row of a delete has NULLs, which a domain would refuse.
+$db->sql(<<~'SQL');
+    CREATE DOMAIN known AS int NOT NULL;
+    CREATE TABLE stock (id int PRIMARY KEY, n known);
+    INSERT INTO stock SELECT g, g FROM generate_series(1, 1200) g;
+    CREATE TABLE stock_parts (LIKE stock INCLUDING ALL) PARTITION BY RANGE (id);
+    CREATE TABLE stock_part PARTITION OF stock_parts DEFAULT;
+    CREATE TABLE stock_made (LIKE stock);
+    SELECT create_distributed_table('stock_parts', 'id'), create_distributed_table('stock_made', 'id');
+    SELECT delta_load.create_load('stock_made', 'stock', 'stock_made', 'trigger', command =>
+        'DELETE FROM stock_made USING delta WHERE delta.id = stock_made.id;
+         INSERT INTO stock_made SELECT id, n FROM delta WHERE _deleted_at IS NULL');
+    SQL
+$db->define('stock_parts', 'stock', "delta_type => 'trigger'");
+$db->load($_) for qw(stock_parts stock_made);
+$db->sql('DELETE FROM stock WHERE id < 5; UPDATE stock SET n = 0');
+$db->loads_same($_, 'stock', "$_ takes deletes beside a domain without NULLs") for qw(stock_parts stock_made);
+
+$db->sql(<<~'SQL');
+    CREATE TYPE colour AS ENUM ('red', 'blue');
+    CREATE DOMAIN team AS colour;
+    CREATE TABLE players (id int PRIMARY KEY, team team, level known, scores json);
+    INSERT INTO players SELECT g, (enum_range(NULL::colour))[g % 2 + 1], 1 FROM generate_series(1, 600) g;
+    CREATE TABLE teams (LIKE players, UNIQUE (id, team));
+    SELECT create_distributed_table('teams', 'team');
+    SQL
+$db->define('teams', 'players', "delta_type => 'trigger'");
+$db->load('teams');
+$db->sql('UPDATE players SET level = 2');
+$db->loads_same('teams', 'players', 'a table is distributed by a domain over an enum');
+
 # Bad rows, a tracking table, and an owner who is no superuser.
 $db->sql(<<~'SQL');
     CREATE ROLE ann LOGIN;

@@ -4,6 +4,7 @@
  */
 #include "delta_load.h"
 
+#include "neighbours/timescale.h"
 #include "writers/dated.h"
 #include "writers/logged.h"
 #include "writers/statements.h"
@@ -138,19 +139,43 @@ is_meant(const Write *write, const Spool *edits)
 									sql_column(delta_alias(load), former_start->name)));
 }
 
+/* Applies the assignments in `period` to the versions that meet the condition, and `with_values` the delta's.
+ */
+static int64
+update_chosen(const Change *change, bool with_values, const char *period, const char *condition)
+{
+	const Load *load = change->write->load;
+
+	return with_values ? update_from_delta(change, load->map.updated, period, condition)
+					   : update_where(change, period, delta_alias(load), condition);
+}
+
 /* Gives versions their new periods, and `with_values` also their new values. Returns their number. */
 static int64
 update_versions(Write *write, Spool *edits, bool with_values)
 {
 	const Load *load = write->load;
 	Change change = {.write = write, .params = make_params(false), .delta = edits};
-	char *period = psprintf(VALID_FROM " = %s, " VALID_TO " = %s", delta_extra(load, EXTRA_VALID_FROM),
-							delta_extra(load, EXTRA_VALID_TO));
+	char *start = delta_extra(load, EXTRA_VALID_FROM);
+	char *set_end = psprintf(VALID_TO " = %s", delta_extra(load, EXTRA_VALID_TO));
+	char *set_both = psprintf(VALID_FROM " = %s, %s", start, set_end);
+	int64 rows = 0;
 
 	if (!has_work(write, edits))
 		return 0;
-	return update_where(&change, with_values ? sql_assignments(&change, load->map.updated, period) : period,
-						delta_alias(load), is_meant(write, edits));
+
+	char *meant = is_meant(write, edits);
+
+	/* A compressed chunk refuses to have a start set that is part of a unique index, even to the same value.
+	 */
+	if (write->explanation == NULL && has_compressed_chunks(load->def->target))
+	{
+		char *stays = psprintf("%s OPERATOR(pg_catalog.=) %s", target_column(load, VALID_FROM), start);
+
+		rows = update_chosen(&change, with_values, set_end, sql_and(meant, stays));
+		meant = sql_and(meant, psprintf("NOT (%s)", stays));
+	}
+	return rows + update_chosen(&change, with_values, set_both, meant);
 }
 
 /* Deletes the versions that have merged with a neighbour, and returns their number. */

@@ -120,6 +120,19 @@ $db->sql(<<~"SQL");
 is($db->load('prices'), 'loaded +0 ~3 -0', 'columns of a unique index are set only where they change');
 $db->same('priced', 'prices', 'and all rows are right');
 
+$db->sql(<<~"SQL");
+    CREATE TABLE dated (LIKE priced, $period, PRIMARY KEY (id, _valid_from));
+    SELECT create_hypertable('dated', '_valid_from');
+    ALTER TABLE dated SET (timescaledb.compress, timescaledb.compress_segmentby = 'id');
+    @{[ Remote::definition('dated', 'priced', "$by_key, key_columns => '{id}', write_mode => 'history', valid_from => 'at'") ]};
+    SELECT delta_load.run('dated');
+    SELECT compress_chunk(c) FROM show_chunks('dated') AS c;
+    UPDATE priced SET v = 2, at = at + (id = 1)::int * interval '30 days';
+    SELECT delta_load.run('dated');
+    SQL
+$db->gives('SELECT id, v, _valid_to - _valid_from FROM dated ORDER BY 1, 2', "1|1|30 days\n1|2|\n2|2|\n3|2|",
+    'compressed versions are ended and corrected');
+
 # Rows without a key.
 $db->hypertable('bag', 'CHECK (true)');
 $db->sql("CREATE TABLE loose AS @{[ days(1, 2) ]}");

@@ -195,8 +195,10 @@ citus_distribution_column(Oid relid)
 	return castNode(Var, stringToNode(key))->varattno;
 }
 
-/* Returns an expression for the id of the table's shard that holds a value. It takes the right to read the
- * table. */
+/*
+ * Returns an expression for the id of the table's shard that holds a value. It takes the right to read the
+ * table.
+ */
 char *
 sql_citus_shard(Oid relid, const char *value)
 {
@@ -412,7 +414,8 @@ citus_finish_commits(void)
 					errdetail("These are still prepared: %s.", names),
 					errhint("Check that all nodes are up, and call recover_prepared_transactions()."));
 
-		/* Most are just being finished. Recovery needs a transaction of its own, which a connection gives it.
+		/*
+		 * Most are just being finished. Recovery needs a transaction of its own, which a connection gives it.
 		 */
 		if (look == 2)
 			catalog_query(

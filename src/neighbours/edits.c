@@ -320,7 +320,8 @@ split_change(Split *split, Query *query)
 
 	select_here(split, query, keep_edit, &edits);
 
-	/* Citus refuses to change the distribution column. Such rows go first, as others may take their values.
+	/*
+	 * Citus refuses to change the distribution column. Such rows go first, as others may take their values.
 	 */
 	Spool *moved = edits.moving->count > 0 ? take_out(split, &edits, edits.moving, NIL) : NULL;
 

@@ -20,8 +20,10 @@
 #include "neighbours/citus.h"
 #include "neighbours/image.h"
 
-/* Each shard reads all keys that do not tell their shard. If they match a good part of the table, none are
- * sent. */
+/*
+ * Each shard reads all keys that do not tell their shard. If they match a good part of the table, none are
+ * sent.
+ */
 #define FEW_KEYS 20000
 #define KEYS_PER_PAGE 8
 
@@ -149,7 +151,8 @@ spool_named(const Split *split, const char *name)
 	elog(ERROR, "a statement has no input \"%s\"", name);
 }
 
-/* Follows a column through subqueries to a spool. Returns the spool's column and sets *from, or returns NULL.
+/*
+ * Follows a column through subqueries to a spool. Returns the spool's column and sets *from, or returns NULL.
  */
 static Column *
 origin_of(const Split *split, const Var *var, List *queries, RangeTblEntry **from)
@@ -173,7 +176,8 @@ origin_of(const Split *split, const Var *var, List *queries, RangeTblEntry **fro
 	return NULL;
 }
 
-/* Notes the condition if it says that the argument at `side`, a column of the entry, equals one of a spool.
+/*
+ * Notes the condition if it says that the argument at `side`, a column of the entry, equals one of a spool.
  */
 static void
 note_equality(const Walk *walk, int index, const OpExpr *test, int side, Narrowing *narrowing)

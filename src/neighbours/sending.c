@@ -22,8 +22,10 @@ typedef struct Parcel
 	MemoryContext scratch; /* for one row */
 } Parcel;
 
-/* Runs a part as it is written, and returns the number of rows. An explanation only plans it and notes its
- * text. */
+/*
+ * Runs a part as it is written, and returns the number of rows. An explanation only plans it and notes its
+ * text.
+ */
 uint64
 send_part(Split *split, Statement part)
 {

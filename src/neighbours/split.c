@@ -97,7 +97,8 @@ run_whole(const Statement *statement, Query *tree, bool only_inserts, DestReceiv
 		tree->commandType == CMD_INSERT ? rt_fetch(tree->resultRelation, tree->rtable)->relid : InvalidOid;
 	bool needs_note = citus_manages(relid) && tree->onConflict == NULL && tree->returningList == NIL;
 
-	/* With RETURNING, Citus needs no note and passes error codes on, but opens a connection for each shard.
+	/*
+	 * With RETURNING, Citus needs no note and passes error codes on, but opens a connection for each shard.
 	 */
 	if (needs_note && (statement->needs_error_code || !citus_can_note_inserts(relid)))
 	{
@@ -161,8 +162,10 @@ run_if_distributed(const Statement *statement, DestReceiver *receiver, uint64 *p
 	bool only_deletes = changes_shards && query->commandType == CMD_DELETE && mentions.distributed == 1 &&
 						mentions.spools == 0 && !contain_mutable_functions((Node *) query);
 
-	/* Only the delta has deletes. The parts of a statement compare whole rows, and need the table's own
-	 * types. */
+	/*
+	 * Only the delta has deletes. The parts of a statement compare whole rows, and need the table's own
+	 * types.
+	 */
 	if (statement->as_written && !only_inserts && same_text(statement->inputs[0].name, "delta"))
 	{
 		statement = without_domains(statement);

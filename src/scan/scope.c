@@ -157,7 +157,8 @@ scope_snapshot(ReadScope *scope, const Source *source)
 	return scope->snapshot;
 }
 
-/* Has to follow a load's reading. Raises a serialization error if that may have missed rows of a hypertable.
+/*
+ * Has to follow a load's reading. Raises a serialization error if that may have missed rows of a hypertable.
  */
 void
 scope_check_reading(const ReadScope *scope, const Load *load)

@@ -139,7 +139,8 @@ is_meant(const Write *write, const Spool *edits)
 									sql_column(delta_alias(load), former_start->name)));
 }
 
-/* Applies the assignments in `period` to the versions that meet the condition, and `with_values` the delta's.
+/*
+ * Applies the assignments in `period` to the versions that meet the condition, and `with_values` the delta's.
  */
 static int64
 update_chosen(const Change *change, bool with_values, const char *period, const char *condition)
@@ -166,7 +167,8 @@ update_versions(Write *write, Spool *edits, bool with_values)
 
 	char *meant = is_meant(write, edits);
 
-	/* A compressed chunk refuses to have a start set that is part of a unique index, even to the same value.
+	/*
+	 * A compressed chunk refuses to have a start set that is part of a unique index, even to the same value.
 	 */
 	if (write->explanation == NULL && has_compressed_chunks(load->def->target))
 	{

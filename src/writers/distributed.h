@@ -5,8 +5,6 @@
 #include "writers/statements.h"
 
 extern void distributed_begin(const Write *write);
-extern bool can_upsert(const Write *write);
-extern void upsert(Write *write);
 extern bool distributed_merge(Write *write);
 extern void distributed_check_delete(const Change *change, const char *join, const char *condition);
 extern bool distributed_postpone_delete(const Change *change, const char *join, const char *condition);

@@ -11,6 +11,7 @@
 #include "writers/merge.h"
 #include "writers/probe.h"
 #include "writers/stream.h"
+#include "writers/upsert.h"
 
 /*
  * Variants of one source share keys: when a row moves from one's filter to another's and the target allows

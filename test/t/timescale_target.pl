@@ -147,6 +147,11 @@ $db->refuses("SELECT delta_load.repair('bag')", qr/Decompress it/, 'equal rows i
 $db->sql("SELECT decompress_chunk('@{[ $db->chunk('bag', 1) ]}'); SELECT delta_load.repair('bag')");
 $db->same('loose', 'bag', 'and mended once that chunk is decompressed');
 
+$db->hypertable('recent');
+$db->define('recent', 's', $by_key);
+$db->load('recent');
+like($db->sql("SELECT * FROM delta_load.explain('recent')"), qr/ON CONFLICT/, 'a merge beside no compressed chunk is an upsert');
+
 $db->hypertable('distant');
 $db->attach('far', $db);
 $db->borrow('far', 'distant');

@@ -309,6 +309,13 @@ citus_limit_connections(int64 rows)
 	set_for_now(setting, int_text(rows < 0 ? limit : Min(limit, 1 + rows / ROWS_PER_CONNECTION)));
 }
 
+bool
+foreign_keys_refer_to(Oid relid)
+{
+	return catalog_query("SELECT FROM pg_constraint WHERE confrelid = $1::oid", TEXTS(int_text(relid))) !=
+		   NIL;
+}
+
 /*
  * Citus changes a reference table that foreign keys refer to only if the transaction has used one connection
  * for each node all along. So this has to come before a run reads anything, and lasts until the commit. It
@@ -317,8 +324,7 @@ citus_limit_connections(int64 rows)
 void
 citus_allow_writing(Oid relid)
 {
-	if (same_text(partition_fact(relid, "repmodel"), "t") &&
-		catalog_query("SELECT FROM pg_constraint WHERE confrelid = $1::oid", TEXTS(int_text(relid))))
+	if (same_text(partition_fact(relid, "repmodel"), "t") && foreign_keys_refer_to(relid))
 		set_config_option("citus.multi_shard_modify_mode", "sequential", PGC_USERSET, PGC_S_SESSION,
 						  GUC_ACTION_LOCAL, true, 0, false);
 }

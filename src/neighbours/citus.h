@@ -29,6 +29,7 @@ extern Oid citus_table_of_shard(Oid relid);
 extern char *citus_other_zone(const char *zone);
 extern bool citus_is_replacing(Node *command);
 extern void citus_limit_connections(int64 rows);
+extern bool foreign_keys_refer_to(Oid relid);
 extern void citus_allow_writing(Oid relid);
 extern void citus_commit_in_two_phases(void);
 extern bool citus_can_note_inserts(Oid relid);

@@ -5,11 +5,9 @@
 #include "delta_load.h"
 
 #include "nodes/makefuncs.h"
-#include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
 #include "utils/typcache.h"
 
-#include "catalog/query.h"
 #include "neighbours/citus.h"
 #include "neighbours/edits.h"
 #include "neighbours/image.h"
@@ -38,18 +36,6 @@ select_here(Split *split, Query *query, RowCallback on_row, void *arg)
 	Statement statement = {.sql = "SELECT", .params = split->whole->params, .on_row = on_row, .arg = arg};
 
 	run_over_images(split, &statement, query, NULL);
-}
-
-/* Makes a column for an expression's values. Its name in the table is `plain`. */
-static Column *
-column_for(const Expr *value, const char *name, char *plain)
-{
-	Column *column = make_column(name, exprType((Node *) value));
-
-	column->typmod = exprTypmod((Node *) value);
-	column->collation = exprCollation((Node *) value);
-	column->plain = plain;
-	return column;
 }
 
 /* Inserts the rows of a spool, whose columns have `plain` names. */
@@ -247,7 +233,7 @@ take_out(Split *split, const Edits *edits, Spool *rows, const List *more)
 	List *columns = NIL;
 	List *values = NIL;
 
-	if (catalog_query("SELECT FROM pg_constraint WHERE confrelid = $1::oid", TEXTS(int_text(edits->relid))))
+	if (foreign_keys_refer_to(edits->relid))
 		ereport(
 			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 			errmsg(

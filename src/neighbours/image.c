@@ -84,14 +84,15 @@ vars_of_entry(Query *query, int index)
 	return search.found;
 }
 
-/* Makes a column that can hold the Var's values. */
-static Column *
-column_of_var(const Var *var, const char *name)
+/* Makes a column for an expression's values. Its name in the table is `plain`, which may be NULL. */
+Column *
+column_for(const Expr *value, const char *name, char *plain)
 {
-	Column *column = make_column(name, var->vartype);
+	Column *column = make_column(name, exprType((Node *) value));
 
-	column->typmod = var->vartypmod;
-	column->collation = var->varcollid;
+	column->typmod = exprTypmod((Node *) value);
+	column->collation = exprCollation((Node *) value);
+	column->plain = plain;
 	return column;
 }
 
@@ -198,7 +199,7 @@ note_equality(const Walk *walk, int index, const OpExpr *test, int side, Narrowi
 		return;
 	narrowing->keys = from;
 	narrowing->matched =
-		lappend(narrowing->matched, column_of_var(own, get_attname(relid, own->varattno, false)));
+		lappend(narrowing->matched, column_for((Expr *) own, get_attname(relid, own->varattno, false), NULL));
 	narrowing->matching = lappend(narrowing->matching, other);
 }
 
@@ -355,7 +356,7 @@ lay_out_image(Query *query, int index)
 		char *name = get_attname(relid, var->varattno, false);
 
 		if (find_column(columns, name) == NULL)
-			columns = lappend(columns, column_of_var(var, name));
+			columns = lappend(columns, column_for((Expr *) var, name, NULL));
 		places = list_append_unique_int(places, column_index(columns, name));
 		var->varattno = (AttrNumber) (column_index(columns, name) + 1);
 	}

@@ -7,6 +7,7 @@
 #include "neighbours/sending.h"
 
 extern List *vars_of_entry(Query *query, int index);
+extern Column *column_for(const Expr *value, const char *name, char *plain);
 extern uint64 run_over_images(Split *split, const Statement *statement, Query *query, DestReceiver *receiver);
 
 #endif

@@ -73,9 +73,11 @@ $node->sql(q{CREATE EXTENSION delta_load;
                                            schedule => '100 ms')}, db => $db);
 $node->held('a', db => $db);
 succeeds('DROP SCHEMA delta_load CASCADE', 'and so can its schema', db => $db);
-
-# A replacement may have started before the drop committed. It finds nothing, and ends like any idle worker.
-$node->eventually($node->processes('worker', "datname = '$db' AND state IS DISTINCT FROM 'idle'"), 0, 'no worker stays at work');
+{
+    # A replacement may have started before the drop committed. It finds nothing, and leaves after 65 idle seconds.
+    local $ENV{PG_TEST_TIMEOUT_DEFAULT} = DeltaLoad::patience() + 65;
+    $node->eventually($node->processes('worker', "datname = '$db'"), 0, 'no worker stays behind');
+}
 $node->delivers('a', 'other databases are still served', db => 'first');
 
 $db = busy_database('shutdown');
